@@ -1,0 +1,27 @@
+"""A learned codec for image arrays in zarr and HDF5."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from nextpix.errors import CorruptDataError, ModelError, NextpixError, SettingsError
+
+if TYPE_CHECKING:
+    from nextpix.api import decode, encode, info, load_model
+
+__all__ = [
+    "CorruptDataError",
+    "ModelError",
+    "NextpixError",
+    "SettingsError",
+    "decode",
+    "encode",
+    "info",
+    "load_model",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that `nextpix --help` does not wait for numpy and numba.
+    if name in __all__:
+        return getattr(import_module("nextpix.api"), name)
+    raise AttributeError(f"module 'nextpix' has no attribute {name!r}")

@@ -1,0 +1,59 @@
+"""The functions at the top of the package."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nextpix import chunk, models
+from nextpix.entropy.ledger import ledger
+from nextpix.errors import ModelError
+from nextpix.settings import Settings
+
+if TYPE_CHECKING:
+    from nextpix.chunk import Buffer
+
+
+def encode(array: ArrayLike, **settings: Any) -> bytes:
+    """Compress an array to bytes that describe themselves. Lossless unless a setting says otherwise."""
+    return chunk.encode(np.asarray(array), Settings.of(**settings))
+
+
+def decode(blob: Buffer, out: Any = None, model: models.ModelSource | None = None) -> np.ndarray:
+    """Restore the array that `encode` was given.
+
+    `out` is any writable buffer of the right size. `model` is needed if the bytes were made with a
+    model that nextpix does not ship.
+    """
+    return chunk.decode(blob, out, None if model is None else models.load(model))
+
+
+def info(blob: Buffer) -> dict[str, Any]:
+    """The shape, dtype, settings and models of an encoded array. No pixels are decoded."""
+    return chunk.info(blob)
+
+
+class LoadedModel(models.Model):
+    """A model, with what users can ask of it."""
+
+    def bits(self, array: ArrayLike, **settings: Any) -> float:
+        """The exact code length of `array`, without the chunk's header and the coder's rounding."""
+        with ledger() as streams:
+            blob = encode(array, model=self, **settings)
+        return 8 * (len(blob) - info(blob)["header_bytes"]) - streams.slack_in(blob)
+
+    def sample(self, n: int, seed: int = 0) -> np.ndarray:
+        """Draw `n` images from a sweep model, each in one sweep."""
+        if self.role != "sweep":
+            raise ModelError(f"only sweep models can draw samples; {self} has the role {self.role!r}")
+        from nextpix.predictors import sweep
+
+        return sweep.sample(self, n, seed)
+
+
+def load_model(name_or_path: models.ModelSource) -> LoadedModel:
+    """Load a shipped model by its name, or an `.onnx` file from `nextpix train`."""
+    model = models.load(name_or_path)
+    return LoadedModel(model.role, model.params, model.tensors)

@@ -1,0 +1,1 @@
+"""What runs our loops fast: the compiler, SIMD vectors and threads. Knows nothing of compression."""

@@ -1,0 +1,98 @@
+"""The `.onnx` file of a model.
+
+The file holds a working graph for other tools. nextpix reads only the tensors and parameters, and builds
+the graph afresh, so a file cannot make it run anything else or open another file.
+"""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from nextpix.errors import ModelError
+from nextpix.models.model import Model
+
+LARGEST_FILE = 64 << 20
+_MOST_TENSORS = 256
+_FORMAT = 1
+_DTYPES = {
+    helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code)
+    for code in ("i1", "u1", "i2", "u2", "i4", "i8", "f4", "f8")
+}
+
+
+def to_onnx(model: Model) -> bytes:
+    proto = _graph_proto(model, every_tensor=True)
+    about = {
+        "format": _FORMAT,
+        "role": model.role,
+        "params": model.params,
+        "tensors": sorted(model.tensors),
+        "sha256": model.sha256,
+    }
+    helper.set_model_props(proto, {"nextpix": json.dumps(about, sort_keys=True)})
+    return proto.SerializeToString()
+
+
+def runnable_graph(model: Model) -> bytes:
+    """The graph alone, without the tables that only the codec reads."""
+    return _graph_proto(model, every_tensor=False).SerializeToString()
+
+
+def _graph_proto(model: Model, every_tensor: bool) -> onnx.ModelProto:
+    nodes, constants = model.graph.nodes(model)
+    used = {name for node in nodes for name in node.input}
+    tensors = {name: tensor for name, tensor in sorted(model.tensors.items()) if every_tensor or name in used}
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(
+                port.name, helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)), port.shape("rows")
+            )
+            for port in ports
+        ]
+        for ports in model.graph.ports(model)
+    )
+    initializers = [numpy_helper.from_array(tensor, name) for name, tensor in (tensors | constants).items()]
+    graph = helper.make_graph(nodes, f"nextpix {model.role}", inputs, outputs, initializers)
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8, producer_name="nextpix"
+    )
+
+
+def from_onnx(content: bytes, expected_sha256: str | None = None) -> Model:
+    subject = f"model {expected_sha256}" if expected_sha256 else "the model file"
+    advice = "Restore it from a copy, or use a file made by `nextpix train`."
+    if len(content) > LARGEST_FILE:
+        raise ModelError(f"{subject} is larger than the limit of {LARGEST_FILE >> 20} MiB")
+    try:
+        proto = onnx.load_model_from_string(content)
+        about = json.loads({entry.key: entry.value for entry in proto.metadata_props}["nextpix"])
+        if about["format"] != _FORMAT:
+            raise ModelError(f"{subject} has format {about['format']!r}; upgrade nextpix to read it")
+        expected_sha256 = expected_sha256 or str(about["sha256"])
+        subject = f"model {expected_sha256}"
+        stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+        if len(about["tensors"]) > _MOST_TENSORS:
+            raise ValueError(f"more than {_MOST_TENSORS} tensors")
+        tensors = {name: _tensor(stored[name]) for name in set(about["tensors"])}
+        role, params = about["role"], dict(about["params"])
+    except (DecodeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise ModelError(f"{subject} is damaged, or not a nextpix model ({error!r}). {advice}") from error
+    try:
+        model = Model(role, params, tensors)
+    except ModelError as error:
+        raise ModelError(f"{subject} cannot be used: {error}") from error
+    if model.sha256 != expected_sha256:
+        raise ModelError(f"{subject} has been altered: its content hashes to {model.sha256}. {advice}")
+    return model
+
+
+def _tensor(stored: Any) -> np.ndarray:
+    # Not `numpy_helper.to_array`, which follows a tensor's link to an external file.
+    if min(stored.dims, default=0) < 0 or math.prod(stored.dims[:32]) > LARGEST_FILE:
+        raise ValueError(f"tensor {stored.name!r} has an impossible shape")
+    return np.frombuffer(stored.raw_data, _DTYPES[stored.data_type]).reshape(tuple(stored.dims))

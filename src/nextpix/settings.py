@@ -1,0 +1,130 @@
+"""The settings that every interface shares, validated once."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from nextpix import models
+from nextpix.errors import ModelError, SettingsError
+
+LEVELS = ("fast", "default", "max")
+BOUNDS = ("abs_error", "rel_error")  # these survive re-encoding
+WRITE_ONCE = ("rms_error", "bottleneck")  # these do not
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Build one with `Settings.of`, which checks and normalises. A bound of zero becomes None."""
+
+    level: str = "default"
+    model: models.Model | None = None
+    abs_error: float | None = None
+    rel_error: float | None = None
+    rms_error: float | None = None
+    bottleneck: int | None = None
+    keep: tuple[int | float, ...] | None = None  # None: not given, which differs from empty
+
+    @classmethod
+    def of(cls, **given: Any) -> Settings:
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - known:
+            raise SettingsError(f"unknown setting {name!r}; the settings are {', '.join(known)}")
+        checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
+        lossy = [name for name in BOUNDS + WRITE_ONCE if name in checked]
+        if len(lossy) > 1:
+            raise SettingsError(f"give at most one lossy setting, not {' and '.join(lossy)}")
+        return cls(**{name: value for name, value in checked.items() if value != 0})
+
+    @property
+    def loss(self) -> dict[str, float]:
+        """The lossy setting and its value; empty when lossless."""
+        return {name: getattr(self, name) for name in BOUNDS + WRITE_ONCE if getattr(self, name)}
+
+    def lossless(self) -> Settings:
+        return Settings(self.level, self.model)
+
+    def keeping(self, *values: Any) -> Settings:
+        """These settings with more no-data values, such as a store's fill value."""
+        return replace(self, keep=_check_keep("keep", (*(self.keep or ()), *values)))
+
+    def to_config(self) -> dict[str, Any]:
+        """As strict JSON. A model that nextpix does not ship is included whole."""
+        config: dict[str, Any] = {"level": self.level, **self.loss}
+        if self.keep is not None:
+            config["keep"] = list(self.keep)
+        if self.model is not None:
+            config["model"] = self.model.name or {
+                "sha256": self.model.sha256,
+                "onnx": base64.b64encode(models.to_onnx(self.model)).decode(),
+            }
+        return config
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Settings:
+        """The inverse of `to_config`. It comes from a file, so it may name no path to open."""
+        stored = config.get("model")
+        return cls.of(**{**config, "model": None if stored is None else _stored_model(stored)})
+
+
+def _stored_model(stored: Any) -> models.Model:
+    if isinstance(stored, str):
+        return models.shipped(stored)
+    if not isinstance(stored, Mapping):
+        raise ModelError("the model in the codec's configuration is malformed; restore the array's metadata")
+    try:
+        content = base64.b64decode(stored["onnx"], validate=True)
+    except (KeyError, TypeError, binascii.Error) as error:
+        raise ModelError(
+            f"model {stored.get('sha256')!r} is missing from the codec's configuration, or damaged; "
+            "restore the array's metadata from a copy"
+        ) from error
+    return models.from_onnx(content, expected_sha256=str(stored.get("sha256")))
+
+
+def _check_level(name: str, value: Any) -> str:
+    if not isinstance(value, str) or value not in LEVELS:
+        raise SettingsError(f"{name} must be one of {', '.join(map(repr, LEVELS))}, not {value!r}")
+    return value
+
+
+def _check_bound(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise SettingsError(f"{name} must be a finite number, zero or more, not {value!r}")
+    bound = float(value)
+    return math.nextafter(bound, 0) if isinstance(value, int) and bound > value else bound
+
+
+def _check_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise SettingsError(f"{name} must be a whole number, one or more, not {value!r}")
+    return int(value)
+
+
+def _check_keep(name: str, value: Any) -> tuple[int | float, ...]:
+    values = list(value) if isinstance(value, (list, tuple, set, frozenset)) else list(np.ravel(value))
+    if not all(isinstance(item, Real) for item in values):
+        raise SettingsError(f"{name} must be a sequence of real numbers, not {value!r}")
+    # NaN and the infinities are always kept, and JSON cannot hold them.
+    finite = (
+        int(item) if isinstance(item, Integral) else float(item) for item in values if math.isfinite(item)
+    )
+    return tuple(dict.fromkeys(finite))
+
+
+_CHECKS: dict[str, Any] = {
+    "level": _check_level,
+    "model": lambda name, value: models.load(value),
+    "abs_error": _check_bound,
+    "rel_error": _check_bound,
+    "rms_error": _check_bound,
+    "bottleneck": _check_count,
+    "keep": _check_keep,
+}

@@ -1,0 +1,119 @@
+"""A stack of layers that trains with its integer rounding in the loop."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nextpix.models import Model
+from nextpix.models.graphs.stack import LARGEST_WEIGHT
+
+INPUT_UNIT = 64  # an input byte b stands for (b - 128) / 64
+HIDDEN_UNIT = 32  # a hidden byte b stands for b / 32
+
+
+def rounded(x: Tensor) -> Tensor:
+    """Rounds half to even, and passes gradients through unchanged."""
+    return x + (x.round() - x).detach()
+
+
+class QuantisedStack(nn.Module):
+    """Maps bytes (rows, widths[0]) to real outputs (rows, widths[-1]).
+
+    It is an ordinary float network until `quantise` fixes each layer's step. The exported graph ends in
+    int32 sums: outputs = sums * output_scale + output_bias.
+    """
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
+        self.layers = nn.ModuleList(layers)
+        self._layers = layers  # typed, which ModuleList is not
+        self.weight_units: list[Tensor] = []  # integer weight = real weight * unit; empty while float
+        with torch.no_grad():
+            layers[-1].weight.mul_(0.1)
+            layers[-1].bias.zero_()
+
+    def quantise(self) -> None:
+        """From now on, compute exactly what the exported graph will."""
+        with torch.no_grad():
+            # Hidden layers need a power of two. Clipping a few outliers costs less than a coarser step.
+            peaks = [float(layer.weight.abs().quantile(0.998)) for layer in self._layers[:-1]]
+            exponents = [min(max(math.floor(math.log2(1.2 * LARGEST_WEIGHT / p)), 1), 12) for p in peaks]
+            last = LARGEST_WEIGHT / self._layers[-1].weight.abs().amax(1, keepdim=True).clamp(min=1e-3)
+        self.weight_units = [*(last.new_tensor(2.0**exponent) for exponent in exponents), last]
+        self.clip_weights()
+
+    def clip_weights(self) -> None:
+        """Call after each optimiser step."""
+        with torch.no_grad():
+            for layer, unit in zip(self._layers, self.weight_units, strict=False):
+                layer.weight.clamp_(-LARGEST_WEIGHT / unit, LARGEST_WEIGHT / unit)
+
+    def hidden(self, inputs: Tensor) -> Tensor:
+        x = (inputs.float() - 128) / INPUT_UNIT
+        for k, layer in enumerate(self._layers[:-1]):
+            if self.weight_units:
+                unit, sum_unit = self.weight_units[k], self.weight_units[k] * _input_unit(k)
+                weight, bias = rounded(layer.weight * unit) / unit, rounded(layer.bias * sum_unit) / sum_unit
+                x = rounded(nn.functional.linear(x, weight * HIDDEN_UNIT, bias * HIDDEN_UNIT))
+                x = nn.functional.hardtanh(x, 0, 255) / HIDDEN_UNIT
+            else:
+                x = nn.functional.hardtanh(layer(x), 0, 255 / HIDDEN_UNIT)
+        return x
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        hidden, last = self.hidden(inputs), self._layers[-1]
+        weight = last.weight
+        if self.weight_units:
+            weight = rounded(weight * self.weight_units[-1]) / self.weight_units[-1]
+        with torch.autocast(hidden.device.type, enabled=False):  # bfloat16 is too coarse for the outputs
+            return nn.functional.linear(hidden.float(), weight, last.bias)
+
+    def export(self, shows_hidden: bool = False) -> tuple[dict[str, int], dict[str, np.ndarray]]:
+        """The parameters and tensors of `graphs.stack`, with `output_scale` and `output_bias`."""
+        params = {"layers": len(self._layers) - 1, "shows_hidden": int(shows_hidden)}
+        tensors = {}
+        for k, layer in enumerate(self._layers[:-1]):
+            unit = float(self.weight_units[k])
+            weights = np.rint(_numpy(layer.weight) * unit)
+            bias = np.rint(_numpy(layer.bias) * unit * _input_unit(k)) - (
+                128 * weights.sum(1) if k == 0 else 0
+            )
+            params[f"shift{k}"] = round(math.log2(unit * _input_unit(k) / HIDDEN_UNIT))
+            tensors[f"weights{k}"] = weights.astype(np.int8)[:, :, None, None]
+            tensors[f"bias{k}"] = bias.astype(np.int32)
+        last, units = self._layers[-1], _numpy(self.weight_units[-1])
+        tensors["output_weights"] = np.rint(_numpy(last.weight) * units).astype(np.int8).T
+        tensors["output_scale"] = (1 / (units[:, 0] * HIDDEN_UNIT)).astype(np.float32)
+        tensors["output_bias"] = _numpy(last.bias)
+        return params, tensors
+
+    @classmethod
+    def from_model(cls, model: Model) -> "QuantisedStack":
+        """The inverse of `export`, as a float network to go on training."""
+        tensors, weights, biases = model.tensors, [], []
+        for k in range(model.params["layers"]):
+            sum_unit = 2 ** model.params[f"shift{k}"] * HIDDEN_UNIT
+            integers = tensors[f"weights{k}"][:, :, 0, 0].astype(np.float64)
+            weights.append(integers * _input_unit(k) / sum_unit)
+            biases.append((tensors[f"bias{k}"] + (128 * integers.sum(1) if k == 0 else 0)) / sum_unit)
+        weights.append((tensors["output_weights"] * tensors["output_scale"] * HIDDEN_UNIT).T)
+        biases.append(tensors["output_bias"])
+        stack = cls([weights[0].shape[1], *(len(weight) for weight in weights)])
+        with torch.no_grad():
+            for layer, weight, bias in zip(stack._layers, weights, biases, strict=True):
+                layer.weight.copy_(torch.tensor(weight))
+                layer.bias.copy_(torch.tensor(bias))
+        return stack
+
+
+def _input_unit(layer: int) -> int:
+    return HIDDEN_UNIT if layer else INPUT_UNIT
+
+
+def _numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy()

@@ -1,0 +1,61 @@
+"""Whole numbers in as few bytes as they need: seven bits a byte, lowest first."""
+
+from nextpix.errors import CorruptDataError
+
+_LONGEST = 10  # bytes, enough for 64 bits and a sign
+
+
+def varint(*numbers: int) -> bytes:
+    out = bytearray()
+    for number in numbers:
+        while number >= 0x80:
+            out.append(number & 0x7F | 0x80)
+            number >>= 7
+        out.append(number)
+    return bytes(out)
+
+
+def signed_varint(*numbers: int) -> bytes:
+    """0, -1, 1, -2, ... are stored as 0, 1, 2, 3, ..."""
+    return varint(*(2 * number if number >= 0 else -2 * number - 1 for number in numbers))
+
+
+def section(content: bytes) -> bytes:
+    return varint(len(content)) + content
+
+
+class Reader:
+    """Reads stored bytes from the front. Running out of them is a `CorruptDataError`."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.data = memoryview(data)
+        self.position = 0
+
+    def take(self, count: int) -> memoryview:
+        end = self.position + count
+        if end > len(self.data):
+            raise CorruptDataError("the chunk is cut short or damaged: a field runs past its end")
+        taken, self.position = self.data[self.position : end], end
+        return taken
+
+    def byte(self) -> int:
+        return self.take(1)[0]
+
+    def varint(self) -> int:
+        number = 0
+        for shift in range(0, 7 * _LONGEST, 7):
+            byte = self.byte()
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+        raise CorruptDataError("the chunk is damaged: a number in it does not end")
+
+    def signed_varint(self) -> int:
+        number = self.varint()
+        return -(number >> 1) - 1 if number & 1 else number >> 1
+
+    def section(self) -> memoryview:
+        return self.take(self.varint())
+
+    def rest(self) -> memoryview:
+        return self.take(len(self.data) - self.position)
