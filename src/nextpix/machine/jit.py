@@ -23,7 +23,11 @@ _SHARED_SOURCES = ("machine/jit.py", "machine/simd.py", "entropy/*.py", "models/
 
 def inline(function: Callable[..., Any]) -> Any:
     """A step of a kernel. It is merged into its callers, and Python cannot call it."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    compiled = numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    # numba would compile it anew for each constant argument, and for each loop counter's first value.
+    find_template = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: find_template(tuple(map(numba.types.unliteral, args)), kws)
+    return compiled
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -1,8 +1,9 @@
 """The optimisation loop that every kind of model shares."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -25,6 +26,13 @@ class Budget:
     def __post_init__(self) -> None:
         self._start = self.clock()
 
+    @cached_property
+    def has_bfloat16(self) -> bool:
+        """Whether the device multiplies in bfloat16 natively. Emulated, it is far slower than float32."""
+        if self.device == "cuda":
+            return torch.cuda.is_bf16_supported()
+        return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
     def spent(self) -> float:
         """The share that is gone."""
         return (self.clock() - self._start) / self.seconds
@@ -37,19 +45,30 @@ def optimise(
     rate: float,
     weight_decay: float = 0.0,
     after_step: Callable[[], None] = lambda: None,
+    orthogonal: Sequence[Tensor] = (),
 ) -> None:
-    """Run AdamW until the budget ends. `batch_loss` is told the progress, from 0 to 1."""
-    optimiser = torch.optim.AdamW(parameters, rate, (0.9, 0.99), weight_decay=weight_decay, fused=True)
-    peaks = [group["lr"] for group in optimiser.param_groups]
+    """Run AdamW until the budget ends. `batch_loss` is told the progress, from 0 to 1.
+
+    The matrices in `orthogonal`, which are among the `parameters`, take Muon's steps instead.
+    """
+    others = [item for item in parameters if not any(item is matrix for matrix in orthogonal)]
+    optimisers: list[Any] = [
+        torch.optim.AdamW(others, rate, (0.9, 0.99), weight_decay=weight_decay, fused=True)
+    ]
+    if orthogonal:
+        optimisers.append(torch.optim.Muon(orthogonal, rate, weight_decay, adjust_lr_fn="match_rms_adamw"))
+    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+    peaks = [group["lr"] for group in groups]
     first = min(budget.spent(), 0.99)
     progress, smoothed, steps = 0.0, 0.0, 0
     while progress < 1:
-        for group, peak in zip(optimiser.param_groups, peaks, strict=True):
+        for group, peak in zip(groups, peaks, strict=True):
             group["lr"] = peak * min(0.05 + progress / _WARM_UP, 1, (1 - progress) / (1 - _DECAY_FROM))
         loss = batch_loss(progress)
-        optimiser.zero_grad()
         loss.backward()
-        optimiser.step()
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
         after_step()
         steps += 1
         smoothed += (loss.item() - smoothed) / min(steps, 300)

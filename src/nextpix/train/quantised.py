@@ -47,6 +47,9 @@ class QuantisedStack(nn.Module):
         self.weight_units = [*(last.new_tensor(2.0**exponent) for exponent in exponents), last]
         self.clip_weights()
 
+    def hidden_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in self._layers[:-1]]
+
     def clip_weights(self) -> None:
         """Call after each optimiser step."""
         with torch.no_grad():

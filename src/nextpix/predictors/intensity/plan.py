@@ -1,0 +1,98 @@
+"""A model's tensors, arranged for the kernels."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.entropy import mixture
+from nextpix.machine.simd import LANES
+from nextpix.models import Model
+from nextpix.models.roles.intensity import DEPTHS, FIRST_TRAIL, ZERO, fronts_back
+from nextpix.predictors.intensity.fronts import SPARE_LANES, Block, Ring, lanes_for
+
+
+class Recipe(NamedTuple):
+    """How a pixel's prediction and inputs are made. The first five are places in `Ring.offsets`."""
+
+    local_taps: int  # the direct path's taps come first, at 0
+    scale_cells: int
+    contrasts: int
+    flags: int
+    end: int
+    scale_weights: np.ndarray  # (depths, cells)
+    scale_floor: np.float32
+    trail_sources: np.ndarray
+    trail_rates: np.ndarray
+    local_rates: np.ndarray  # memory, ridge, and the share of the left neighbour
+
+
+class Head(NamedTuple):
+    """How the network's sums become a distribution."""
+
+    scale_and_bias: np.ndarray  # (2, outputs)
+    tails: int
+    skews: int
+    levels: int
+    unit_level: int
+    starts: np.ndarray
+    # The rest is empty unless the last layer learns.
+    densities: np.ndarray
+    learning_rates: np.ndarray
+    learning_stride: int
+
+
+@functools.lru_cache(maxsize=8)
+def recipe_of(model: Model) -> Recipe:
+    places = np.cumsum([group.shape[1] for group in _cell_groups(model)]).tolist()
+    tensors = model.tensors
+    arrays = (tensors[name] for name in ("trail_sources", "trail_rates", "local_rates"))
+    return Recipe._make([*places, tensors["scale_weights"], tensors["scale_floor"][0], *arrays])
+
+
+@functools.lru_cache(maxsize=8)
+def head_of(model: Model) -> Head:
+    tensors, params = model.tensors, model.params
+    gaussians = tensors["normal_cdf"], tensors["components"], tensors["scales"]
+    learns = params["shows_hidden"]
+    return Head(
+        np.stack([tensors["output_scale"], tensors["output_bias"]]),
+        params["tails"],
+        params["skews"],
+        len(tensors["scales"]),
+        params["unit_level"],
+        mixture.build_starts(*gaussians),
+        mixture.build_densities(*gaussians) if learns else np.zeros(0, np.uint16),
+        tensors["learning_rates"].copy() if learns else np.zeros(0, np.float32),
+        params["learning_stride"] if learns else 0,
+    )
+
+
+def _cell_groups(model: Model) -> list[np.ndarray]:
+    """Each (depths, cells, 4), in the order of `Recipe`."""
+    own = [
+        model.tensors[name].reshape(DEPTHS, -1, 4) for name in ("direct_taps", "local_taps", "scale_cells")
+    ]
+    shared = [np.stack([model.tensors[name].reshape(-1, 4)] * DEPTHS) for name in ("contrasts", "flags")]
+    return own + shared
+
+
+@functools.lru_cache(maxsize=64)
+def _ring_layout(model: Model, lanes: int, plane_lanes: int, depths: int) -> tuple[int, np.ndarray]:
+    """The slots that the ring needs, and its `origins`."""
+    cells = np.concatenate(_cell_groups(model), axis=1, dtype=np.int32)[:depths]
+    cells = np.pad(cells, [(0, 0), (0, -cells.shape[1] % LANES), (0, 0)])
+    absent = (cells[..., 1] > np.arange(depths)[:, None]) | (cells[..., 0] == ZERO)
+    cells[absent] = 0
+    channel, planes, rows, _ = np.moveaxis(cells, -1, 0)
+    back = fronts_back(cells)
+    origins = np.stack([back, channel * lanes - planes * plane_lanes + rows], axis=1)
+    return 1 << max(int(back.max()), 1).bit_length(), np.ascontiguousarray(origins, np.int32)
+
+
+def new_ring(model: Model, block: Block, blank: np.ndarray) -> Ring:
+    lanes = lanes_for(block)
+    plane_lanes = -(-block.rows // block.strip_rows) * (block.strip_rows + SPARE_LANES)
+    slots, origins = _ring_layout(model, lanes, plane_lanes, min(block.planes, DEPTHS))
+    cells = np.zeros((slots, FIRST_TRAIL + len(model.tensors["trail_rates"]), lanes), np.float32)
+    return Ring(cells, blank, origins, np.empty_like(origins[:, 0], order="C"))

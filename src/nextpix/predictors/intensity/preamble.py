@@ -1,0 +1,58 @@
+"""The encoder's choices, stored before the coded pixels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.errors import CorruptDataError
+from nextpix.models import Model
+from nextpix.models.roles.intensity import DEPTHS, FIRST_TRAIL, MAGNITUDE, UNKNOWN, VALUE
+from nextpix.predictors.intensity.fronts import TALLEST_STRIP
+from nextpix.varint import Reader, signed_varint, varint
+
+
+class Preamble(NamedTuple):
+    strip_rows: int
+    centre: int  # a typical value
+    spread: int  # a typical residual is about 2^(spread / 2 - 2)
+    precision: int
+    corrections: np.ndarray  # int (sets, weights), in units of 2^-precision, added to the model's own weights
+
+    def to_bytes(self) -> bytes:
+        sets, width = self.corrections.shape
+        numbers = varint(self.strip_rows, self.centre, self.spread) + bytes([sets << 4 | self.precision])
+        return numbers + (varint(width) + signed_varint(*self.corrections.ravel().tolist()) if sets else b"")
+
+    @classmethod
+    def read(cls, reader: Reader, model: Model, top: int) -> "Preamble":
+        strip_rows, centre, spread = reader.varint(), reader.varint(), reader.varint()
+        sets, precision = divmod(reader.byte(), 16)
+        width = reader.varint() if sets else 0
+        most = 1 + model.tensors["direct_weights"].shape[1]
+        if not 1 <= strip_rows <= TALLEST_STRIP or centre > top or spread > 63 or width > most:
+            raise CorruptDataError("the chunk is damaged: the intensity predictor's settings are impossible")
+        corrections = [reader.signed_varint() for _ in range(sets * width)]
+        if max(map(abs, corrections), default=0) > 2**20:
+            raise CorruptDataError("the chunk is damaged: the intensity predictor's weights are impossible")
+        return cls(
+            strip_rows, centre, spread, precision, np.array(corrections, np.int64).reshape(sets, width)
+        )
+
+    def weights(self, model: Model) -> np.ndarray:
+        """float32 (sets, 1 + taps). Plane z uses set z, or the last."""
+        built_in = model.tensors["direct_weights"]
+        sets, width = self.corrections.shape
+        weights = np.zeros((sets or DEPTHS, 1 + built_in.shape[1]), np.float32)
+        weights[:DEPTHS, 1:] = built_in[: len(weights)]
+        weights[DEPTHS:, 1:] = built_in[-1]
+        weights[:sets, :width] += (self.corrections * 2.0**-self.precision).astype(np.float32)
+        return weights
+
+    def blank(self, model: Model) -> np.ndarray:
+        """Each channel's content before a strip's first pixel."""
+        channels = [0.0] * FIRST_TRAIL
+        channels[VALUE], channels[UNKNOWN] = self.centre, 1
+        channels[MAGNITUDE] = 2.0 ** (self.spread // 2 - 2) * (1 + self.spread % 2 / 2)
+        return np.array(
+            channels + [channels[source] for source in model.tensors["trail_sources"]], np.float32
+        )

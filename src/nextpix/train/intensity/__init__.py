@@ -1,0 +1,5 @@
+"""Training the intensity predictor."""
+
+from nextpix.train.intensity.trainer import fit
+
+__all__ = ["fit"]

@@ -1,0 +1,95 @@
+"""Training examples, made by the codec's own value mapping and features from varied copies of the arrays."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix import chunk
+from nextpix.models import Model
+from nextpix.predictors import intensity
+from nextpix.settings import Settings
+
+_LARGEST_PIECE = 1 << 19  # samples
+
+
+class Pool(NamedTuple):
+    inputs: np.ndarray  # uint8 (examples, inputs)
+    targets: np.ndarray  # float32 (examples, 5): value, top, prediction, scale, weight
+
+
+def planes_of(array: np.ndarray, settings: Settings) -> Iterator[tuple[np.ndarray, int, np.ndarray | None]]:
+    for role, planes, top, gaps in chunk.predictor_inputs(array, settings):
+        if role == "intensity":
+            yield planes, top, gaps
+
+
+def gather(
+    arrays: list[np.ndarray],
+    model: Model,
+    size: int,
+    settings: Settings,
+    variety: float,
+    random: np.random.Generator,
+) -> Pool:
+    """About `size` examples. A share `variety` of the arrays is changed into other plausible data first."""
+    # Many arrays of one sort, such as photographs, must not crowd out the rest.
+    sorts = Counter((array.dtype, array.ndim) for array in arrays)
+    shares = np.array([sorts[array.dtype, array.ndim] ** -0.3 for array in arrays])
+    inputs, targets = [], []
+    for array, wanted in zip(arrays, size * shares / shares.sum(), strict=True):
+        piece, piece_settings = _piece(array, max(_LARGEST_PIECE, int(wanted)), random), settings
+        if random.random() < variety:
+            piece, piece_settings = _varied(piece, settings, random)
+        for planes, top, gaps in planes_of(piece, piece_settings):
+            coded = planes.size - (0 if gaps is None else np.count_nonzero(gaps))
+            every = max(int(coded / wanted), 1) | 1  # odd, so that it does not follow the strips
+            rows, facts = intensity.examples(planes, top, model, gaps, every)
+            if len(rows):
+                inputs.append(rows)
+                targets.append(np.column_stack([facts, np.full(len(rows), _weight(facts), np.float32)]))
+    if not inputs:
+        return Pool(np.zeros((0, 0), np.uint8), np.zeros((0, 5), np.float32))
+    order = random.permutation(sum(map(len, inputs)))
+    return Pool(np.concatenate(inputs).take(order, 0), np.concatenate(targets).take(order, 0))
+
+
+def _weight(facts: np.ndarray) -> float:
+    """Sizes are judged as ratios, so a bit counts for more in an array that needs few."""
+    rough_bits = float(np.log2(4 * facts[::16, 3] + 0.6).mean())
+    return 5 / (max(rough_bits, 0) + 1)
+
+
+def _piece(array: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    while array.size > most:
+        axis = int(np.argmax(array.shape))
+        length = max(array.shape[axis] * 3 // 4, 1)
+        start = int(random.integers(array.shape[axis] - length + 1))
+        array = array[(slice(None),) * axis + (slice(start, start + length),)]
+    return array
+
+
+def _varied(
+    array: np.ndarray, settings: Settings, random: np.random.Generator
+) -> tuple[np.ndarray, Settings]:
+    long_axes = [axis for axis, length in enumerate(array.shape) if length > 4]
+    array = np.flip(array, [axis for axis in long_axes if random.random() < 0.5])
+    if len(long_axes) >= 2 and random.random() < 0.5:
+        array = array.swapaxes(*long_axes[-2:])
+    if array.dtype.kind not in "iuf" or settings.loss:
+        return array, settings
+    draw, is_float = random.random(), array.dtype.kind == "f"
+    finite = array[np.abs(array.astype(np.float64)) < 1e9]
+    if finite.size == 0:
+        return array, settings
+    if draw < (0.5 if is_float else 0.15):
+        span = float(np.ptp(np.percentile(finite[:: finite.size // 4096 + 1], [0.1, 99.9])))
+        bound = span * 10 ** random.uniform(-4, -1.7) if is_float else float(random.integers(1, 5))
+        return array, Settings.of(abs_error=bound)
+    if draw < 0.23 and not is_float:  # the same scene with few photons
+        light = (array.astype(np.float64) - np.median(finite) / 2).clip(0, 1e9)
+        return random.poisson(light * (10 ** random.uniform(-1.5, 2) / (light.mean() + 1e-3))), settings
+    if draw < 0.33 and not is_float:
+        return ~array, settings
+    return array, settings

@@ -1,0 +1,105 @@
+"""Fits the network and its mixtures, first in floats and then with the rounding in the loop."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nextpix.errors import SettingsError
+from nextpix.models import Model
+from nextpix.models.roles.intensity import DEPTHS, OUTPUTS
+from nextpix.predictors import intensity
+from nextpix.settings import Settings
+from nextpix.train.intensity import examples, layout
+from nextpix.train.intensity.distribution import UNIT_LEVEL, Mixtures
+from nextpix.train.loop import Budget, optimise
+from nextpix.train.quantised import QuantisedStack
+
+_BATCH = 4096
+_QUANTISE_FROM = 0.88
+_POOL_PER_SECOND = 200_000
+_LARGEST_POOL = 8_000_000
+_PASSES_PER_POOL = 6
+
+
+def fit(
+    arrays: list[np.ndarray],
+    start: Model | None,
+    budget: Budget,
+    level: str = "default",
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    variety: float = 0.0,
+    rate: float | None = None,
+) -> Model:
+    """Give the bound that the model will be used with, if any. `variety=1` trains for all sorts of data."""
+    settings = Settings.of(abs_error=abs_error, rel_error=rel_error)
+    random = np.random.default_rng(budget.seed)
+    rate = rate or (6e-3 if start is None else 2e-3)
+    start = start or _untrained(layout.SIZES[level], arrays, settings)
+    stack = QuantisedStack.from_model(start).to(budget.device)
+    mixtures = Mixtures(start.params["skews"] > 1, start.tensors.get("family")).to(budget.device)
+    size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + _BATCH
+
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        while True:
+            pool = examples.gather(arrays, start, size, settings, variety, random)
+            if not len(pool.inputs):
+                raise SettingsError("no array here is coded by the intensity predictor; try --kind category")
+            inputs = torch.from_numpy(pool.inputs).to(budget.device)
+            targets = torch.from_numpy(pool.targets.T.copy()).to(budget.device)
+            for _ in range(max(_PASSES_PER_POOL * size // len(inputs), 1)):
+                for first in random.permutation(range(0, max(len(inputs) - _BATCH, 1), _BATCH)):
+                    yield inputs[first : first + _BATCH], targets[:, first : first + _BATCH]
+
+    source = batches()
+
+    def batch_loss(progress: float) -> Tensor:
+        if progress >= _QUANTISE_FROM and not stack.weight_units:
+            stack.quantise()
+        inputs, targets = next(source)
+        with torch.autocast(
+            budget.device, torch.bfloat16, enabled=not stack.weight_units and budget.has_bfloat16
+        ):
+            outputs = stack(inputs)
+        return (mixtures.bits(outputs, targets[:4]) * targets[4]).sum() / targets[4].sum()
+
+    parameters = [*stack.parameters(), *mixtures.parameters()]
+    optimise(
+        parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, orthogonal=stack.hidden_weights()
+    )
+    if not stack.weight_units:
+        stack.quantise()
+    return _export(start.params, start.tensors, stack, mixtures)
+
+
+def _export(
+    params: dict[str, int], tensors: dict[str, np.ndarray], stack: QuantisedStack, mixtures: Mixtures
+) -> Model:
+    stack_params, stack_tensors = stack.export(shows_hidden=params["learning_stride"] > 0)
+    mixture_tensors = mixtures.export(params["tails"], params["skews"])
+    return Model("intensity", params | stack_params, tensors | stack_tensors | mixture_tensors)
+
+
+def _untrained(size: layout.Size, arrays: list[np.ndarray], settings: Settings) -> Model:
+    names = ("learning_stride", "tails", "skews", "front_pixels", "least_strip_rows")
+    params = {name: getattr(size, name) for name in names} | {"unit_level": UNIT_LEVEL}
+    stack = QuantisedStack([size.inputs, *size.hidden, OUTPUTS])
+    stack.quantise()
+    model = _export(params, layout.tensors_for(size), stack, Mixtures(size.skews > 1))
+    return Model(
+        "intensity", model.params, model.tensors | {"direct_weights": _usual_weights(model, arrays, settings)}
+    )
+
+
+def _usual_weights(model: Model, arrays: list[np.ndarray], settings: Settings) -> np.ndarray:
+    """The direct path's built-in weights, for chunks too small to carry their own: the mean of fitted ones."""
+    fitted: list[list[np.ndarray]] = [[] for _ in range(DEPTHS)]
+    for array in arrays[:: len(arrays) // 150 + 1]:
+        for planes, _, gaps in examples.planes_of(array, settings):
+            weights = intensity.fitted_weights(planes, model, gaps)
+            for found, row in zip(fitted, weights[: len(planes), 1:], strict=False):
+                found += [row] if 0 < np.abs(row).max() < 1.5 else []
+    taps = model.tensors["direct_weights"].shape[1]
+    return np.array([np.mean(found, 0) if found else np.zeros(taps) for found in fitted], np.float32)
