@@ -11,6 +11,7 @@ from nextpix.models.roles.intensity import (
     FIRST_TRAIL,
     FIXED_INPUTS,
     MAGNITUDE,
+    MOST_TAPS,
     PREDICTION,
     RESIDUAL,
     UNKNOWN,
@@ -75,7 +76,8 @@ def _taps(depth: int, own: list[Pair], around: list[tuple[int, int]]) -> list[Pa
 
 def _direct_taps(depth: int) -> list[Pair]:
     around = _AROUND_EARLIER[:4] + [place for place in _AROUND if place not in _AROUND_EARLIER[:4]]
-    return _taps(depth, [(_value(place), _value(_LEFT)) for place in _EARLIER[1:]], around)
+    taps = _taps(depth, [(_value(place), _value(_LEFT)) for place in _EARLIER[1:]], around)
+    return taps + [(_value(_LEFT), _value(_LEFT))] * (MOST_TAPS - len(taps))
 
 
 def _local_taps(depth: int) -> list[Pair]:
