@@ -1,0 +1,51 @@
+"""Writing a whole array to HDF5."""
+
+import functools
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nextpix.hdf5.storage import WRITER, create_empty, layout_of, write_chunks
+from nextpix.settings import Settings
+from nextpix.stores.writing import NewArray, take_options
+
+_H5PY_OPTIONS = ("fillvalue", "track_times", "track_order", "rdcc_nbytes", "rdcc_nslots", "rdcc_w0")
+
+
+def create_dataset(
+    group: h5py.Group,
+    name: str,
+    data: Any = None,
+    *,
+    shape: tuple[int, ...] | None = None,
+    dtype: Any = None,
+    maxshape: tuple[int | None, ...] | None = None,
+    chunks: tuple[int, ...] | None = None,
+    access: str = "frames",
+    **settings: Any,
+) -> h5py.Dataset:
+    """Create a compressed dataset in an open h5py file or group.
+
+    `data`, `shape`, `dtype`, `maxshape`, `chunks` and `access` are as in `nextpix.zarr.create_array`.
+    `fillvalue`, `track_times`, `track_order` and the `rdcc_` options are as in h5py. All other keywords are
+    nextpix's settings. A user's model is stored in an attribute of the dataset.
+    """
+    options = take_options(settings, _H5PY_OPTIONS)
+    new = NewArray.of(WRITER, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings))
+    if not new.shape or 0 in new.maxshape:  # HDF5 has no chunks for these
+        values = None if new.data is None else np.asarray(new.data)
+        return group.create_dataset(name, new.shape, new.dtype, values, **options)
+    chunks = tuple(
+        min(length, limit or length) for length, limit in zip(new.chunks, new.maxshape, strict=True)
+    )
+    dataset = create_empty(
+        group, name, new.shape, new.dtype, chunks, new.codec_settings, maxshape=new.maxshape, **options
+    )
+    try:
+        dataset.attrs.update(new.attributes)
+        new.write(layout_of(dataset), functools.partial(write_chunks, dataset), skip_fill=False)
+    except BaseException:
+        del group[name]  # its missing chunks would read as fill
+        raise
+    return dataset

@@ -1,0 +1,1 @@
+"""What zarr, HDF5, xarray and the converter share: chunk shapes, the record of loss, data conventions."""

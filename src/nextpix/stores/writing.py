@@ -1,0 +1,156 @@
+"""What the two writers share: reading their arguments, and encoding an array of any size in threads."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextpix import chunk
+from nextpix.errors import SettingsError
+from nextpix.machine.threads import limit_threads, thread_count
+from nextpix.settings import Settings
+from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, Shape, check_lengths, choose_chunks
+from nextpix.stores.layout import Index, Layout, Region, tiles
+from nextpix.stores.loss import loss_attributes, loss_steps, refuse_write_once
+
+_READ_BYTES = 128 << 20
+# An array made without data is filled piece by piece, and each write encodes whole chunks.
+_PIECEMEAL_CHUNK = 1 << 16
+
+Blobs = Mapping[Index, bytes | None]
+
+
+@dataclass(frozen=True)
+class NewArray:
+    """A writer's arguments, checked before anything is created or replaced."""
+
+    data: Any  # anything with a shape, a dtype and slicing; None for an array to be filled later
+    shape: Shape
+    dtype: np.dtype
+    chunks: Shape
+    maxshape: MaxShape
+    settings: Settings
+
+    @classmethod
+    def of(
+        cls,
+        writer: str,
+        data: Any,
+        shape: Any,
+        dtype: Any,
+        maxshape: Any,
+        chunks: Any,
+        access: str,
+        settings: Settings,
+    ) -> NewArray:
+        if data is None:
+            if shape is None or dtype is None:
+                raise SettingsError("give data, or both shape and dtype")
+            refuse_write_once(settings, writer)
+        elif not (hasattr(data, "shape") and isinstance(getattr(data, "dtype", None), np.dtype)):
+            data = np.asarray(data)
+        shape = check_lengths("shape", data.shape if shape is None else shape, least=0)
+        if data is not None and shape != tuple(data.shape):
+            raise SettingsError(f"shape is {shape}, but the data has shape {data.shape}")
+        dtype = np.dtype(data.dtype if dtype is None else dtype)
+        maxshape = _check_maxshape(maxshape, shape)
+        usual = _PIECEMEAL_CHUNK if data is None and access == "frames" else USUAL_CHUNK
+        chosen = choose_chunks(shape, access, settings.level, maxshape, usual)
+        chunks = chosen if chunks in (None, True, "auto") else check_lengths("chunks", chunks, len(shape))
+        chunk.check_array(chunks, dtype, settings)
+        return cls(data, shape, dtype, chunks, maxshape, settings)
+
+    @property
+    def codec_settings(self) -> Settings:
+        """Data is made lossy once, here; only an array that is filled later keeps its bound."""
+        return self.settings if self.data is None else self.settings.lossless()
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        if self.data is None:
+            return {}
+        return loss_attributes([*loss_steps(getattr(self.data, "attrs", {})), self.settings.loss])
+
+    def write(self, layout: Layout, store: Callable[[Blobs], None], skip_fill: bool) -> None:
+        """Hand `store` each chunk, or each shard's chunks. None stands for one that holds only fill."""
+        if self.data is None:
+            return
+        chunk_count = math.prod(-(-n // step) for n, step in zip(layout.shape, layout.chunks, strict=True))
+        workers = max(min(thread_count(), chunk_count), 1)
+        threads_each = thread_count() // workers
+
+        def encode(piece: np.ndarray) -> bytes | None:
+            with limit_threads(threads_each):
+                return None if skip_fill and layout.is_fill(piece) else layout.encode(piece, self.settings)
+
+        # Reading and storing stay on the caller's thread, since h5py's files allow no other use.
+        pending: deque[tuple[Index, bool, Future[bytes | None]]] = deque()
+        finished: dict[Index, bytes | None] = {}
+
+        def drain(leave: int) -> None:
+            while len(pending) > leave:
+                index, completes, future = pending.popleft()
+                finished[index] = future.result()
+                if completes:
+                    store(finished)
+                    finished.clear()
+
+        pool = ThreadPoolExecutor(workers)
+        try:
+            for region, piece, completes in self._pieces(layout):
+                pending.append((layout.index(region), completes, pool.submit(encode, piece)))
+                drain(leave=2 * workers)
+            drain(leave=0)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _pieces(self, layout: Layout) -> Iterator[tuple[Region, np.ndarray, bool]]:
+        """Each chunk's region and samples, and whether it is the last of its stored object."""
+        read_shape = layout.read_shape(_chunks_of(self.data) or layout.chunks, _READ_BYTES)
+        for outer in tiles(layout.whole, layout.shards) if layout.shards else [layout.whole]:
+            for block_region in tiles(outer, read_shape):
+                block = self._read(block_region)
+                for region in tiles(block_region, layout.chunks):
+                    within = (
+                        slice(span.start - base.start, span.stop - base.start)
+                        for span, base in zip(region, block_region, strict=True)
+                    )
+                    is_last = all(span.stop == end.stop for span, end in zip(region, outer, strict=True))
+                    yield region, block[(*within, ...)], is_last or not layout.shards
+
+    def _read(self, region: Region) -> np.ndarray:
+        block = np.asarray(self.data[region])
+        if not np.can_cast(block.dtype, self.data.dtype, "equiv") and not np.can_cast(
+            block.dtype, self.dtype
+        ):
+            raise SettingsError(f"the data is declared as {self.data.dtype}, but reads as {block.dtype}")
+        return block
+
+
+def _chunks_of(data: Any) -> Shape | None:
+    """The chunk shape of a dask, zarr or h5py array."""
+    chunks = getattr(data, "chunks", None)
+    if not isinstance(chunks, tuple):
+        return None
+    return tuple(max(1, *length) if isinstance(length, tuple) else length for length in chunks)
+
+
+def _check_maxshape(maxshape: Any, shape: Shape) -> MaxShape:
+    if maxshape is None:
+        return shape
+    limits = tuple(maxshape) if isinstance(maxshape, (list, tuple)) else (maxshape,)
+    finite = check_lengths("maxshape", [1 << 62 if n is None else n for n in limits], len(shape), least=0)
+    if any(limit < length for limit, length in zip(finite, shape, strict=True)):
+        raise SettingsError(f"maxshape {limits} is smaller than the shape {shape}")
+    return limits
+
+
+def take_options(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Remove and return the arguments that are the store's; the rest are settings."""
+    return {name: arguments.pop(name) for name in names if name in arguments}

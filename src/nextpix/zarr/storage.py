@@ -1,0 +1,96 @@
+"""Creating an empty zarr array, and putting finished chunks into it."""
+
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import zarr
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+
+from nextpix import numcodecs
+from nextpix.errors import SettingsError
+from nextpix.settings import Settings
+from nextpix.stores.chunk_shape import Shape, check_lengths
+from nextpix.stores.configuration import given
+from nextpix.stores.layout import Layout
+from nextpix.stores.loss import keeping_fill
+from nextpix.stores.writing import Blobs
+from nextpix.zarr.codec import Nextpix, stored_dtype
+
+_ABSENT = (1 << 64) - 1  # in a shard's index
+
+
+def codec_arguments(settings: Settings, zarr_format: int, fill: Any = None) -> dict[str, Any]:
+    """The arguments of `zarr.create_array` that make nextpix an array's only codec."""
+    if zarr_format == 3:
+        return {"serializer": Nextpix(**given(settings)), "compressors": None, "filters": None}
+    if zarr_format != 2:
+        raise SettingsError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
+    settings = keeping_fill(settings, fill).keeping() if settings.loss else settings
+    return {"compressors": [numcodecs.Nextpix(**given(settings))], "filters": None}
+
+
+def create_empty(
+    store: Any,
+    shape: Shape,
+    dtype: np.dtype,
+    chunks: Shape,
+    settings: Settings,
+    *,
+    zarr_format: int = 3,
+    shards: Shape | None = None,
+    **options: Any,
+) -> zarr.Array:
+    """An array whose codec has `settings`. `store` may be a group; `options` go to zarr."""
+    if shards is not None:
+        shards = check_lengths("shards", shards, len(shape))
+        if zarr_format != 3 or any(outer % inner for outer, inner in zip(shards, chunks, strict=True)):
+            raise SettingsError(
+                f"shards need zarr format 3, and must be whole multiples of the chunks {chunks}"
+            )
+    options |= codec_arguments(settings, zarr_format, options.get("fill_value"))
+    location = store.store_path if isinstance(store, zarr.Group) else store
+    return zarr.create_array(
+        location, shape=shape, dtype=dtype, chunks=chunks, shards=shards, zarr_format=zarr_format, **options
+    )
+
+
+def settings_of(array: zarr.Array) -> Settings | None:
+    """The settings of an array's nextpix codec; None if it has none."""
+    codecs = (*array.filters, array.serializer, *array.compressors)
+    return next((c.settings for c in codecs if isinstance(c, (Nextpix, numcodecs.Nextpix))), None)
+
+
+def layout_of(array: zarr.Array) -> Layout:
+    if array.metadata.zarr_format == 2:
+        return Layout(array.shape, array.chunks, array.dtype, array.fill_value, array.order)
+    return Layout(array.shape, array.chunks, stored_dtype(array.dtype), array.fill_value, shards=array.shards)
+
+
+def write_chunks(array: zarr.Array, blobs: Blobs) -> None:
+    """Store chunks, by their place in the grid, in an array from `create_empty`.
+
+    None leaves a chunk unwritten. With shards, `blobs` is the whole content of one shard.
+    """
+    objects = _as_shard(array, blobs) if array.shards else blobs
+    for index, content in objects.items():
+        path = array.store_path / array.metadata.encode_chunk_key(index)
+        if content is not None:
+            sync(path.set(default_buffer_prototype().buffer.from_bytes(content)))
+        elif array.store.supports_deletes:
+            sync(path.delete())
+
+
+def _as_shard(array: zarr.Array, blobs: Blobs) -> Blobs:
+    counts = np.array(array.shards) // array.chunks
+    (place,) = {tuple((index // counts).tolist()) for index in blobs}
+    table = np.full((*counts, 2), _ABSENT, "<u8")  # each chunk's offset and length
+    parts, offset = [], 0
+    for index in sorted(blobs):
+        if (blob := blobs[index]) is not None:
+            table[tuple(index % counts)] = offset, len(blob)
+            parts.append(blob)
+            offset += len(blob)
+    checksum = google_crc32c.value(table.tobytes()).to_bytes(4, "little")
+    return {place: b"".join([*parts, table.tobytes(), checksum]) if parts else None}
