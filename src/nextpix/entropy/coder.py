@@ -21,7 +21,7 @@ TOTAL = 1 << PRECISION
 LOWEST_STATE = 1 << 31  # states stay below 2^63, so that int64 holds them
 
 # Places in `Coder.registers`.
-STATE, OTHER_STATE, POSITION, RAW_POSITION = range(4)
+POSITION, RAW_POSITION, TURN, LAST_WAY, STATE = range(5)  # the other ways' states follow STATE
 
 
 class Coder(NamedTuple):
@@ -34,14 +34,17 @@ class Coder(NamedTuple):
 def new_encoder(most_symbols: int, most_raw_bits: int = 0) -> Coder:
     """The bounds are not checked later. Generous ones are free, since untouched pages take no memory."""
     raw = np.zeros(most_raw_bits // 32 + 2, np.uint32)
-    return Coder(False, np.zeros(4, np.int64), np.empty(most_symbols + 1, np.uint32), raw)
+    return Coder(False, np.zeros(STATE + 1, np.int64), np.empty(most_symbols + 1, np.uint32), raw)
 
 
-def finish(coder: Coder, interleaved: bool = False) -> bytes:
-    """The stream. `interleaved` gives alternate symbols to two states, which decode side by side."""
+def finish(coder: Coder, ways: int = 1) -> bytes:
+    """The stream. Symbols are dealt in turn to `ways` states, a power of two, which decode side by side."""
     intervals = coder.words[: coder.registers[POSITION]]
-    words = np.empty(len(intervals) // 2 + 3, np.uint32)
-    count, state, other_state = _code_backwards(intervals, words, interleaved)
+    words = np.empty(len(intervals) // 2 + ways + 2, np.uint32)
+    # A lone state starts at zero, which saves four bytes. Several cannot: one would take another's words.
+    states = np.full(ways, LOWEST_STATE if ways > 1 else 0, np.int64)
+    count = _code_backwards(intervals, words, states)
+    state = int(states[0])
     raw_bits = int(coder.registers[RAW_POSITION])
     raw = coder.raw.view(np.uint8)[: (raw_bits + 7) // 8]
     # At least five bytes behind words, so that the stream's length tells where the state begins.
@@ -50,7 +53,7 @@ def finish(coder: Coder, interleaved: bool = False) -> bytes:
         [
             varint(len(raw)),
             raw.data,
-            other_state.to_bytes(8, "little") if interleaved else b"",
+            states[1:].data,
             words[:count].data,
             state.to_bytes(state_bytes, "little"),
         ]
@@ -60,16 +63,16 @@ def finish(coder: Coder, interleaved: bool = False) -> bytes:
     return stream
 
 
-def new_decoder(stream: bytes | memoryview, interleaved: bool = False) -> Coder:
+def new_decoder(stream: bytes | memoryview, ways: int = 1) -> Coder:
     reader = Reader(stream)
     raw = reader.section()
-    other_state = int.from_bytes(reader.take(8 if interleaved else 0), "little")
+    others = np.frombuffer(reader.take(8 * (ways - 1)), np.uint64).tolist()
     rest = reader.rest()
     count = max(len(rest) - 5, 0) // 4
     state = int.from_bytes(rest[4 * count :], "little")
-    if max(state, other_state) >> 63:
+    if max([state, *others]) >> 63:
         raise CorruptDataError("the chunk is damaged: its entropy coder starts in an impossible state")
-    registers = np.array([state, other_state, count, 0], np.int64)
+    registers = np.array([count, 0, 0, ways - 1, state, *others], np.int64)
     return Coder(True, registers, _padded_words(rest[: 4 * count], 1), _padded_words(raw, 0))
 
 
@@ -80,13 +83,11 @@ def _padded_words(data: memoryview, before: int) -> np.ndarray:
 
 
 @kernel
-def _code_backwards(intervals: np.ndarray, words: np.ndarray, interleaved: bool) -> tuple[int, int, int]:
-    # A lone state starts at zero, which saves four bytes. Two cannot: one would take the other's words.
-    state = other_state = LOWEST_STATE if interleaved else 0
+def _code_backwards(intervals: np.ndarray, words: np.ndarray, states: np.ndarray) -> int:
     count = 0
     for index in range(len(intervals) - 1, -1, -1):
-        if interleaved:
-            state, other_state = other_state, state
+        way = index & (len(states) - 1)
+        state = get(states, way)
         interval = np.int64(get(intervals, index))
         size = (interval & 0xFFFF) + 1
         spills = np.int64(state >> (63 - PRECISION) >= size)
@@ -94,8 +95,8 @@ def _code_backwards(intervals: np.ndarray, words: np.ndarray, interleaved: bool)
         count += spills
         state >>= 32 * spills
         quotient = np.int64(np.uint64(state) // np.uint64(size))
-        state += quotient * (TOTAL - size) + (interval >> 16)
-    return count, state, other_state
+        put(states, way, state + quotient * (TOTAL - size) + (interval >> 16))
+    return count
 
 
 @inline
@@ -119,7 +120,10 @@ def peek(coder: Coder) -> int:
 
 @inline
 def code_interval(coder: Coder, start: int, size: int) -> None:
-    """A symbol that owns `size` of the `TOTAL` points, from `start`. The decoder finds it with `peek`."""
+    """A symbol that owns `size` of the `TOTAL` points, from `start`. The decoder finds it with `peek`.
+
+    For streams of one way.
+    """
     registers = coder.registers
     position = get(registers, POSITION)
     if coder.decoding:

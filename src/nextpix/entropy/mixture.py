@@ -41,8 +41,15 @@ _FARTHEST_MEAN = 24  # bins outside 0..top; any farther, and no ordinary symbol 
 
 CAPACITY = 1024
 PITCH = CAPACITY + 80  # room for a vector's overrun; not a power of two, which would crowd the cache
-FIELDS = 8
-TABLE, FIRST_BIN, SHIFT, LOWEST, HIGHEST, SYMBOL, BIN, VALUE = (PITCH * field for field in range(FIELDS))
+FIELDS = 9
+TABLE, FIRST_BIN, SHIFT, LOWEST, HIGHEST, SYMBOL, SIZE, BIN, VALUE = (
+    PITCH * field for field in range(FIELDS)
+)
+
+
+def ways_for(symbols: int) -> int:
+    """More ways decode faster, and each costs six bytes."""
+    return 1 if symbols < 1 << 12 else 2 if symbols < 1 << 16 else 4
 
 
 def new_batch() -> np.ndarray:
@@ -116,8 +123,8 @@ def place(
 
 
 @inline
-def _folded(starts: np.ndarray, batch: np.ndarray, row: int, symbol: int) -> tuple[int, int, int]:
-    """(symbol, start, size), once the symbols out of range have joined the nearest one within."""
+def _folded(starts: np.ndarray, batch: np.ndarray, row: int, symbol: int) -> tuple[int, int]:
+    """(start, size), once the symbols out of range have joined the nearest one within."""
     lowest, highest = get(batch, LOWEST + row), get(batch, HIGHEST + row)
     symbol = max(min(symbol, highest), lowest)
     at = get(batch, TABLE + row) + symbol
@@ -125,7 +132,8 @@ def _folded(starts: np.ndarray, batch: np.ndarray, row: int, symbol: int) -> tup
     start = 0 if symbol == lowest else start
     end = TOTAL if symbol == highest else end
     put(batch, SYMBOL + row, symbol)
-    return symbol, start, end - start
+    put(batch, SIZE + row, end - start)
+    return start, end - start
 
 
 @inline
@@ -133,7 +141,7 @@ def _encode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: 
     position = get(coder.registers, rans.POSITION)
     for row in range(count):
         symbol = (get(batch, VALUE + row) >> get(batch, SHIFT + row)) - get(batch, FIRST_BIN + row)
-        _, start, size = _folded(starts, batch, row, symbol)
+        start, size = _folded(starts, batch, row, symbol)
         put(coder.words, position + row, rans.pack_interval(start, size))
     put(coder.registers, rans.POSITION, position + count)
 
@@ -141,16 +149,17 @@ def _encode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: 
 @inline
 def _decode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: int) -> None:
     registers = coder.registers
-    position = get(registers, rans.POSITION)
-    state, other_state = get(registers, rans.STATE), get(registers, rans.OTHER_STATE)
+    position, turn = get(registers, rans.POSITION), get(registers, rans.TURN)
+    last_way = get(registers, rans.LAST_WAY)
     for row in range(count):
+        way = rans.STATE + (turn + row & last_way)
+        state = get(registers, way)
         symbol = count_at_most(starts, get(batch, TABLE + row), state) - 1
-        _, start, size = _folded(starts, batch, row, symbol)
-        position, advanced = rans.advance(coder.words, position, state, start, size)
-        state, other_state = other_state, advanced
+        start, size = _folded(starts, batch, row, symbol)
+        position, state = rans.advance(coder.words, position, state, start, size)
+        put(registers, way, state)
     put(registers, rans.POSITION, position)
-    put(registers, rans.STATE, state)
-    put(registers, rans.OTHER_STATE, other_state)
+    put(registers, rans.TURN, turn + count)
 
 
 @inline
@@ -197,7 +206,7 @@ def _code_remainders(coder: Coder, batch: np.ndarray, count: int, top: int) -> N
 
 @inline
 def code_batch(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: int, top: int) -> None:
-    """Code the field VALUE of `count` rows. The stream must be interleaved, and hold no other symbols.
+    """Code the field VALUE of `count` rows. A stream of several ways must hold no other symbols.
 
     A row takes one symbol and at most 64 raw bits.
     """

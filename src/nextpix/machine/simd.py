@@ -298,28 +298,45 @@ def count_at_most(typing: Any, array: Any, index: Any, limit: Any) -> Any:
     )
 
 
-@intrinsic
-def transpose_tile(
-    typing: Any, source: Any, start: Any, pitch: Any, target: Any, target_start: Any, target_pitch: Any
-) -> Any:
-    """Turn 16 rows of 64 bytes into 64 rows of 16. A pitch is the distance between two rows."""
+def _tile_transposer(source_is_wide: bool) -> Any:
+    """Between 16 rows of 64 bytes and 64 rows of 16. A pitch is the distance between two rows."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        def row(first: int, number: int, length: int) -> Any:
+        def piece(first: int, number: int, length: int) -> Any:
             skip = builder.mul(args[first + 2], _I64(number))
             part = signature(types.void, *sig.args[first:])
             return _address(context, builder, part, args[first:], ir.VectorType(_I8, length), length, skip)
 
-        def interleave(a: Any, b: Any, half: int) -> Any:  # within each 16 bytes, as x86's punpck does
+        def joined(*parts: Any) -> Any:
+            if len(parts) == 1:
+                return parts[0]
+            halves = joined(*parts[: len(parts) // 2]), joined(*parts[len(parts) // 2 :])
+            return builder.shuffle_vector(*halves, _indices(range(2 * halves[0].type.count)))
+
+        def interleaved(a: Any, b: Any, half: int) -> Any:  # within each 16 bytes, as x86's punpck does
             order = (at + half + k + side for at in range(0, 64, 16) for k in range(8) for side in (0, 64))
             return builder.shuffle_vector(a, b, _indices(order))
 
-        rows = [builder.load(row(0, number, 64), align=1) for number in range(16)]
+        read, written = (64, 16) if source_is_wide else (16, 64)
+        rows = [
+            joined(*(builder.load(piece(0, at + number, read), align=1) for at in range(0, 64, read)))
+            for number in range(16)
+        ]
         for _ in range(4):
-            rows = [interleave(rows[k], rows[k + 8], half) for k in range(8) for half in (0, 8)]
-        for at in range(0, 64, 16):
-            for number, columns in enumerate(rows):
-                piece = builder.shuffle_vector(columns, columns, _indices(range(at, at + 16)))
-                builder.store(piece, row(3, at + number, 16), align=1)
+            rows = [interleaved(rows[k], rows[k + 8], half) for k in range(8) for half in (0, 8)]
+        for at in range(0, 64, written):
+            for number, row in enumerate(rows):
+                part = builder.shuffle_vector(row, row, _indices(range(at, at + written)))
+                builder.store(part, piece(3, at + number, written), align=1)
 
-    return types.void(source, types.int64, types.int64, target, types.int64, types.int64), emit
+    @intrinsic
+    def transpose(
+        typing: Any, source: Any, start: Any, pitch: Any, target: Any, target_start: Any, target_pitch: Any
+    ) -> Any:
+        return types.void(source, types.int64, types.int64, target, types.int64, types.int64), emit
+
+    return transpose
+
+
+transpose_tile = _tile_transposer(source_is_wide=True)
+transpose_tile_back = _tile_transposer(source_is_wide=False)

@@ -23,6 +23,7 @@ _SLOTS = {
     "Run": 9,
     "CreateSessionOptions": 10,
     "DisableMemPattern": 17,
+    "DisableCpuMemArena": 19,
     "SetIntraOpNumThreads": 24,
     "SetInterOpNumThreads": 25,
     "CreateTensorWithDataAsOrtValue": 49,
@@ -58,7 +59,8 @@ class Runtime:
         self._options = self._create("CreateSessionOptions")
         self.check(self._call("SetIntraOpNumThreads", self._options, 1))
         self.check(self._call("SetInterOpNumThreads", self._options, 1))
-        self.check(self._call("DisableMemPattern", self._options))  # a look-up per call that gains nothing
+        for slower_than_malloc in ("DisableMemPattern", "DisableCpuMemArena"):
+            self.check(self._call(slower_than_malloc, self._options))
 
     def _call(self, name: str, *arguments: Any) -> int:
         # Every argument is an integer or a pointer, so one machine word stands for them all.

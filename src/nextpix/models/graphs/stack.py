@@ -1,7 +1,8 @@
 """A stack of layers: bytes in, bytes between the layers, int32 sums out.
 
 Tensors: `weights0`, `bias0`, ... for the hidden layers, and `output_weights`. Parameters: `layers`,
-`shift0`, ..., and `shows_hidden`, which makes the last hidden layer a second output.
+`shift0`, ..., and `shows_hidden`, which ends the graph at the last hidden layer, for a predictor
+that applies the output layer itself and lets it learn.
 """
 
 from typing import Any
@@ -34,10 +35,9 @@ def check(model: Model, inputs: int, outputs: int) -> None:
 
 def ports(model: Model) -> tuple[list[Port], list[Port]]:
     hidden, outputs = model.tensors["output_weights"].shape
-    results = [Port("sums", np.int32, outputs, 2)]
-    if model.params["shows_hidden"]:
-        results.append(Port("hidden", np.uint8, hidden, 2))
-    return [Port("inputs", np.uint8, model.tensors["weights0"].shape[1], 2)], results
+    shown = model.params["shows_hidden"]
+    result = Port("hidden", np.uint8, hidden, 2) if shown else Port("sums", np.int32, outputs, 2)
+    return [Port("inputs", np.uint8, model.tensors["weights0"].shape[1], 2)], [result]
 
 
 def nodes(model: Model) -> tuple[list[Any], dict[str, np.ndarray]]:
@@ -50,7 +50,8 @@ def nodes(model: Model) -> tuple[list[Any], dict[str, np.ndarray]]:
         operands = [f"layer{k}", "one", "zero_u8", f"weights{k}", "one", "zero_i8", f"divisor{k}", "zero_u8"]
         graph.append(helper.make_node("QLinearConv", [*operands, f"bias{k}"], [f"layer{k + 1}"]))
     graph.append(helper.make_node("Transpose", [f"layer{layers}"], ["hidden"], perm=[0, 2, 3, 1]))
-    graph.append(helper.make_node("MatMulInteger", ["hidden", "output_weights"], ["sums"]))
+    if not model.params["shows_hidden"]:
+        graph.append(helper.make_node("MatMulInteger", ["hidden", "output_weights"], ["sums"]))
     return graph, constants
 
 
@@ -59,8 +60,9 @@ def evaluate(model: Model, inputs: np.ndarray) -> list[np.ndarray]:
     for k in range(model.params["layers"]):
         sums = hidden @ model.tensors[f"weights{k}"][:, :, 0, 0].T + model.tensors[f"bias{k}"]
         hidden = np.clip(shift_half_to_even(sums, model.params[f"shift{k}"]), 0, 255)
-    results = [(hidden @ model.tensors["output_weights"]).astype(np.int32), hidden.astype(np.uint8)]
-    return results[: 1 + model.params["shows_hidden"]]
+    if model.params["shows_hidden"]:
+        return [hidden.astype(np.uint8)]
+    return [(hidden @ model.tensors["output_weights"]).astype(np.int32)]
 
 
 def shift_half_to_even(numbers: np.ndarray, shift: int) -> np.ndarray:

@@ -48,12 +48,11 @@ def check(model: Model) -> None:
     stack.check(model, inputs, OUTPUTS)
     model.tensor("output_scale", np.float32, (OUTPUTS,), 0, 1)
     model.tensor("output_bias", np.float32, (OUTPUTS,), -64, 64)
-    if model.params["shows_hidden"]:
-        hidden = len(model.tensors["output_weights"])
-        if hidden % 16 or hidden > 128:
-            raise model.malformed("a last layer that learns needs a multiple of 16 inputs, at most 128")
-        model.param("learning_stride", 1, 1024)
-        model.tensor("learning_rates", np.float32, (4,), 0, 4)
+    model.param("shows_hidden", 1, 1)
+    if len(model.tensors["output_weights"]) not in range(16, 129, 16):
+        raise model.malformed("its last hidden layer must be a multiple of 16 wide, and at most 128")
+    model.param("learning_stride", 0, 1024)
+    model.tensor("learning_rates", np.float32, (4,), 0, 4)
 
     model.param("front_pixels", 1, 1024)
     model.param("least_strip_rows", 1, 512)

@@ -12,15 +12,14 @@ from nextpix.predictors.intensity import plan
 from nextpix.predictors.intensity.direct_fit import fit_direct_path
 from nextpix.predictors.intensity.features import GUESSES, Image, Rows
 from nextpix.predictors.intensity.fronts import TALLEST_STRIP, cut_into_blocks
-from nextpix.predictors.intensity.learner import new_learner
+from nextpix.predictors.intensity.last_layer import new_last_layer
 from nextpix.predictors.intensity.local_fit import new_local_fit
 from nextpix.predictors.intensity.preamble import Preamble
 from nextpix.predictors.intensity.walk import Examples, Network, walk
 from nextpix.varint import Reader
 
 _NO_GAPS = np.zeros((0, 0, 0), np.uint8)
-_NO_HIDDEN = np.zeros((0, 0), np.uint8)
-_NO_EXAMPLES = Examples(0, np.zeros(2, np.int64), _NO_HIDDEN, np.zeros((0, 4), np.float32))
+_NO_EXAMPLES = Examples(0, np.zeros(2, np.int64), np.zeros((0, 0), np.uint8), np.zeros((0, 4), np.float32))
 
 
 def encode(planes: np.ndarray, top: int, model: Model, gaps: np.ndarray | None = None) -> bytes:
@@ -28,7 +27,7 @@ def encode(planes: np.ndarray, top: int, model: Model, gaps: np.ndarray | None =
     planes, gap_bytes, preamble = _prepare(planes, model, gaps)
     coder = rans.new_encoder(planes.size, 64 * planes.size)
     _walk_blocks(coder, planes, gap_bytes, top, model, preamble, _NO_EXAMPLES)
-    return preamble.to_bytes() + rans.finish(coder, interleaved=True)
+    return preamble.to_bytes() + rans.finish(coder, mixture.ways_for(planes.size))
 
 
 def decode(
@@ -41,7 +40,7 @@ def decode(
     reader = Reader(payload)
     preamble = Preamble.read(reader, model, top)
     planes = np.zeros(shape, np.int32)
-    coder = rans.new_decoder(reader.rest(), interleaved=True)
+    coder = rans.new_decoder(reader.rest(), mixture.ways_for(planes.size))
     _walk_blocks(coder, planes, _gap_bytes(gaps), top, model, preamble, _NO_EXAMPLES)
     return planes
 
@@ -101,8 +100,8 @@ def _walk_blocks(
     image = Image(planes, gaps, int(top), preamble.centre, preamble.weights(model))
     blank = preamble.blank(model)
     with borrow_session(model, CAPACITY) as session:
-        network = Network(session.handles, session.inputs[0], session.outputs[0])
-        learner = new_learner(head, session.outputs[1] if model.params["shows_hidden"] else _NO_HIDDEN)
+        network = Network(session.handles, session.inputs[0])
+        layer = new_last_layer(head, session.outputs[0])
         inputs = aligned_zeros((network.inputs.shape[1], PITCH), np.uint8)
         rows = Rows(inputs, aligned_zeros((GUESSES, PITCH), np.float32), mixture.new_batch())
         for block in cut_into_blocks(planes.shape, preamble.strip_rows):
@@ -110,4 +109,4 @@ def _walk_blocks(
             fit = new_local_fit(
                 recipe.local_taps, recipe.scale_cells, recipe.local_rates, ring.cells.shape[2]
             )
-            walk(coder, image, block, recipe, ring, fit, rows, network, head, learner, noted)
+            walk(coder, image, block, recipe, ring, fit, rows, network, head, layer, noted)

@@ -245,5 +245,20 @@ def _fit_run(ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: in
         gain = 1.0 / (
             load(rows.guesses, GUESS_SCALE + at) + load(cells, now + MAGNITUDE * lanes) * 0.25 + 0.25
         )
+        before = slot_start(ring, front - 1) + UNKNOWN * lanes + run.lane + k
+        above = slot_start(ring, front - 4) + UNKNOWN * lanes + run.lane + k - 2
+        gain = where(load(cells, before) + load(cells, before - 1) + load(cells, above) == 0.0, gain, 0.0)
         share = local_fit.left_share(fit, run, k)
+        if get(fit.rates, 0) < 0.5:
+            local_fit.nudge(
+                fit,
+                ring,
+                depth * ring.offsets.shape[1],
+                run.lane + k,
+                share,
+                changes,
+                load(cells, now + RESIDUAL * lanes),
+                gain,
+            )
+            continue
         local_fit.learn(fit, ring, depth * ring.offsets.shape[1], run.lane + k, share, changes, target, gain)

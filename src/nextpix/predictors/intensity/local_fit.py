@@ -97,3 +97,18 @@ def learn(
         store(scratch, weights + i * LANES, weight)
         _keep(fit, i * lanes + lane, changes, weight)
         at += lanes
+
+
+@inline
+def nudge(
+    fit: LocalFit, ring: Ring, cells: int, lane: int, left: Vec, changes: Vec, error: Vec, gain: Vec
+) -> None:
+    energy, above, lanes = floats(get(fit.rates, 1)), 1.0 - left, fit.state.shape[1]
+    for i in range(fit.taps):
+        tap = contrast(ring, cells + fit.first_cell + 2 * i, lane) * gain
+        store(fit.scratch, i * LANES, tap)
+        energy += tap * tap
+    step = error * gain * get(fit.rates, 0) / energy
+    for i in range(fit.taps):
+        weight = _inherit(fit, i * lanes + lane, left, above) * 0.999 + step * load(fit.scratch, i * LANES)
+        _keep(fit, i * lanes + lane, changes, weight)

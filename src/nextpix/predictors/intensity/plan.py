@@ -28,18 +28,18 @@ class Recipe(NamedTuple):
 
 
 class Head(NamedTuple):
-    """How the network's sums become a distribution."""
+    """How the last hidden layer becomes a distribution."""
 
-    scale_and_bias: np.ndarray  # (2, outputs)
+    weights: np.ndarray  # float32 (outputs, hidden)
+    bias: np.ndarray
     tails: int
     skews: int
     levels: int
     unit_level: int
     starts: np.ndarray
-    # The rest is empty unless the last layer learns.
-    densities: np.ndarray
+    densities: np.ndarray  # empty unless the layer learns
     learning_rates: np.ndarray
-    learning_stride: int
+    learning_stride: int  # 0: it does not learn
 
 
 @functools.lru_cache(maxsize=8)
@@ -54,17 +54,17 @@ def recipe_of(model: Model) -> Recipe:
 def head_of(model: Model) -> Head:
     tensors, params = model.tensors, model.params
     gaussians = tensors["normal_cdf"], tensors["components"], tensors["scales"]
-    learns = params["shows_hidden"]
     return Head(
-        np.stack([tensors["output_scale"], tensors["output_bias"]]),
+        np.ascontiguousarray((tensors["output_weights"] * tensors["output_scale"]).T),
+        tensors["output_bias"],
         params["tails"],
         params["skews"],
         len(tensors["scales"]),
         params["unit_level"],
         mixture.build_starts(*gaussians),
-        mixture.build_densities(*gaussians) if learns else np.zeros(0, np.uint16),
-        tensors["learning_rates"].copy() if learns else np.zeros(0, np.float32),
-        params["learning_stride"] if learns else 0,
+        mixture.build_densities(*gaussians) if params["learning_stride"] else np.zeros(0, np.uint16),
+        tensors["learning_rates"],
+        params["learning_stride"],
     )
 
 
@@ -87,7 +87,7 @@ def _ring_layout(model: Model, lanes: int, plane_lanes: int, depths: int) -> tup
     channel, planes, rows, _ = np.moveaxis(cells, -1, 0)
     back = fronts_back(cells)
     origins = np.stack([back, channel * lanes - planes * plane_lanes + rows], axis=1)
-    return 1 << max(int(back.max()), 1).bit_length(), np.ascontiguousarray(origins, np.int32)
+    return 1 << max(int(back.max()), 4).bit_length(), np.ascontiguousarray(origins, np.int32)
 
 
 def new_ring(model: Model, block: Block, blank: np.ndarray) -> Ring:

@@ -14,8 +14,8 @@ from nextpix.models.roles.intensity import PLANE_LAG
 from nextpix.predictors.intensity import features, fronts
 from nextpix.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Image, Rows
 from nextpix.predictors.intensity.fronts import Block, Ring
-from nextpix.predictors.intensity.head import place_distributions
-from nextpix.predictors.intensity.learner import Learner, correct, learn
+from nextpix.predictors.intensity.last_layer import LastLayer, place_distributions
+from nextpix.predictors.intensity.learning import learn
 from nextpix.predictors.intensity.local_fit import LocalFit
 from nextpix.predictors.intensity.plan import Head, Recipe
 
@@ -23,7 +23,6 @@ from nextpix.predictors.intensity.plan import Head, Recipe
 class Network(NamedTuple):
     handles: np.ndarray
     inputs: np.ndarray  # uint8 (CAPACITY, inputs)
-    sums: np.ndarray  # int32 (CAPACITY, outputs)
 
 
 class Examples(NamedTuple):
@@ -62,16 +61,13 @@ def _hand_over_inputs(rows: Rows, network: Network, count: int) -> None:
 
 @inline
 def _code_rows(
-    coder: Coder, network: Network, head: Head, learner: Learner, rows: Rows, count: int, top: int, front: int
+    coder: Coder, network: Network, head: Head, layer: LastLayer, rows: Rows, count: int, top: int, front: int
 ) -> None:
-    learns = learner.hidden.shape[1] > 0
     run_network(network.handles, count)
-    if learns:
-        correct(learner, count)
-    place_distributions(head, learner, network.sums, rows, count, top)
+    place_distributions(head, layer, rows, count, top)
     mixture.code_batch(coder, head.starts, rows.batch, count, top)
-    if learns:
-        learn(head, learner, rows.batch, count, front)
+    if head.learning_stride:
+        learn(head, layer, rows.batch, count, front)
 
 
 @kernel
@@ -85,7 +81,7 @@ def walk(
     rows: Rows,
     network: Network,
     head: Head,
-    learner: Learner,
+    layer: LastLayer,
     examples: Examples,
 ) -> None:
     strips = (block.rows + block.strip_rows - 1) // block.strip_rows
@@ -111,7 +107,7 @@ def walk(
             if examples.every:
                 _note_examples(examples, network, rows, count, image.top)
             elif count:
-                _code_rows(coder, network, head, learner, rows, count, image.top, front)
+                _code_rows(coder, network, head, layer, rows, count, image.top, front)
 
             at = 0
             for number in range(first, end):

@@ -77,7 +77,7 @@ def fit(
 def _export(
     params: dict[str, int], tensors: dict[str, np.ndarray], stack: QuantisedStack, mixtures: Mixtures
 ) -> Model:
-    stack_params, stack_tensors = stack.export(shows_hidden=params["learning_stride"] > 0)
+    stack_params, stack_tensors = stack.export(shows_hidden=True)
     mixture_tensors = mixtures.export(params["tails"], params["skews"])
     return Model("intensity", params | stack_params, tensors | stack_tensors | mixture_tensors)
 

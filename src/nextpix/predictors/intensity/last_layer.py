@@ -1,0 +1,97 @@
+"""The output layer: from the network's last hidden layer to each pixel's distribution.
+
+Four outputs cost less here than as one more node of the graph, and here the weights can go on learning.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.entropy import mixture
+from nextpix.entropy.mixture import PITCH
+from nextpix.machine.buffers import aligned_zeros
+from nextpix.machine.jit import inline
+from nextpix.machine.simd import (
+    LANES,
+    Vec,
+    floats,
+    get,
+    ints,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    store,
+    transpose_tile_back,
+)
+from nextpix.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows, rough_log2
+from nextpix.predictors.intensity.plan import Head
+
+_LARGEST_OUTPUT = 64.0
+
+
+class LastLayer(NamedTuple):
+    hidden: np.ndarray  # uint8 (rows, width), from the network
+    columns: np.ndarray  # uint8 (width, PITCH): the same, transposed
+    weights: np.ndarray  # float32 (outputs, width)
+    # The rest serves learning.
+    levels: np.ndarray  # int32 (PITCH,): the level of each row's table
+    covariance: np.ndarray  # float32 (width, width)
+    scratch: np.ndarray  # float32 (2, width)
+    per_row: np.ndarray  # float32 (2, PITCH)
+
+
+def new_last_layer(head: Head, hidden: np.ndarray) -> LastLayer:
+    width = hidden.shape[1]
+    return LastLayer(
+        hidden,
+        aligned_zeros((width, PITCH), np.uint8),
+        head.weights.copy(),
+        np.zeros(PITCH, np.int32),
+        np.eye(width, dtype=np.float32) * head.learning_rates[0],
+        np.zeros((2, width), np.float32),
+        np.zeros((2, PITCH), np.float32),
+    )
+
+
+@inline
+def clamped(x: Vec, limit: float) -> Vec:
+    return minimum(maximum(x, -limit), limit)
+
+
+@inline
+def _outputs(head: Head, layer: LastLayer, at: int) -> tuple[Vec, Vec, Vec, Vec]:
+    width, weights = layer.hidden.shape[1], layer.weights
+    shift, widening = floats(get(head.bias, 0)), floats(get(head.bias, 1))
+    tail, skew = floats(get(head.bias, 2)), floats(get(head.bias, 3))
+    for unit in range(width):
+        hidden = floats(load(layer.columns, unit * PITCH + at))
+        shift += hidden * get(weights, unit)
+        widening += hidden * get(weights, width + unit)
+        tail += hidden * get(weights, 2 * width + unit)
+        skew += hidden * get(weights, 3 * width + unit)
+    return shift, widening, tail, skew
+
+
+@inline
+def _pick(output: Vec, choices: int) -> Vec:
+    return minimum(ints((output / (magnitude(output) + 1.0) + 1.0) * (0.5 * choices)), choices - 1)
+
+
+@inline
+def place_distributions(head: Head, layer: LastLayer, rows: Rows, count: int, top: int) -> None:
+    width = layer.hidden.shape[1]
+    for row in range(0, count, 64):
+        for unit in range(0, width, 16):
+            transpose_tile_back(
+                layer.hidden, row * width + unit, width, layer.columns, unit * PITCH + row, PITCH
+            )
+    for at in range(0, count, LANES):
+        shift, widening, tail, skew = _outputs(head, layer, at)
+        scale = load(rows.guesses, GUESS_SCALE + at)
+        mean = load(rows.guesses, GUESS_MEAN + at) + clamped(shift, _LARGEST_OUTPUT) * scale
+        octaves = clamped(rough_log2(scale) + widening, _LARGEST_OUTPUT)
+        level = ints(octaves * mixture.LEVELS_PER_OCTAVE + (head.unit_level + 0.5))
+        shape = _pick(tail, head.tails) * head.skews + _pick(skew, head.skews)
+        gap = load(rows.guesses, GUESS_GAP + at) != 0.0
+        store(layer.levels, at, mixture.place(rows.batch, at, mean, level, shape, head.levels, top, gap))

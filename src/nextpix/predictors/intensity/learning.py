@@ -1,0 +1,106 @@
+"""The output layer's weights for the mean and the scale go on learning while a chunk is coded.
+
+A Kalman filter sets the size of each step. Its covariance is updated from a sample of the rows.
+"""
+
+import numpy as np
+
+from nextpix.entropy import mixture
+from nextpix.entropy.mixture import PITCH
+from nextpix.machine.jit import inline
+from nextpix.machine.simd import (
+    LANES,
+    floats,
+    get,
+    lane_numbers,
+    load,
+    maximum,
+    put,
+    reinterpret,
+    store,
+    total,
+    where,
+)
+from nextpix.predictors.intensity.last_layer import LastLayer, clamped
+from nextpix.predictors.intensity.plan import Head
+
+_LARGEST_SLOPE = 4.0
+_LARGEST_WEIGHT = 64.0
+PRIOR, DRIFT, MEAN_GAIN, SCALE_GAIN = range(4)  # places in `Head.learning_rates`
+# The bits of a float just under 1. Adding n << 20 to them gives 2^(n/8), within 4%.
+_ROUGH_ONE = (127 << 23) - (3 << 17)
+
+
+@inline
+def _find_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int) -> None:
+    """How each coded symbol's log likelihood changes with the mean and with the log scale."""
+    for row in range(count):
+        at = get(batch, mixture.TABLE + row) + get(batch, mixture.SYMBOL + row)
+        put(layer.per_row, row, get(head.densities, at))
+        put(layer.per_row, PITCH + row, get(head.densities, at + 1))
+    for at in range(0, count, LANES):
+        symbol = load(batch, mixture.SYMBOL + at)
+        below = where(symbol == load(batch, mixture.LOWEST + at), 0.0, load(layer.per_row, at))
+        above = where(symbol == load(batch, mixture.HIGHEST + at), 0.0, load(layer.per_row, PITCH + at))
+        per_size = 2.0 / floats(load(batch, mixture.SIZE + at))
+        per_scale = reinterpret(((head.unit_level - load(layer.levels, at)) << 20) + _ROUGH_ONE)
+        edge = floats(symbol - mixture.CENTRE) - floats(load(batch, mixture.TABLE + at) >> 6 & 7) * 0.125
+        by_mean = clamped((below - above) * per_size, _LARGEST_SLOPE)
+        by_scale = clamped((below * edge - above * (edge + 1.0)) * per_size * per_scale, _LARGEST_SLOPE)
+        real = lane_numbers() < count - at
+        store(layer.per_row, at, where(real, by_mean, 0.0))
+        store(layer.per_row, PITCH + at, where(real, by_scale, 0.0))
+
+
+@inline
+def _observe(layer: LastLayer, row: int, rows: int) -> None:
+    """Shrink the covariance as if this row had been seen `rows` times."""
+    width, covariance = layer.hidden.shape[1], layer.covariance
+    spread = floats(0.0)
+    for k in range(0, width, LANES):
+        even, odd = floats(0.0), floats(0.0)
+        for j in range(width):
+            even, odd = odd, even + load(covariance, j * width + k) * get(layer.hidden, row * width + j)
+        store(layer.scratch, k, even + odd)
+        spread += (even + odd) * floats(load(layer.hidden, row * width + k))
+    gain = 1.0 / (maximum(floats(total(spread)), 0.0) + 1.0 / floats(rows))
+    for j in range(width):
+        for k in range(0, width, LANES):
+            shrink = load(layer.scratch, k) * get(layer.scratch, j) * gain
+            store(covariance, j * width + k, load(covariance, j * width + k) - shrink)
+
+
+@inline
+def _sum_gradients(layer: LastLayer, count: int) -> None:
+    width = layer.hidden.shape[1]
+    for unit in range(width):
+        mean, scale = floats(0.0), floats(0.0)
+        for at in range(0, count, LANES):
+            hidden = floats(load(layer.columns, unit * PITCH + at))
+            mean += hidden * load(layer.per_row, at)
+            scale += hidden * load(layer.per_row, PITCH + at)
+        put(layer.scratch, unit, total(mean))
+        put(layer.scratch, width + unit, total(scale))
+
+
+@inline
+def learn(head: Head, layer: LastLayer, batch: np.ndarray, count: int, front: int) -> None:
+    width, covariance = layer.hidden.shape[1], layer.covariance
+    drift = get(head.learning_rates, DRIFT) * np.float32(count)
+    for j in range(width):
+        put(covariance, j * width + j, get(covariance, j * width + j) + drift)
+    for first in range(0, count, head.learning_stride):
+        rows = min(head.learning_stride, count - first)
+        _observe(layer, first + front * 37 % rows, rows)
+
+    _find_slopes(head, layer, batch, count)
+    _sum_gradients(layer, count)
+    for output in range(2):
+        for k in range(0, width, LANES):
+            step = floats(0.0)
+            for j in range(width):
+                step += load(covariance, j * width + k) * get(layer.scratch, output * width + j)
+            weights = load(layer.weights, output * width + k) + step * get(
+                head.learning_rates, MEAN_GAIN + output
+            )
+            store(layer.weights, output * width + k, clamped(weights, _LARGEST_WEIGHT))
