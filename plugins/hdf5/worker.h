@@ -1,0 +1,22 @@
+/* The Python process that does the coding. src/nextpix/hdf5/worker.py is the other end. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum kind { CREATE, ENCODE, DECODE, ATTRIBUTE, /* from the worker: */ DONE, FAILED, WANT_ATTRIBUTE };
+
+struct message {
+    uint32_t kind;
+    uint32_t word_count; /* of the filter's parameters */
+    uint64_t size;
+    const unsigned *words;
+    char *content;
+};
+
+/* A conversation may take several exchanges, and no other thread's may come between them. */
+void worker_lock(void);
+void worker_unlock(void);
+
+/* Starts the worker if need be. The reply's content is from malloc and followed by a zero byte.
+   Returns NULL, or why there is no reply; the next exchange then starts a new worker. */
+const char *worker_exchange(const struct message *request, struct message *reply);

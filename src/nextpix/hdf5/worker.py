@@ -1,0 +1,84 @@
+"""The process that codes chunks for the native plugin. plugins/hdf5/worker.h is the other end."""
+
+import contextlib
+import enum
+import os
+import socket
+import struct
+from typing import Any
+
+import numpy as np
+
+from nextpix.hdf5 import filter
+
+HEADER = struct.Struct("=IIQ")  # kind, count of the filter's parameters, size of the content
+_NEW_DATASET = struct.Struct("=ii32QQ")  # first filter, dimensions, chunk shape, size of the fill value
+_SOCKET_BUFFER = 4 << 20
+
+
+class Kind(enum.IntEnum):
+    CREATE, ENCODE, DECODE, ATTRIBUTE, DONE, FAILED, WANT_ATTRIBUTE = range(7)
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def send(self, kind: Kind, content: Any) -> None:
+        self._connection.sendall(HEADER.pack(kind, 0, len(content)))
+        self._connection.sendall(content)
+
+    def receive(self) -> tuple[int, filter.Words, bytes]:
+        kind, count, size = HEADER.unpack(self._take(HEADER.size))
+        return kind, struct.unpack(f"={count}I", self._take(4 * count)), self._take(size)
+
+    def find_attribute(self, name: str) -> bytes | None:
+        self.send(Kind.WANT_ATTRIBUTE, name.encode())
+        return self.receive()[2] or None
+
+    def _take(self, size: int) -> bytes:
+        parts = []
+        while size:
+            parts.append(self._connection.recv(size, socket.MSG_WAITALL))
+            if not parts[-1]:
+                raise ConnectionError("the program has closed the socket")
+            size -= len(parts[-1])
+        return b"".join(parts)
+
+
+def _answer(channel: Channel, kind: int, words: filter.Words, content: bytes) -> Any:
+    if kind == Kind.CREATE:
+        first_filter, ndim, *chunks, fill_size = _NEW_DATASET.unpack_from(content)
+        rest = content[_NEW_DATASET.size :]
+        words = filter.complete(words, first_filter, rest[fill_size:], tuple(chunks[:ndim]), rest[:fill_size])
+        return np.array(words, np.uint32).tobytes()
+    code = filter.encode if kind == Kind.ENCODE else filter.decode
+    return code(words, content, channel.find_attribute)
+
+
+def _close_inherited_files() -> None:
+    """Holding the program's HDF5 files open here would keep their locks after it has closed them."""
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):  # the listing's own descriptor is gone
+            if descriptor > 2 and os.get_inheritable(descriptor):
+                os.close(descriptor)
+
+
+def main() -> None:
+    """Serve the socket on standard input until it closes."""
+    _close_inherited_files()
+    try:
+        connection = socket.socket(fileno=0)
+    except OSError:
+        raise SystemExit("This is started by nextpix's HDF5 plugin; see `nextpix plugin-path`.") from None
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
+    channel = Channel(connection)
+    with contextlib.suppress(ConnectionError):
+        while True:
+            request = channel.receive()
+            try:
+                kind, result = Kind.DONE, _answer(channel, *request)
+            except Exception as error:
+                kind, result = Kind.FAILED, filter.explain(error).encode(errors="replace")
+            channel.send(kind, result)
+    os._exit(0)  # the program is waiting, and Python's own clean-up is slow
