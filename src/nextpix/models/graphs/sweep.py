@@ -1,7 +1,7 @@
 """One step of the sweep, for many images at once: state and last pixel in, new state and sums out.
 
     new_state = state + last_pixel * U[last_step]
-    sums      = clip(new_state, 0, CEILING) @ V[step] + (window @ R[step] << direct_shift)
+    sums      = clip(new_state, 0, CEILING) @ V[step] + window @ R[step] * DIRECT_GAIN
 
 All rows are at the step of the first. Every number is whole and stays below 2^53, so float64, which
 onnxruntime multiplies fast, gives the same bits in any order of summation.
@@ -20,12 +20,11 @@ MOST_HIDDEN = 1 << 12
 LARGEST_WINDOW = 1 << 10
 LARGEST_INPUT = (1 << 15) - 1
 LARGEST_V, LARGEST_R = 127, 32767
-LARGEST_SHIFT = 12
+DIRECT_GAIN = 256
 CEILING = 1 << 33  # with the limits above, each path's sum stays below 2^52
 
 
 def check(model: Model, pixels: int, outputs: int) -> None:
-    model.param("direct_shift", 0, LARGEST_SHIFT)
     hidden = model.tensor("U", np.int16, (pixels, range(1, MOST_HIDDEN + 1)), -32767, 32767).shape[1]
     model.tensor("b", np.int64, (hidden,), -CEILING, CEILING)
     model.tensor("V", np.int8, (pixels, hidden, outputs), -LARGEST_V, LARGEST_V)
@@ -50,7 +49,7 @@ def nodes(model: Model) -> tuple[list[Any], dict[str, np.ndarray]]:
         "first": np.array(0, "i8"),
         "zero": np.array(0, "f8"),
         "ceiling": np.array(CEILING, "f8"),
-        "direct_gain": np.array(1 << model.params["direct_shift"], "f8"),
+        "direct_gain": np.array(DIRECT_GAIN, "f8"),
     }
     node = helper.make_node
     graph = [node("Gather", [step, "first"], [f"shared_{step}"]) for step in ("last_step", "step")]
@@ -73,5 +72,5 @@ def evaluate(model: Model, *inputs: np.ndarray) -> list[np.ndarray]:
     U, V, R = (model.tensors[name] for name in "UVR")
     new_state = state + last_pixel * U[last_step[0, 0]]
     hidden_sums = np.clip(new_state, 0, CEILING) @ V[step[0, 0]]
-    direct_sums = window @ R[step[0, 0]] << model.params["direct_shift"]
+    direct_sums = window @ R[step[0, 0]] * DIRECT_GAIN
     return [new_state.astype(np.float64), (hidden_sums + direct_sums).astype(np.float64)]

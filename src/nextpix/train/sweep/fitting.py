@@ -50,7 +50,7 @@ def fit(
     order: str | None = None,
     components: int | None = None,
     tile: tuple[int, int] | None = None,
-    decay: float = 3000,
+    decay: float = 1000,
     dropout: float = 0,
     shifted: float | None = None,
     rate: float = 0.003,
@@ -85,7 +85,8 @@ def fit(
         sample = np.concatenate([_thinned(stack, _SAMPLE / total, random) for stack in stacks()])
         reach = (48 if is_binary else 12) if direct is None else direct
         layout = plan(sample, ends, 0 if is_binary else components or 4, min(reach, pixels - 1), steps)
-    hidden = 200 if hidden is None else hidden
+    if hidden is None:
+        hidden = min(max(total // len(layout.order) // 4, 16), 200)
     _check_size(layout, hidden)
     kept = (_thinned(stack, _MOST_PIXELS_HELD / total, random) for stack in stacks())
     images = np.concatenate([layout.normalised(stack) for stack in kept]).reshape(-1, len(layout.order))
@@ -93,7 +94,7 @@ def fit(
 
     sample = images[: max(_SAMPLE // len(layout.order), 1), layout.order]
     if shifted is None:  # shifts would ruin fields that are mostly their mean image
-        shifted = 0.5 if np.nanvar(sample - mean_image(sample)) > np.nanvar(sample) / 2 else 0
+        shifted = 0.75 if np.nanvar(sample - mean_image(sample)) > np.nanvar(sample) / 2 else 0
     network = SweepNetwork(layout, hidden, sample, start).to(budget.device)
     _optimise(network, torch.from_numpy(images).to(budget.device), budget, rate, decay, dropout, shifted)
     return network.export()
@@ -131,7 +132,7 @@ def _optimise(
 
     undecayed = [network.b, network.c, network.shared_R, network.shift_b]
     groups = [
-        {"params": [network.U], "lr": 5 * rate},
+        {"params": [network.U], "lr": 5 * rate * network.u_size},
         {"params": [network.V, network.R]},
         {"params": undecayed, "lr": 2 * rate, "weight_decay": 0},
     ]

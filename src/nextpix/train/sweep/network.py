@@ -8,14 +8,16 @@ from torch import Tensor, nn
 
 from nextpix.machine.simd import LANES
 from nextpix.models import Model
-from nextpix.models.graphs.sweep import CEILING, LARGEST_INPUT, LARGEST_R, LARGEST_SHIFT, LARGEST_V
+from nextpix.models.graphs.sweep import CEILING, DIRECT_GAIN, LARGEST_INPUT, LARGEST_R, LARGEST_V
 from nextpix.models.roles.sweep import LARGEST_LOG
-from nextpix.train.sweep.layout import INPUT_UNIT, Layout, mean_image
+from nextpix.train.sweep.first_guess import first_guess
+from nextpix.train.sweep.layout import INPUT_UNIT, Layout
 from nextpix.train.sweep.paths import path_sums
 
 SHIFTS = [(0, 0), *((down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across)]
 _ASLEEP = -1e4  # a state from which a unit never wakes
 _LARGEST_U = 4095
+_USUAL_SWING = 40
 
 
 class SweepNetwork(nn.Module):
@@ -26,10 +28,12 @@ class SweepNetwork(nn.Module):
         super().__init__()
         self.layout, self.hidden, self.spikes = layout, hidden, layout.spikes(images)
         (pixels, window), padded = layout.neighbours.shape, max(-(-hidden // LANES), 1) * LANES
-        bias, gain = _first_outputs(layout, images, self.spikes)
+        bias, R, gain = first_guess(layout, images, self.spikes)
         outputs, offsets = len(gain), layout.offsets()
 
-        self.U = nn.Parameter(torch.randn(pixels, padded) * (0 if start else 0.1))
+        # The state sums a whole image, so U must be smaller where many pixels move together.
+        self.u_size = _USUAL_SWING / max(float(np.nansum(images - layout.means[0], 1).std()), _USUAL_SWING)
+        self.U = nn.Parameter(torch.randn(pixels, padded) * (0 if start else 0.1 * self.u_size))
         self.V = nn.Parameter(torch.zeros(pixels, outputs, padded))
         self.R = nn.Parameter(torch.zeros(pixels, outputs, window))
         self.b = nn.Parameter(torch.zeros(padded, 1))
@@ -42,7 +46,7 @@ class SweepNetwork(nn.Module):
         is_earlier = layout.neighbours % pixels < np.arange(pixels)[:, None]
         rows = np.where(is_earlier, layout.neighbours.astype(np.int64), layout.means.size)
         fixed = {"gain": gain, "views": layout.views, "means": layout.means, "start_c": bias}
-        fixed |= _real_weights(start, gain, padded) if start else {}
+        fixed |= _real_weights(start, gain, padded) if start else {"start_R": R / gain[:, None]}
         for name, array in fixed.items():
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
         self.register_buffer("neighbours", torch.tensor(rows))
@@ -52,9 +56,11 @@ class SweepNetwork(nn.Module):
         pixels, _, window = self.R.shape
         shared = self.shared_R.index_select(0, self.get_buffer("offsets")).view(pixels, window, -1)
         changes = {"U": self.U, "V": self.V, "R": self.R + shared.transpose(1, 2), "b": self.b}
-        if not hasattr(self, "start_U"):
-            return changes
-        return {name: self.get_buffer(f"start_{name}") + change for name, change in changes.items()}
+        starts = {name: getattr(self, f"start_{name}", None) for name in changes}
+        return {
+            name: change if starts[name] is None else starts[name] + change
+            for name, change in changes.items()
+        }
 
     def _bias(self) -> Tensor:
         return self.get_buffer("start_c") + self.c * self.get_buffer("gain")
@@ -98,7 +104,7 @@ class SweepNetwork(nn.Module):
 
         u_unit = max(np.abs(U).max() / _LARGEST_U, np.abs(b).max() * 4 / INPUT_UNIT / CEILING, 1e-6)
         # Per whole-number input: a state of n stands for n * u_unit / INPUT_UNIT.
-        V, R = V * (u_unit / INPUT_UNIT), R / (INPUT_UNIT << LARGEST_SHIFT)
+        V, R = V * (u_unit / INPUT_UNIT), R / (INPUT_UNIT * DIRECT_GAIN)
         scale = np.maximum(np.abs(V).max(1) / LARGEST_V, np.abs(R).max(1) / LARGEST_R).clip(min=1e-30)
         params, tensors = self.layout.stored()
         tensors |= {
@@ -110,39 +116,11 @@ class SweepNetwork(nn.Module):
             "output_bias": self._bias().cpu().numpy(),
             "u_unit": np.array([u_unit]),  # only to go on training
         }
-        return Model("sweep", params | {"direct_shift": LARGEST_SHIFT}, tensors)
+        return Model("sweep", params, tensors)
 
 
 def _bernoulli_nats(outputs: Tensor, images: Tensor) -> Tensor:
     return nn.functional.binary_cross_entropy_with_logits(outputs[:, 0], images, reduction="none")
-
-
-def _first_outputs(
-    layout: Layout, images: np.ndarray, spikes: tuple[bool, bool]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The bias to start from, (pixels, outputs), and how fast each output is to learn."""
-    if not layout.components:
-        return _logit(layout.means[0])[:, None], np.ones(1)
-    count, level, highest = layout.components, layout.level, layout.top * layout.level
-    bias, gain = np.zeros((3, count, len(layout.order))), np.repeat([[1], [0.3], [0.3]], count, 1)
-    free = max(count - sum(spikes), 1)
-    if any(spikes):
-        bias[1, :free] = highest * (np.arange(free)[:, None] + 0.5) / free
-        bias[2, :free] = math.log(2 * free / highest)
-    else:
-        bias[1], bias[2] = layout.means[0], np.arange(count)[:, None] / 2
-    # A spike's mean must hold still, or the optimiser's jitter would keep it wide.
-    if spikes[0] and free < count:
-        bias[0, free] = _logit(mean_image(np.where(np.isnan(images), np.nan, images < level / 2))) + 1
-        bias[1, free], bias[2, free], gain[1:, free] = -highest, math.log(24 / highest), 0.001
-    if spikes[1] and free + spikes[0] < count:
-        bias[1, -1], bias[2, -1], gain[1, -1] = highest - 2 * level, -math.log(1.5 * level), level
-    return bias.reshape(3 * count, -1).T, gain.ravel()
-
-
-def _logit(share: np.ndarray) -> np.ndarray:
-    share = share.clip(1e-4, 1 - 1e-4)
-    return np.log(share / (1 - share))
 
 
 def _real_weights(model: Model, gain: np.ndarray, padded: int) -> dict[str, np.ndarray]:
@@ -154,6 +132,6 @@ def _real_weights(model: Model, gain: np.ndarray, padded: int) -> dict[str, np.n
         "start_U": np.pad(tensors["U"] * u_unit, [(0, 0), padding]),
         "start_b": np.pad(tensors["b"] * u_unit / INPUT_UNIT, padding)[:, None],
         "start_V": np.pad((tensors["V"] * scale / u_unit).transpose(0, 2, 1), [(0, 0), (0, 0), padding]),
-        "start_R": (tensors["R"] * scale * 2 ** model.params["direct_shift"]).transpose(0, 2, 1).copy(),
+        "start_R": (tensors["R"] * scale * DIRECT_GAIN).transpose(0, 2, 1).copy(),
         "start_c": tensors["output_bias"],
     }
