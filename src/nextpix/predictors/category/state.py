@@ -1,0 +1,142 @@
+"""What the walk is handed: a model's tables, and the buffers of one call."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.machine.buffers import aligned_zeros
+from nextpix.machine.simd import LANES
+from nextpix.models import Model
+from nextpix.models.roles.category import CUES
+
+STRIP = 2048  # columns that the network sees in one call
+
+# Places in `Memory.notes`.
+LAST_BREAK, LARGEST, EARLIER = range(3)
+
+
+class Layout(NamedTuple):
+    """Where to look. `places` holds the watched places, then the windows, the rivals and the neighbours."""
+
+    places: np.ndarray
+    first_window: int
+    first_rival: int
+    first_neighbour: int
+    tries: int
+    window_widths: np.ndarray
+    window_bits: np.ndarray
+    window_factors: np.ndarray
+    neighbour_factors: np.ndarray
+    match_windows: np.ndarray
+
+
+class Weights(NamedTuple):
+    """The mixer's fixed part."""
+
+    term_factors: np.ndarray
+    count_limits: np.ndarray
+    cues: np.ndarray
+    outputs: np.ndarray  # (2, units): the scale and the bias of the network's sums
+    count_weights: np.ndarray
+    learning_rates: np.ndarray
+    chances: np.ndarray
+
+
+class Trace(NamedTuple):
+    """A sample of the decisions, for training. A decision is kept if its error passes the next die."""
+
+    dice: np.ndarray  # float32
+    counters: np.ndarray  # decisions made, decisions kept
+    facts: np.ndarray  # (room, CUES + 3) int16: the cues, the family, the answer, whether the network ran
+    counts: np.ndarray  # (room, 2, LANES) float32
+    inputs: np.ndarray  # (room, the network's inputs) uint8
+    errors: np.ndarray  # float32
+
+
+class Mixer(NamedTuple):
+    """What the mixer learns, and its scratch space."""
+
+    slots: np.ndarray  # int32: chance of one - 1/2 (16 bits), count (8), check (8)
+    final_weights: np.ndarray
+    addresses: np.ndarray  # of the slots in use, then their new contents
+    activations: np.ndarray  # the counts' stretches and confidences, then the hidden units
+    inputs: np.ndarray  # the session's buffers
+    sums: np.ndarray
+
+
+class Memory(NamedTuple):
+    """What the walk remembers, beside the pixels."""
+
+    notes: np.ndarray
+    starts: np.ndarray  # of the places, in this row
+    busy: np.ndarray  # (STRIP + 1, 2): the column and the rival of each busy pixel of the strip
+    shapes: np.ndarray  # (STRIP, LANES): hashes of the windows of each busy pixel
+    guesses: np.ndarray  # int32: value (24 bits), hits (2), check (6)
+    guess_keys: np.ndarray
+    sightings: np.ndarray  # by key, where an anchor was last seen
+    anchors: np.ndarray  # (anchors in a row, 5): column, distance, mismatches, two keys
+    matches: np.ndarray  # (2, stride) by padded column: the distance back to the match, and its mismatches
+
+
+@functools.lru_cache(maxsize=16)
+def tables_of(model: Model) -> tuple[Layout, Weights]:
+    tensors = dict(model.tensors)
+    groups = [tensors[name][:, :3] for name in ("watched", "windows", "rivals", "neighbours")]
+    tensors["window_widths"] = tensors["windows"][:, 3]
+    tensors["outputs"] = np.stack([tensors["output_scale"], tensors["output_bias"]])
+    layout = Layout(
+        np.concatenate(groups),
+        *np.cumsum([len(group) for group in groups[:3]]).tolist(),
+        model.params["tries"],
+        *(_aligned(tensors[name]) for name in Layout._fields[5:]),
+    )
+    return layout, Weights(*(_aligned(tensors[name]) for name in Weights._fields))
+
+
+def _aligned(tensor: np.ndarray) -> np.ndarray:
+    copy = aligned_zeros(tensor.shape, tensor.dtype)
+    copy[...] = tensor
+    return copy
+
+
+def table_bits(model: Model, samples: int, top: int) -> int:
+    """Tables grow with the chunk, so that a small one has little to clear."""
+    return min(max(samples.bit_length() + (2 if top > 1 else -1), 14), model.params["table_bits"])
+
+
+def new_mixer(model: Model, bits: int, inputs: np.ndarray, sums: np.ndarray) -> Mixer:
+    final_weights = model.tensors["final_weights"].copy()
+    activations = np.zeros(2 * LANES + sums.shape[1], np.float32)
+    return Mixer(
+        np.zeros(1 << bits, np.int32), final_weights, np.zeros(2 * LANES, np.int32), activations, inputs, sums
+    )
+
+
+def new_memory(layout: Layout, bits: int, stride: int, top: int) -> Memory:
+    columns = min(stride, STRIP)
+    return Memory(
+        notes=np.zeros(3, np.int64),
+        starts=np.zeros(len(layout.places), np.int64),
+        busy=np.empty((columns + 1, 2), np.int32),
+        shapes=np.empty((columns, LANES), np.int32),
+        guesses=np.zeros(1 << (bits - 2) if top > 1 else 1, np.int32),
+        guess_keys=np.empty(LANES, np.int32),
+        sightings=np.zeros(1 << (bits - 3), np.int32),
+        anchors=np.empty((stride // 4, 5), np.int32),
+        matches=np.zeros((2, stride), np.int32),
+    )
+
+
+def new_trace(room: int, inputs: int, dice: np.ndarray) -> Trace:
+    return Trace(
+        dice.astype(np.float32),
+        np.zeros(2, np.int64),
+        np.zeros((room, CUES + 3), np.int16),
+        np.zeros((room, 2, LANES), np.float32),
+        np.zeros((room, inputs), np.uint8),
+        np.zeros(room, np.float32),
+    )
+
+
+NO_TRACE = new_trace(0, 0, np.zeros(0))

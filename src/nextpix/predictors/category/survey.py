@@ -1,0 +1,85 @@
+"""Before a strip is coded: which pixels are busy, and what the network and the contexts see of each.
+
+Only the rows above and the planes before are known yet. Windows are compared with the upper neighbour,
+"north", and with the "rival", the nearest other value, so the network sees shapes and never ids.
+"""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from nextpix.machine.jit import inline
+from nextpix.machine.simd import LANES, get, ints, load, mask_bits, put, store, where
+from nextpix.models.roles.category import MATCHED
+from nextpix.predictors.category.match import match_at
+from nextpix.predictors.category.state import Layout, Memory
+from nextpix.predictors.category.volume import ABSENT
+
+NO_RIVAL = -2
+
+
+@inline
+def find_busy(volume: np.ndarray, layout: Layout, memory: Memory, above: int, left: int, right: int) -> int:
+    """List the columns where a watched place differs from north, or all if none is watched. `right` ends it."""
+    count = 0
+    for first in range(left, right, LANES):
+        north, differences = load(volume, above + first), ints(layout.first_window == 0)
+        for k in range(layout.first_window):
+            pixels = load(volume, get(memory.starts, k) + first)
+            differences = where(pixels == ABSENT, differences, differences | pixels ^ north)
+        busy = mask_bits(differences != 0) & (1 << min(right - first, LANES)) - 1
+        while busy:
+            put(memory.busy, 2 * count, first + trailing_zeros(busy))
+            count += 1
+            busy &= busy - 1
+    put(memory.busy, 2 * count, right)
+    return count
+
+
+@inline
+def _find_rival(volume: np.ndarray, layout: Layout, starts: np.ndarray, x: int, north: int) -> int:
+    for k in range(layout.first_rival, layout.first_neighbour):
+        pixel = np.int64(get(volume, get(starts, k) + x))
+        if pixel != north and pixel != ABSENT:
+            return pixel
+    return NO_RIVAL
+
+
+@inline
+def describe(
+    volume: np.ndarray,
+    layout: Layout,
+    memory: Memory,
+    inputs: np.ndarray,
+    above: int,
+    top: int,
+    z: int,
+    y: int,
+    row: int,
+) -> None:
+    """Write one row of the network's inputs, and hash the same windows for the contexts."""
+    stride, windows = volume.shape[1], len(layout.window_widths)
+    x = np.int64(get(memory.busy, 2 * row))
+    north = np.int64(get(volume, above + x))
+    rival = 1 - north if top == 1 else _find_rival(volume, layout, memory.starts, x, north)
+    distance, mismatches = match_at(memory.matches, x)
+    at, bits, shape = row * inputs.shape[1], (top > 1) * (windows + 1) * LANES, ints(0)
+    for k in range(windows):
+        start = get(memory.starts, layout.first_window + k) + x
+        if get(layout.places, 3 * (layout.first_window + k)) == MATCHED:
+            start = start - distance if distance else stride
+        pixels = load(volume, start)
+        # All sixteen are stored; what follows overwrites those beyond the window's width.
+        store(inputs, at, where(pixels == north, 160, where(pixels == rival, 96, ints(128))))
+        at += get(layout.window_widths, k)
+        same = mask_bits(pixels == north)
+        shape += (load(layout.window_bits, bits + k * LANES) & same) * get(layout.window_factors, k)
+    put(memory.busy, 2 * row + 1, rival)
+    store(memory.shapes, row * LANES, shape)
+    to_right = stride - 2 * LANES - 1 - x
+    for k, gap in enumerate((x, y, to_right)):
+        put(inputs, at + k, 128 + 4 * (31 - min(gap, 31)))
+    put(inputs, at + 3, 128 + 32 * min(z, 2))
+    put(inputs, at + 4, 160 if north else 96)
+    put(inputs, at + 5, 160 if top > 1 else 96)
+    put(inputs, at + 6, 96 + 2 * mismatches)
+    put(inputs, at + 7, 128 + 16 * max(4 - mismatches, 0))
