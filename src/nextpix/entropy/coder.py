@@ -59,7 +59,8 @@ def finish(coder: Coder, ways: int = 1) -> bytes:
         ]
     )
     if ledger := open_ledger.get():
-        ledger.ideal_bits[stream] = raw_bits - float(np.log2(((intervals & 0xFFFF) + 1) / TOTAL).sum())
+        # Without the first byte, which a predictor that has no raw bits may drop.
+        ledger.ideal_bits[stream[1:]] = raw_bits - float(np.log2(((intervals & 0xFFFF) + 1) / TOTAL).sum())
     return stream
 
 

@@ -25,6 +25,7 @@ from nextpix.machine.simd import (
     mask_bits,
     maximum,
     minimum,
+    prefetch,
     put,
     reinterpret,
     store,
@@ -39,6 +40,8 @@ NORMAL_REACH = 6  # `normal_cdf` samples the range from -6 to 6 evenly
 LARGEST_SHIFT = 22
 _FARTHEST_MEAN = 24  # bins outside 0..top; any farther, and no ordinary symbol would be in range
 
+_PREFETCH_ROWS = 16
+
 CAPACITY = 1024
 PITCH = CAPACITY + 80  # room for a vector's overrun; not a power of two, which would crowd the cache
 FIELDS = 9
@@ -49,7 +52,7 @@ TABLE, FIRST_BIN, SHIFT, LOWEST, HIGHEST, SYMBOL, SIZE, BIN, VALUE = (
 
 def ways_for(symbols: int) -> int:
     """More ways decode faster, and each costs six bytes."""
-    return 1 if symbols < 1 << 12 else 2 if symbols < 1 << 16 else 4
+    return 1 if symbols < 1 << 12 else 2 if symbols < 1 << 16 else 4 if symbols < 1 << 17 else 8
 
 
 def new_batch() -> np.ndarray:
@@ -152,6 +155,9 @@ def _decode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: 
     position, turn = get(registers, rans.POSITION), get(registers, rans.TURN)
     last_way = get(registers, rans.LAST_WAY)
     for row in range(count):
+        ahead = get(batch, TABLE + row + _PREFETCH_ROWS)
+        prefetch(starts, ahead)
+        prefetch(starts, ahead + SYMBOLS // 2)
         way = rans.STATE + (turn + row & last_way)
         state = get(registers, way)
         symbol = count_at_most(starts, get(batch, TABLE + row), state) - 1

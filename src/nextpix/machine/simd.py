@@ -272,16 +272,23 @@ def total(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def load_column(typing: Any, array: Any, index: Any, column: Any) -> Any:
-    """One column of sixteen rows of four int32. `column` is a literal."""
+def shifted_up(typing: Any, below: Any, vector: Any) -> Any:
+    """`vector` moved up by one lane, with the last lane of `below` coming in."""
+    return vector(vector, vector), lambda context, builder, sig, args: builder.shuffle_vector(
+        *args, _indices(range(LANES - 1, 2 * LANES - 1))
+    )
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for an item's cache line. Any index is safe."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        rows = builder.load(_address(context, builder, sig, args, ir.VectorType(_I32, 64), 64), align=1)
-        return builder.shuffle_vector(rows, rows, _indices(range(column.literal_value, 64, 4)))
+        item = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        pointer = builder.bitcast(item, _I8.as_pointer())
+        _llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
-    if _is_flat(array) and array.dtype == types.int32 and isinstance(column, types.IntegerLiteral):
-        return INTS(array, index, column), emit
-    return None
+    return types.void(array, types.int64), emit
 
 
 @intrinsic

@@ -11,8 +11,8 @@ from nextpix.models.model import Model
 
 GRAPH = stack
 
-# The channels. DIRECT and PREDICTION exist only at the pixel in hand. Trails are running averages.
-ZERO, VALUE, RESIDUAL, MAGNITUDE, UNKNOWN, DIRECT, PREDICTION, FIRST_TRAIL = range(8)
+# The channels. DIRECT, PREDICTION and SCALE exist only at the pixel in hand. Trails are running averages.
+ZERO, VALUE, RESIDUAL, MAGNITUDE, UNKNOWN, DIRECT, PREDICTION, SCALE, FIRST_TRAIL = range(9)
 DEPTHS = 3  # a plane has none, one, or two and more before it
 REACH = 4  # rows up, and columns to either side
 PLANE_LAG = 5  # fronts by which a plane follows the one before
@@ -40,7 +40,7 @@ def check(model: Model) -> None:
     terms = _cells(model, "scale_cells", (DEPTHS, range(1, 65)), trails).shape[1]
     model.tensor("scale_weights", np.float32, (DEPTHS, terms), 0, 1)
     model.tensor("scale_floor", np.float32, (1,), 2**-10, 1)
-    contrasts = len(_cells(model, "contrasts", (range(250), 2), trails, last_ready=PREDICTION))
+    contrasts = len(_cells(model, "contrasts", (range(250), 2), trails, last_ready=SCALE))
     inputs = FIXED_INPUTS + contrasts + len(_cells(model, "flags", (range(17),), trails))
     if inputs % 16:
         raise model.malformed("its count of inputs must be a multiple of 16")
@@ -71,7 +71,7 @@ def _cells(model: Model, name: str, shape: tuple, trails: int, last_ready: int =
     channel, planes, rows, columns = np.moveaxis(cells, -1, 0)
     near = (channel >= 0) & (planes >= 0) & (planes < DEPTHS) & (rows <= np.minimum(planes, 1))
     near &= columns <= np.where(rows > 0, REACH - 2, REACH)
-    here = (channel == DIRECT) | (channel == PREDICTION)
+    here = (channel >= DIRECT) & (channel < FIRST_TRAIL)
     known = np.where(
         here, (channel <= last_ready) & ~cells[..., 1:].any(-1), (fronts_back(cells) > 0) | (channel == ZERO)
     )

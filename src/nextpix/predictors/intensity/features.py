@@ -32,6 +32,7 @@ from nextpix.models.roles.intensity import (
     MAGNITUDE,
     PREDICTION,
     RESIDUAL,
+    SCALE,
     UNKNOWN,
     VALUE,
 )
@@ -160,10 +161,10 @@ def predict_run(
             image, ring, run.plane, cells, lane, load(ring.cells, before + VALUE * lanes + lane)
         )
         store(ring.cells, now + DIRECT * lanes + lane, direct)
-        share = local_fit.left_share(fit, run, k)
-        mean = minimum(maximum(direct + local_fit.correction(fit, ring, cells, lane, share), 0.0), image.top)
+        mean = minimum(maximum(direct + local_fit.correction(fit, ring, run, cells, lane), 0.0), image.top)
         scale = _scale(recipe, ring, depth, cells, lane)
         store(ring.cells, now + PREDICTION * lanes + lane, mean)
+        store(ring.cells, now + SCALE * lanes + lane, scale)
         store(rows.guesses, GUESS_MEAN + at, mean)
         store(rows.guesses, GUESS_SCALE + at, scale)
         store(rows.guesses, GUESS_GAP + at, unknown)
@@ -200,7 +201,7 @@ def _handed_down(ring: Ring, before: int) -> Vec:
 
 
 @inline
-def remember_run(recipe: Recipe, ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: int) -> int:
+def remember_run(recipe: Recipe, ring: Ring, rows: Rows, front: int, run: Run, at: int) -> int:
     """Enter a run's coded pixels, from row `at`, into the ring. Gaps take on their surroundings."""
     cells, lanes = ring.cells, ring.cells.shape[2]
     first_now, first_before = slot_start(ring, front) + run.lane, slot_start(ring, front - 1) + run.lane
@@ -226,39 +227,4 @@ def remember_run(recipe: Recipe, ring: Ring, fit: LocalFit, rows: Rows, front: i
             )
         if not _all_gaps(unknown, run.count - k):
             at += min(LANES, run.count - k)
-    if fit.taps:
-        _fit_run(ring, fit, rows, front, run, at)
     return at
-
-
-@inline
-def _fit_run(ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: int) -> None:
-    """`at` is the end of the run's rows."""
-    cells, lanes, depth = ring.cells, ring.cells.shape[2], min(run.plane, DEPTHS - 1)
-    for k in range((run.count - 1) // LANES * LANES, -1, -LANES):
-        now = slot_start(ring, front) + run.lane + k
-        changes = (load(cells, now + UNKNOWN * lanes) == 0.0) & (lane_numbers() < run.count - k)
-        if not mask_bits(changes):
-            continue
-        at -= min(LANES, run.count - k)
-        target = load(cells, now + VALUE * lanes) - load(cells, now + DIRECT * lanes)
-        gain = 1.0 / (
-            load(rows.guesses, GUESS_SCALE + at) + load(cells, now + MAGNITUDE * lanes) * 0.25 + 0.25
-        )
-        before = slot_start(ring, front - 1) + UNKNOWN * lanes + run.lane + k
-        above = slot_start(ring, front - 4) + UNKNOWN * lanes + run.lane + k - 2
-        gain = where(load(cells, before) + load(cells, before - 1) + load(cells, above) == 0.0, gain, 0.0)
-        share = local_fit.left_share(fit, run, k)
-        if get(fit.rates, 0) < 0.5:
-            local_fit.nudge(
-                fit,
-                ring,
-                depth * ring.offsets.shape[1],
-                run.lane + k,
-                share,
-                changes,
-                load(cells, now + RESIDUAL * lanes),
-                gain,
-            )
-            continue
-        local_fit.learn(fit, ring, depth * ring.offsets.shape[1], run.lane + k, share, changes, target, gain)

@@ -71,14 +71,14 @@ def cut_into_blocks(shape: tuple[int, ...], strip_rows: int) -> list[Block]:
 
 def lanes_for(block: Block) -> int:
     strips = block.planes * -(-block.rows // block.strip_rows)
-    lanes = strips * (block.strip_rows + SPARE_LANES) + SPARE_LANES + LANES
+    lanes = strips * (block.strip_rows + SPARE_LANES) + 2 * LANES
     return (lanes // LANES + 1 | 1) * LANES  # an odd number of cache lines spreads over the cache's sets
 
 
 @inline
 def strip_lane(block: Block, plane: int, strip: int) -> int:
     strips = (block.rows + block.strip_rows - 1) // block.strip_rows
-    return (plane * strips + strip) * (block.strip_rows + SPARE_LANES) + SPARE_LANES
+    return (plane * strips + strip) * (block.strip_rows + SPARE_LANES) + LANES
 
 
 @inline

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.entropy import mixture
+from nextpix.machine.buffers import aligned_zeros
 from nextpix.machine.simd import LANES
 from nextpix.models import Model
 from nextpix.models.roles.intensity import DEPTHS, FIRST_TRAIL, ZERO, fronts_back
@@ -94,5 +95,5 @@ def new_ring(model: Model, block: Block, blank: np.ndarray) -> Ring:
     lanes = lanes_for(block)
     plane_lanes = -(-block.rows // block.strip_rows) * (block.strip_rows + SPARE_LANES)
     slots, origins = _ring_layout(model, lanes, plane_lanes, min(block.planes, DEPTHS))
-    cells = np.zeros((slots, FIRST_TRAIL + len(model.tensors["trail_rates"]), lanes), np.float32)
+    cells = aligned_zeros((slots, FIRST_TRAIL + len(model.tensors["trail_rates"]), lanes), np.float32)
     return Ring(cells, blank, origins, np.empty_like(origins[:, 0], order="C"))

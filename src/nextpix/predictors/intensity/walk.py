@@ -16,7 +16,7 @@ from nextpix.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_S
 from nextpix.predictors.intensity.fronts import Block, Ring
 from nextpix.predictors.intensity.last_layer import LastLayer, place_distributions
 from nextpix.predictors.intensity.learning import learn
-from nextpix.predictors.intensity.local_fit import LocalFit
+from nextpix.predictors.intensity.local_fit import LocalFit, fit_run
 from nextpix.predictors.intensity.plan import Head, Recipe
 
 
@@ -114,7 +114,9 @@ def walk(
                 run = fronts.run_of(block, front, number // strips, number % strips)
                 if coder.decoding:
                     features.exchange_samples(True, image, ring, rows, front, run, at)
-                at = features.remember_run(recipe, ring, fit, rows, front, run, at)
+                at = features.remember_run(recipe, ring, rows, front, run, at)
+                if run.count and len(fit.weights):
+                    fit_run(fit, ring, front, run)
             first = end
 
         for number in range(first_plane * strips, end_plane * strips):

@@ -37,8 +37,8 @@ class Size(NamedTuple):
 
 SIZES = {
     "fast": Size(32, (32, 16), 20, 0, 0, 5, 1, 320, 32),
-    "default": Size(64, (48, 32), 28, 8, 64, 6, 3, 200, 32),
-    "max": Size(112, (128, 64, 64), 40, 24, 8, 8, 5, 24, 64),
+    "default": Size(64, (48, 32), 28, 8, 256, 6, 3, 200, 32),
+    "max": Size(112, (128, 64, 64), 40, 24, 32, 8, 5, 24, 64),
 }
 
 _TRAILS = [(MAGNITUDE, 1 / 5), (MAGNITUDE, 1 / 40), (VALUE, 1 / 10), (RESIDUAL, 1 / 8)]
@@ -155,7 +155,7 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
     }
     numbers = {
         "direct_weights": np.zeros((DEPTHS, size.direct_taps)),
-        "local_rates": [0.99, 20, 0.6],
+        "local_rates": [0.93, 4, 0.55],
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate in _TRAILS],
