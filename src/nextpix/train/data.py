@@ -1,34 +1,56 @@
 """Training data: a sample that fits in memory, and the part of it to hold back."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nextpix.convert.sources import detect, open_arrays
 from nextpix.errors import SettingsError
 
 _BLOCK_SAMPLES = 1 << 22
 _BLOCK_DEPTH = 16  # planes that a block keeps together, so that context across planes survives
+_MOST_BLOCKS = 1 << 20
 _ARRAYS_TO_HOLD_BACK_WHOLE = 10
 _MOST_HELD_BACK = 1 << 22  # samples; the report codes them twice
 
 
+class _Part(NamedTuple):
+    source: int
+    name: str
+    region: tuple[slice, ...]
+    itemsize: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for span in self.region)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+
 def sample(data: Any, pattern: str, max_bytes: int, random: np.random.Generator) -> list[np.ndarray]:
     """The arrays of `data` whose names match, or random blocks of them if they exceed `max_bytes`."""
-    with ExitStack() as files:
-        items = data if isinstance(data, (list, tuple)) else [data]
-        sources = [source for item in items for source in _sources(item, pattern, files) if _is_image(source)]
-        if not sources:
-            named = f" named {pattern!r}" if pattern != "*" else ""
-            raise SettingsError(f"found no numeric array{named} with two or more axes to train on")
-        if sum(math.prod(source.shape) * source.dtype.itemsize for source in sources) <= max_bytes:
-            return [np.asarray(source[...]) for source in sources]
-        return [np.array(block) for block in _random_blocks(sources, max_bytes, random)]
+    sources = [
+        source for item in (data if isinstance(data, (list, tuple)) else [data]) for source in _sources(item)
+    ]
+    parts = [part for number, source in enumerate(sources) for part in _images(number, source, pattern)]
+    if not parts:
+        named = f" named {pattern!r}" if pattern != "*" else ""
+        raise SettingsError(f"found no numeric array{named} with two or more axes to train on")
+    if sum(part.nbytes for part in parts) > max_bytes:
+        parts = sorted(_random_blocks(parts, max_bytes, random))
+    arrays = []
+    for number, wanted in itertools.groupby(parts, lambda part: part.source):
+        with _opened(sources[number]) as stored:  # one at a time: there can be more than a process may open
+            arrays += [np.asarray(stored[part.name][part.region]) for part in wanted]
+    return arrays
 
 
 def hold_back(
@@ -52,40 +74,43 @@ def hold_back(
     return training, held_back
 
 
-def _is_image(source: Any) -> bool:
-    return source.dtype.kind in "biufc" and len(source.shape or ()) >= 2 and math.prod(source.shape) > 0
-
-
-def _sources(item: Any, pattern: str, files: ExitStack) -> Iterator[Any]:
+def _sources(item: Any) -> Iterator[Any]:
+    """Arrays, and the paths of files and stores. A folder's other files are passed over."""
     if not isinstance(item, (str, os.PathLike)):
-        yield item if hasattr(item, "shape") and isinstance(item.dtype, np.dtype) else np.asarray(item)
-        return
-    path = Path(item)
-    if path.is_dir():
-        for child in sorted(path.rglob("*.np[yz]")):
-            yield from _sources(child, pattern, files)
-    elif path.suffix == ".npy":
-        yield np.load(path, mmap_mode="r")
+        yield item if isinstance(getattr(item, "dtype", None), np.dtype) else np.asarray(item)
+    elif detect(os.fspath(item)) != "folder":
+        yield os.fspath(item)
     else:
-        archive = files.enter_context(np.load(path))
-        yield from (archive[name] for name in archive if fnmatchcase(name, pattern))
+        for name in sorted(os.listdir(item)):
+            if not name.startswith(".") and detect(path := os.path.join(item, name)):
+                yield from _sources(path)
 
 
-def _random_blocks(sources: Sequence[Any], max_bytes: int, random: np.random.Generator) -> Iterator[Any]:
-    shapes = [_block_shape(source.shape, max_bytes // 8 // source.dtype.itemsize) for source in sources]
-    grids = [
-        [-(-length // step) for length, step in zip(source.shape, shape, strict=True)]
-        for source, shape in zip(sources, shapes, strict=True)
-    ]
-    firsts = np.cumsum([0, *map(math.prod, grids)])
-    for number in random.choice(firsts[-1], min(firsts[-1], 1 << 20), replace=False):
+def _opened(source: Any) -> AbstractContextManager[Mapping[str, Any]]:
+    return open_arrays(source) if isinstance(source, str) else nullcontext({"": source})
+
+
+def _images(number: int, source: Any, pattern: str) -> Iterator[_Part]:
+    with _opened(source) as arrays:
+        for name, array in arrays.items():
+            is_named = any(fnmatchcase(text, pattern.lstrip("/")) for text in (name, name.rpartition("/")[2]))
+            if is_named and array.dtype.kind in "biufc" and len(array.shape or ()) > 1 and all(array.shape):
+                yield _Part(number, name, tuple(slice(0, n) for n in array.shape), array.dtype.itemsize)
+
+
+def _random_blocks(wholes: list[_Part], max_bytes: int, random: np.random.Generator) -> Iterator[_Part]:
+    blocks = [_block_shape(whole.shape, max_bytes // 8 // whole.itemsize) for whole in wholes]
+    grids = [-(-np.array(whole.shape) // block) for whole, block in zip(wholes, blocks, strict=True)]
+    firsts = np.cumsum([0, *map(np.prod, grids)])
+    for number in random.choice(firsts[-1], min(firsts[-1], _MOST_BLOCKS), replace=False):
         k = int(np.searchsorted(firsts, number, "right")) - 1
-        corner = np.multiply(np.unravel_index(number - firsts[k], grids[k]), shapes[k]).tolist()
-        block = sources[k][tuple(slice(at, at + step) for at, step in zip(corner, shapes[k], strict=True))]
-        max_bytes -= block.size * block.dtype.itemsize
+        starts = np.multiply(np.unravel_index(number - firsts[k], grids[k]), blocks[k])
+        stops = np.minimum(starts + blocks[k], wholes[k].shape)
+        part = wholes[k]._replace(region=tuple(map(slice, starts.tolist(), stops.tolist())))
+        max_bytes -= part.nbytes
         if max_bytes < 0:
             return
-        yield block
+        yield part
 
 
 def _block_shape(shape: tuple[int, ...], most_samples: int) -> list[int]:
