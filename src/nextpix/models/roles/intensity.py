@@ -28,8 +28,9 @@ def fronts_back(cells: np.ndarray) -> np.ndarray:
 
 
 def check(model: Model) -> None:
-    trails = len(model.tensor("trail_sources", np.int8, (range(9),), VALUE, UNKNOWN))
+    trails = len(model.tensor("trail_sources", np.int8, (range(17),), VALUE, UNKNOWN))
     model.tensor("trail_rates", np.float32, (trails,), 0, 1)
+    _cells(model, "trail_parents", (trails, 2), trails)
     direct = _cells(model, "direct_taps", (DEPTHS, range(1, MOST_TAPS + 1), 2), trails)
     if (direct[..., 0] != VALUE).any() or (direct[..., 1].max((1, 2)) > np.arange(DEPTHS)).any():
         raise model.malformed("the direct path reads only values, of planes that exist")

@@ -139,7 +139,7 @@ def _write_inputs(
     for number in range(cells + recipe.contrasts, cells + recipe.flags, 2):
         store(inputs, at, _squashed(contrast(ring, number, lane), softness))
         at += PITCH
-    for number in range(cells + recipe.flags, cells + recipe.end):
+    for number in range(cells + recipe.flags, cells + recipe.trail_parents):
         store(inputs, at, _byte(cell(ring, number, lane) * 127.0 + 128.0))
         at += PITCH
 
@@ -148,7 +148,7 @@ def _write_inputs(
 def predict_run(
     recipe: Recipe, image: Image, ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: int
 ) -> int:
-    """Append a run's pixels to the rows, from `at`, and return the new count. Sixteen gaps together take no rows."""
+    """Append a run's pixels to the rows, and return the new count. Sixteen gaps together take no rows."""
     lanes, depth = ring.cells.shape[2], min(run.plane, DEPTHS - 1)
     now, before, cells = slot_start(ring, front), slot_start(ring, front - 1), depth * ring.offsets.shape[1]
     _mark_gaps(image, ring, now + UNKNOWN * lanes + run.lane, run)
@@ -204,9 +204,10 @@ def _handed_down(ring: Ring, before: int) -> Vec:
 def remember_run(recipe: Recipe, ring: Ring, rows: Rows, front: int, run: Run, at: int) -> int:
     """Enter a run's coded pixels, from row `at`, into the ring. Gaps take on their surroundings."""
     cells, lanes = ring.cells, ring.cells.shape[2]
-    first_now, first_before = slot_start(ring, front) + run.lane, slot_start(ring, front - 1) + run.lane
+    parents = min(run.plane, DEPTHS - 1) * ring.offsets.shape[1] + recipe.trail_parents
     for k in range(0, run.count, LANES):
-        now, before = first_now + k, first_before + k
+        lane = run.lane + k
+        now, before = slot_start(ring, front) + lane, slot_start(ring, front - 1) + lane
         unknown = load(cells, now + UNKNOWN * lanes)
         known = unknown == 0.0
         value = floats(load(rows.batch, mixture.VALUE + at))
@@ -220,7 +221,7 @@ def remember_run(recipe: Recipe, ring: Ring, rows: Rows, front: int, run: Run, a
         inherited = _handed_down(ring, before + MAGNITUDE * lanes) + _TRACE
         store(cells, now + MAGNITUDE * lanes, where(known, magnitude(residual), inherited))
         for trail in range(len(recipe.trail_rates)):
-            old = _handed_down(ring, before + (FIRST_TRAIL + trail) * lanes)
+            old = (cell(ring, parents + 2 * trail, lane) + cell(ring, parents + 2 * trail + 1, lane)) * 0.5
             new = load(cells, now + get(recipe.trail_sources, trail) * lanes) + _TRACE
             store(
                 cells, now + (FIRST_TRAIL + trail) * lanes, old + (new - old) * get(recipe.trail_rates, trail)

@@ -20,7 +20,7 @@ class Recipe(NamedTuple):
     scale_cells: int
     contrasts: int
     flags: int
-    end: int
+    trail_parents: int
     scale_weights: np.ndarray  # (depths, cells)
     scale_floor: np.float32
     trail_sources: np.ndarray
@@ -45,7 +45,7 @@ class Head(NamedTuple):
 
 @functools.lru_cache(maxsize=8)
 def recipe_of(model: Model) -> Recipe:
-    places = np.cumsum([group.shape[1] for group in _cell_groups(model)]).tolist()
+    places = np.cumsum([group.shape[1] for group in _cell_groups(model)[:-1]]).tolist()
     tensors = model.tensors
     arrays = (tensors[name] for name in ("trail_sources", "trail_rates", "local_rates"))
     return Recipe._make([*places, tensors["scale_weights"], tensors["scale_floor"][0], *arrays])
@@ -74,7 +74,10 @@ def _cell_groups(model: Model) -> list[np.ndarray]:
     own = [
         model.tensors[name].reshape(DEPTHS, -1, 4) for name in ("direct_taps", "local_taps", "scale_cells")
     ]
-    shared = [np.stack([model.tensors[name].reshape(-1, 4)] * DEPTHS) for name in ("contrasts", "flags")]
+    shared = [
+        np.stack([model.tensors[name].reshape(-1, 4)] * DEPTHS)
+        for name in ("contrasts", "flags", "trail_parents")
+    ]
     return own + shared
 
 

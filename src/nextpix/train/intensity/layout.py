@@ -41,10 +41,24 @@ SIZES = {
     "max": Size(112, (128, 64, 64), 40, 24, 32, 8, 5, 24, 64),
 }
 
-_TRAILS = [(MAGNITUDE, 1 / 5), (MAGNITUDE, 1 / 40), (VALUE, 1 / 10), (RESIDUAL, 1 / 8)]
-_NEAR_MAGNITUDE, _FAR_MAGNITUDE, _MEAN_VALUE, _MEAN_RESIDUAL = range(FIRST_TRAIL, FIRST_TRAIL + len(_TRAILS))
 _NOTHING: Cell = (ZERO, 0, 0, 0)
 _LEFT, _UP, _UP_RIGHT, _UP_LEFT = (0, -1), (-1, 0), (-1, 1), (-1, -1)
+
+# Running averages: (source, rate, the two pixels that hand it down as (planes back, rows down, columns right)).
+_SPREADING = [(0, *_LEFT), (0, *_UP_RIGHT)]
+_TRAILS = [
+    (MAGNITUDE, 1 / 5, _SPREADING),
+    (MAGNITUDE, 1 / 40, _SPREADING),
+    (VALUE, 1 / 10, _SPREADING),
+    (RESIDUAL, 1 / 8, _SPREADING),
+    # A sensor's own pattern repeats down a column, along a row, or from frame to frame.
+    (RESIDUAL, 1 / 16, [(0, *_UP)] * 2),
+    (RESIDUAL, 1 / 16, [(0, *_LEFT)] * 2),
+    (RESIDUAL, 1 / 5, [(1, 0, 0)] * 2),
+]
+_NEAR_MAGNITUDE, _FAR_MAGNITUDE, _MEAN_VALUE, _MEAN_RESIDUAL, _COLUMN, _ROW, _FRAME = range(
+    FIRST_TRAIL, FIRST_TRAIL + len(_TRAILS)
+)
 
 
 def _by_distance(places: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -103,7 +117,11 @@ def _contrasts() -> list[Pair]:
         (_FAR_MAGNITUDE, 0, *_UP),
         (_NEAR_MAGNITUDE, 0, *_LEFT),
         (_NEAR_MAGNITUDE, 0, *_UP_RIGHT),
+        (_COLUMN, 0, *_UP),
+        (_ROW, 0, *_LEFT),
         (_MEAN_RESIDUAL, 0, *_UP),
+        (_COLUMN, 0, -1, -1),
+        (_ROW, 0, *_UP_RIGHT),
         (_NEAR_MAGNITUDE, 0, -1, -2),
         (_NEAR_MAGNITUDE, 0, -2, 3),
         (_FAR_MAGNITUDE, 0, 0, -4),
@@ -113,6 +131,7 @@ def _contrasts() -> list[Pair]:
         ((RESIDUAL, 1, 0, 0), _NOTHING),
         ((_NEAR_MAGNITUDE, 1, *_UP), _NOTHING),
         ((_NEAR_MAGNITUDE, 1, 1, 0), _NOTHING),
+        ((_FRAME, 1, 0, 0), _NOTHING),
         ((RESIDUAL, 1, *_LEFT), _NOTHING),
         ((RESIDUAL, 1, *_UP), _NOTHING),
         ((RESIDUAL, 2, 0, 0), _NOTHING),
@@ -128,7 +147,7 @@ def _contrasts() -> list[Pair]:
     ]
     values = [(_value(place), predicted) for place in _EARLIER]
     residuals = [((RESIDUAL, 0, *place), _NOTHING) for place in _EARLIER]
-    return _merged((1.0, values), (0.8, residuals), (0.5, averages), (0.75, before))
+    return _merged((1.0, values), (0.8, residuals), (0.7, averages), (0.75, before))
 
 
 def tensors_for(size: Size) -> dict[str, np.ndarray]:
@@ -151,14 +170,15 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
         "scale_cells": [[cell for cell, _ in _scale_terms(depth)] for depth in depths],
         "contrasts": contrasts[: size.inputs - FIXED_INPUTS - len(flags)],
         "flags": flags,
-        "trail_sources": [source for source, _ in _TRAILS],
+        "trail_sources": [source for source, _, _ in _TRAILS],
+        "trail_parents": [[(FIRST_TRAIL + k, *at) for at in trail[2]] for k, trail in enumerate(_TRAILS)],
     }
     numbers = {
         "direct_weights": np.zeros((DEPTHS, size.direct_taps)),
         "local_rates": [0.93, 4, 0.55],
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
-        "trail_rates": [rate for _, rate in _TRAILS],
+        "trail_rates": [rate for _, rate, _ in _TRAILS],
         "learning_rates": [2e-6, 2e-12, 0.9, 0.9],
     }
     return {name: np.array(items, np.int8) for name, items in cells.items()} | {
