@@ -1,51 +1,128 @@
 """Arrays to chunks and back."""
 
-import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
-from numcodecs import zstd
 
+from nextpix import planes
+from nextpix.chunk import body, header
+from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk
+from nextpix.chunk.plain import decode_plainly, encode_plainly
+from nextpix.chunk.prediction import Coded, Predictors
+from nextpix.chunk.segment import plan_segment
 from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.models import Model
 from nextpix.settings import Settings
-from nextpix.varint import Reader, section, varint
+from nextpix.values import Job, Judge
+from nextpix.values.plan import Shape, damaged
+from nextpix.varint import Reader
 
 Buffer = bytes | bytearray | memoryview | np.ndarray
-LARGEST_CHUNK = (1 << 31) - 1
 
 
-def check_array(shape: tuple[int, ...], dtype: np.dtype, settings: Settings) -> None:
-    """Refuse, before anything is written, chunks that `encode` would refuse."""
-    if dtype.kind not in "biufc":
-        raise SettingsError(f"nextpix takes bool, integer, float and complex arrays, not {dtype}")
-    if math.prod(shape) * dtype.itemsize > LARGEST_CHUNK:
-        raise SettingsError(f"a chunk holds at most {LARGEST_CHUNK} bytes; use smaller chunks")
+class _Candidate(NamedTuple):
+    """One way to store a chunk."""
+
+    description: bytes
+    body: Coded
+    samples: np.ndarray  # what it decodes to
+
+    @property
+    def size(self) -> int:
+        return len(self.description) + self.body.size
 
 
 def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     """`order` is the memory order that `decode` is to return; the array's own does not matter."""
-    check_array(array.shape, array.dtype, settings)
-    header = section((order + array.dtype.str).encode()) + varint(array.ndim, *array.shape)
-    body = header + zstd.compress(array.tobytes() + b"\0", 1)
-    return xxhash.xxh32_digest(body) + body
+    header.check_array(array.shape, array.dtype, settings)
+    samples, exact = _samples_of(array), settings.lossless()
+
+    def candidate(coded: Coded, decoded: np.ndarray, settings: Settings) -> _Candidate:
+        return _Candidate(
+            header.describe(array.shape, array.dtype, order, settings, coded.models), coded, decoded
+        )
+
+    def candidates() -> Iterator[_Candidate]:
+        if _is_predictable(samples):
+            yield from (candidate(*way) for way in _predicted_ways(samples, settings))
+        yield candidate(encode_plainly(samples, array.dtype), samples, exact)
+
+    best = min(candidates(), key=lambda each: each.size)
+    return header.assemble(best.description, best.samples, best.body.pieces)
+
+
+def _samples_of(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, array.dtype.newbyteorder("="), "C").reshape(_without_ones(array.shape))
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1) or (1,)
+
+
+def _is_predictable(samples: np.ndarray) -> bool:
+    """The bits of a long double differ between platforms, so only their bytes are stored."""
+    return samples.size > 0 and body.real_view(samples).itemsize <= 8
+
+
+def _predicted_ways(samples: np.ndarray, settings: Settings) -> Iterator[tuple[Coded, np.ndarray, Settings]]:
+    """Each with the samples that it decodes to and the settings that it stands for."""
+    exact_may_win = True
+    if samples.dtype.kind == "b" or not settings.loss:
+        rounded = None
+    elif settings.abs_error or settings.rel_error:
+        rounded = round_chunk(samples, settings)
+    else:
+        from nextpix.chunk.transformed import (
+            Transformable,
+        )  # only these chunks need the autoencoder's kernels
+
+        chunk = Transformable(samples, settings)
+        if chunk.can_move and (transformed := chunk.transform()):
+            yield *transformed, settings
+            exact_may_win = not settings.bottleneck
+        rounded = chunk.round_evenly() if chunk.can_move else None
+    if rounded:
+        yield body.encode_predicted(rounded.samples, settings, rounded.scale), rounded.samples, settings
+        exact_may_win = may_be_smaller_exact(samples, rounded)
+    if exact_may_win:
+        yield body.encode_predicted(samples, settings.lossless()), samples, settings.lossless()
+
+
+def predictor_inputs(array: np.ndarray, settings: Settings) -> Iterator[Job]:
+    """What the encoder would hand to the predictors, for training: (role, planes, top, gaps)."""
+    header.check_array(array.shape, array.dtype, settings)
+    samples = _samples_of(array)
+    if not _is_predictable(samples):
+        return
+    samples, scale = (samples.dtype.kind != "b" and round_chunk(samples, settings)) or (samples, None)
+    core = body.reduce(samples, settings)[2]
+    values = body.real_view(core)
+    for box in planes.boxes(values.shape, body.segment_shape(core, settings)):
+        plan = plan_segment(values[box], settings, scale, Judge()).plan
+        yield from (step for step in plan if isinstance(step, Job))
 
 
 def info(blob: Buffer) -> dict[str, Any]:
-    reader = Reader(memoryview(blob).cast("B"))
-    if reader.take(4) != xxhash.xxh32_digest(reader.data[4:]):
-        raise CorruptDataError("the chunk is damaged: its checksum does not match")
-    text = bytes(reader.section()).decode()
-    shape = tuple(reader.varint() for _ in range(reader.varint()))
+    reader = _reader_of(blob)
+    about = header.read_header(reader)
     return {
-        "shape": shape,
-        "dtype": np.dtype(text[1:]),
-        "order": text[0],
-        "settings": {},
-        "models": [],
-        "header_bytes": reader.position,
+        "format": header.FORMAT,
+        "shape": about.shape,
+        "dtype": about.dtype,
+        "order": about.order,
+        "settings": about.settings,
+        "models": [entry._asdict() for entry in about.models],
+        "header_bytes": reader.position + 1,  # with the byte that gives the form of the body
     }
+
+
+def _reader_of(blob: Buffer) -> Reader:
+    try:
+        view = memoryview(blob)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise SettingsError(f"a chunk is bytes or a buffer, not {type(blob).__name__}") from None
+    return Reader(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes())
 
 
 def decode(
@@ -54,14 +131,63 @@ def decode(
     model: Model | None = None,
     expected: tuple[tuple[int, ...], np.dtype] | None = None,
 ) -> np.ndarray:
-    """`expected` is the store's chunk shape and dtype; a chunk at odds with it is refused at once."""
-    about = info(blob)
-    if expected and expected != (about["shape"], about["dtype"]):
-        raise CorruptDataError(f"the chunk holds {about['shape']} {about['dtype']}, not {expected}")
-    samples = zstd.decompress(memoryview(blob).cast("B")[about["header_bytes"] :])[:-1]
-    array = np.frombuffer(samples, about["dtype"]).reshape(about["shape"]).copy(about["order"])
-    if out is None:
-        return array
-    target = np.ndarray(array.shape, array.dtype, out, order=about["order"])
-    target[...] = array
+    """`expected` is the store's chunk shape and dtype; a chunk at odds with it is refused at once.
+
+    `out` is written only after the samples have passed their checksum.
+    """
+    reader = _reader_of(blob)
+    about = header.read_header(reader)
+    if expected and (tuple(expected[0]), expected[1]) != (about.shape, about.dtype):
+        raise CorruptDataError(
+            f"the chunk has shape {about.shape} and dtype {about.dtype}, "
+            f"but the store's chunks have shape {tuple(expected[0])} and dtype {expected[1]}"
+        )
+    target = None if out is None else _view_of(out, about)
+    samples = _decode_body(reader, about, Predictors(about.models, model))
+    if header.checksum(about.description, samples) != about.checksum:
+        raise damaged("the checksum of its decoded samples does not match")
+    samples = samples.reshape(about.shape)
+    if target is None:
+        return np.asarray(samples, about.dtype, about.order)
+    target[...] = samples
     return target
+
+
+def _decode_body(reader: Reader, about: header.Header, predictors: Predictors) -> np.ndarray:
+    flags, shape, dtype = reader.byte(), _without_ones(about.shape), about.dtype.newbyteorder("=")
+    if flags in (body.RAW, body.ZSTANDARD):
+        return decode_plainly(flags, reader.rest(), shape, about.dtype)
+    form = flags & body.FORM_BITS
+    if (
+        flags >= 2 * body.CUT
+        or form < body.PREDICTED
+        or 0 in shape
+        or not _is_predictable(np.empty(1, dtype))
+    ):
+        raise damaged(f"its form, {flags}, does not exist for such an array")
+    decode_core = body.decode_predicted
+    if form == body.TRANSFORMED:
+        from nextpix.chunk.transformed import decode_transformed
+
+        decode_core = decode_transformed
+    return body.decode_reduced(
+        reader, flags, shape, dtype, lambda core: decode_core(reader, flags, core, dtype, predictors)
+    )
+
+
+def _view_of(out: Any, about: header.Header) -> np.ndarray:
+    """An array of the chunk's shape and dtype is filled by index, and any other buffer in the chunk's order."""
+    size = np.prod(about.shape, dtype=np.int64) * about.dtype.itemsize
+    try:
+        array = out if isinstance(out, np.ndarray) else np.frombuffer(out, np.uint8)
+    except (BufferError, TypeError, ValueError) as error:
+        raise SettingsError(f"out must be an array or a contiguous buffer ({error})") from error
+    if not array.flags.writeable or array.dtype.hasobject:
+        raise SettingsError("out must be writable, and hold no objects")
+    if array.nbytes != size:
+        raise SettingsError(f"out has {array.nbytes} bytes, but the chunk needs {size}")
+    if (array.shape, array.dtype) == (about.shape, about.dtype):
+        return array
+    if not array.flags.forc:
+        raise SettingsError(f"out must be contiguous, or have shape {about.shape} and dtype {about.dtype}")
+    return array.ravel("K").view(np.uint8).view(about.dtype).reshape(about.shape, order=about.order)

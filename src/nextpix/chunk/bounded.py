@@ -1,0 +1,55 @@
+"""Rounds a chunk to `abs_error` or `rel_error`. What follows is lossless."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.chunk.body import real_view
+from nextpix.machine.threads import parallel_map
+from nextpix.settings import Settings
+from nextpix.values import Scale, round_to_bound, rounding_scale
+from nextpix.values.floats import has_structure
+from nextpix.values.words import as_words, scattered
+
+_SLAB = 1 << 20
+_SAMPLE = 4096
+
+
+class Rounded(NamedTuple):
+    samples: np.ndarray
+    scale: Scale
+
+
+def round_chunk(samples: np.ndarray, settings: Settings) -> Rounded | None:
+    """None if the bound lets no sample move."""
+    values = real_view(samples).reshape(-1)
+    if samples.dtype.kind == "c" and settings.abs_error:
+        settings = replace(settings, abs_error=math.nextafter(settings.abs_error * 0.707, 0))  # for each part
+    scale = rounding_scale(values.dtype, settings.abs_error, settings.rel_error)
+    if scale is None:
+        return None
+    rounded = np.empty_like(values)
+
+    def round_slab(start: int) -> None:
+        slab = slice(start, start + _SLAB)
+        rounded[slab] = round_to_bound(values[slab], settings)
+        if samples.dtype.kind == "c":
+            broken = ~np.isfinite(values[slab].view(samples.dtype))
+            np.copyto(rounded[slab], values[slab], where=broken.repeat(2))
+
+    parallel_map(round_slab, range(0, values.size, _SLAB))
+    return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale)
+
+
+def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:
+    """Rounding that merges few values gains little, and it hides any grid that the values were on."""
+    values = real_view(samples)
+    places = scattered(values.size, _SAMPLE)
+    before, after = (
+        len(np.unique(as_words(real_view(each)).reshape(-1)[places])) for each in (samples, rounded.samples)
+    )
+    if after < 0.6 * before:
+        return False
+    return values.dtype.kind != "f" or has_structure(values, real_view(rounded.samples))

@@ -1,0 +1,65 @@
+"""Reads a segment's exceptions, scale and numbering, and turns its planes back into samples."""
+
+import math
+
+import numpy as np
+
+from nextpix.values.encoder import HAS_EXCEPTIONS, NUMBERING_SHIFT, SCALE_SHIFT
+from nextpix.values.exceptions import read_exceptions
+from nextpix.values.grids import Grid, read_corrections, read_grid
+from nextpix.values.lists import read_int64, read_steps
+from nextpix.values.numbering import LINEAR, SPLIT, TABLE
+from nextpix.values.plan import LARGEST_TOP, ROLES, Predict, Shape, damaged, read_number
+from nextpix.values.scales import GRID, WHOLE, read_scale
+from nextpix.values.split import read_split
+from nextpix.values.words import look_up
+from nextpix.varint import Reader
+
+
+def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> np.ndarray:
+    """Takes all that is left in `reader`."""
+    size, flags = math.prod(shape), reader.byte()
+    role, numbering, scale_code = flags & 3, flags >> NUMBERING_SHIFT & 3, flags >> SCALE_SHIFT & 7
+    if role >= len(ROLES):
+        raise damaged(f"it names predictor {role}, which does not exist")
+    exceptions = read_exceptions(reader, shape, dtype, predict) if flags & HAS_EXCEPTIONS else None
+    gaps = exceptions.gaps if exceptions else None
+    if scale_code == GRID and dtype.kind == "f":
+        scale = read_grid(reader, shape, dtype)
+        corrections = read_corrections(reader, size)
+    else:
+        scale = read_scale(reader, scale_code, dtype)
+    top = read_number(reader, 0, size - 1 if numbering == TABLE else LARGEST_TOP, "highest level")
+    base = read_int64(reader) if numbering in (LINEAR, SPLIT) else 0
+    step = read_number(reader, 1, (1 << 63) - 1, "step") if numbering == LINEAR else 1
+    table = read_steps(reader, top + 1) if numbering == TABLE else None
+    if numbering == SPLIT:
+        split, low_bits = read_split(reader, scale.per_binade or 1)
+    planes = predict(ROLES[role], reader.rest(), shape, top, gaps) if top else np.zeros(shape, np.uint8)
+
+    if numbering == SPLIT:
+        keys = split.refine(low_bits, _linear(planes, base, 1, np.dtype(np.int64)), gaps)
+    elif table is None and scale.code == WHOLE:
+        keys = _linear(planes, base, step, dtype)
+    elif table is None and (isinstance(scale, Grid) or top > size // 4):
+        keys = _linear(planes, base, step, np.dtype(np.int64))
+    else:
+        keys = None  # there are few, so the scale is applied to each only once
+        table = _linear(np.arange(top + 1), base, step, np.dtype(np.int64)) if table is None else table
+    if isinstance(scale, Grid):
+        values = scale.corrected(look_up(table, planes) if keys is None else keys, gaps, corrections)
+    else:
+        values = look_up(scale.values(table), planes) if keys is None else scale.values(keys)
+    if exceptions:
+        exceptions.put_into(values)
+    return values
+
+
+def _linear(planes: np.ndarray, base: int, step: int, dtype: np.dtype) -> np.ndarray:
+    """`base + step * planes`, wrapping around in `dtype`."""
+    keys = planes.astype(dtype, copy=False)
+    if step != 1:
+        keys *= np.int64(step).astype(dtype)
+    if base:
+        keys += np.int64(base).astype(dtype)
+    return keys

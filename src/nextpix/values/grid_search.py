@@ -1,0 +1,146 @@
+"""Finds the grid, if there is one, from a sample of the values."""
+
+import math
+
+import numpy as np
+
+from nextpix.machine.jit import inline, kernel
+from nextpix.values.grids import Grid
+from nextpix.values.scales import Bits
+from nextpix.values.words import scattered
+
+_SAMPLE = 4096
+_FEWEST_DISTINCT = 24  # a table of fewer is as cheap as a grid
+_SMALLEST_PLANE = 400
+_LARGEST_KEY = 1 << 26
+
+
+def find_grid(
+    values: np.ndarray, gaps: np.ndarray | None, distinct: np.ndarray, bits: Bits, each_plane: bool
+) -> Grid | None:
+    """`distinct` are the sorted values of a sample. GRIB files, for one, pack each plane on its own grid."""
+    if line := _fit_line(distinct, bits):
+        return Grid(bits, np.array([line]))
+    if not each_plane or len(values) == 1 or values[0].size < _SMALLEST_PLANE:
+        return None
+
+    def fit_plane(index: int) -> tuple[float, float] | None:
+        places = scattered(values[index].size, _SAMPLE)
+        if gaps is not None:
+            places = places[~gaps[index].reshape(-1)[places]]
+        return _fit_line(np.unique(values[index].reshape(-1)[places]), bits)
+
+    if not fit_plane(len(values) // 2):
+        return None
+    lines = [fit_plane(index) for index in range(len(values))]
+    return Grid(
+        bits, np.array([line or _finest_line(plane, bits) for line, plane in zip(lines, values, strict=True)])
+    )
+
+
+def _finest_line(plane: np.ndarray, bits: Bits) -> tuple[float, float]:
+    """For a plane that shows no grid of its own, often because it is constant."""
+    middle = np.sort(plane, None)[plane.size // 2]
+    step = _spacing(float(middle), bits.dtype) / 2
+    return (float(middle), step) if math.isfinite(middle) and step else (0.0, 1.0)
+
+
+def _spacing(size: float, dtype: np.dtype) -> float:
+    return math.ldexp(1, math.frexp(size)[1] - 1 - int(np.finfo(dtype).nmant))
+
+
+def _fit_line(distinct: np.ndarray, bits: Bits) -> tuple[float, float] | None:
+    if len(distinct) < _FEWEST_DISTINCT:
+        return None
+    points = distinct.astype(np.float64)
+    size = max(-points[0].item(), points[-1].item())
+    if not 1e-100 < size < 1e100:
+        return None
+    spacing = _spacing(size, bits.dtype)
+    coarse_spacing = spacing * 2.0**bits.zeros
+    noise = max(min(coarse_spacing, size * 2.0**-23), size * 2.0**-46, spacing)
+    distances = np.sort(points[1:] - points[:-1])
+    # The smallest distances may be to values that lie off the grid, such as a marker.
+    for guess in dict.fromkeys(distances[[len(distances) // 8, 2, 0]].tolist()):
+        offset, step = _fit(points, guess, min(noise, guess / 5))
+        if step >= max(1.5 * spacing, 0.75 * coarse_spacing, (points[-1] - points[0]) / _LARGEST_KEY):
+            return _tidied(distinct, offset, step)
+    return None
+
+
+def _tidied(distinct: np.ndarray, offset: float, step: float) -> tuple[float, float]:
+    """People choose round numbers, and the very ones they chose need no corrections."""
+    keys = np.rint((distinct - np.float64(offset)) / step)
+    lines = [(offset, step)]
+    for tidy in {float(f"{step:.3g}"), 2.0 ** round(math.log2(step))}:
+        if abs(tidy - step) < step / 1024:
+            middle = len(keys) // 2
+            lines = [(float(distinct[middle] - keys[middle] * tidy), tidy), *lines]
+            if abs(offset / tidy) < _LARGEST_KEY:
+                lines = [(0.0, tidy), *lines]
+
+    def exact_hits(line: tuple[float, float]) -> int:
+        points = np.rint((distinct - np.float64(line[0])) / line[1]) * line[1] + line[0]
+        return np.count_nonzero(points.astype(distinct.dtype) == distinct)
+
+    return max(lines, key=exact_hits) if len(lines) > 1 else lines[0]
+
+
+@inline
+def _refined_step(points: np.ndarray, step: float, noise: float) -> tuple[float, float]:
+    """From ever longer distances between neighbours: (step, how far off it may be)."""
+    doubt = 2 * noise
+    for _ in range(4):
+        length = multiples = runs = 0.0
+        running = False
+        for index in range(1, len(points)):
+            distance = points[index] - points[index - 1]
+            multiple = np.rint(distance / step)
+            slack = 2 * noise + multiple * doubt
+            fits = (
+                multiple > 0
+                and (multiple == 1 or slack < step / 3)
+                and abs(distance - multiple * step) <= slack
+            )
+            if fits:
+                length, multiples, runs = length + distance, multiples + multiple, runs + (not running)
+            running = fits
+        if not multiples:
+            break
+        step, doubt = length / multiples, 2 * noise * np.sqrt(runs) / multiples
+    return step, doubt
+
+
+@inline
+def _regress(
+    points: np.ndarray, offset: float, step: float, noise: float, reach: float
+) -> tuple[float, float, float]:
+    """Least squares over the points near the line and within `reach` steps: (offset, step, their count)."""
+    count = keys = squares = errors = products = 0.0
+    for point in points:
+        key = np.rint((point - offset) / step)
+        error = point - offset - key * step
+        if abs(key) <= reach and abs(error) <= noise:
+            count, keys, squares = count + 1, keys + key, squares + key * key
+            errors, products = errors + error, products + key * error
+    spread = count * squares - keys * keys
+    if spread <= 0:
+        return offset, step, count
+    slope = (count * products - keys * errors) / spread
+    return offset + (errors - slope * keys) / count, step + slope, count
+
+
+@kernel
+def _fit(points: np.ndarray, guess: float, noise: float) -> tuple[float, float]:
+    """(offset, step), with a step of zero unless nearly all the points lie within `noise` of the grid."""
+    step, doubt = _refined_step(points, guess, noise)
+    offset, reach = points[len(points) // 2], max(step / (8 * doubt), 4.0)
+    allowed = len(points) // 64 + 1
+    while True:
+        offset, step, _ = _regress(points, offset, step, step / 3, reach)
+        if not reach * step < points[-1] - points[0] or not step > 0:
+            break
+        reach *= 8
+    offset, step, _ = _regress(points, offset, step, 2 * noise, np.inf)
+    offset, step, count = _regress(points, offset, step, 1.25 * noise, np.inf)
+    return offset, step if count >= len(points) - allowed else 0.0

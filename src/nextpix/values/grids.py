@@ -1,0 +1,114 @@
+"""Floats that are integers in disguise: `offset + step * key`, give or take the writer's rounding.
+
+That rounding depends only on the key, so each key that occurs gets one correction, counted in floats.
+"""
+
+from collections.abc import Callable
+from types import EllipsisType
+
+import numpy as np
+
+from nextpix.values.levels import number_distinct
+from nextpix.values.lists import read_list, write_list
+from nextpix.values.plan import Shape, damaged, read_number
+from nextpix.values.scales import GRID, Bits, Scale, read_bits_scale
+from nextpix.values.words import as_words, blockwise, look_up
+from nextpix.varint import Reader, varint
+
+_KEY_BITS = 32  # keys of different planes are told apart above these
+_Selection = np.ndarray | EllipsisType
+
+
+class Grid(Scale):
+    code = GRID
+
+    def __init__(self, bits: Bits, lines: np.ndarray) -> None:
+        super().__init__(bits.dtype)
+        self.bits = bits
+        self.lines = lines  # (1 or Z, 2): the offset and step of all planes, or of each
+
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        def nearest(block: np.ndarray, offset: float, step: float) -> np.ndarray:
+            return np.rint(np.subtract(block, offset, dtype=np.float64) / step)
+
+        return self._by_plane(nearest, values, np.dtype(np.int32))
+
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        """Before the corrections."""
+        return self._by_plane(lambda block, offset, step: block * step + offset, keys, self.dtype)
+
+    def _by_plane(
+        self, function: Callable[..., np.ndarray], array: np.ndarray, dtype: np.dtype
+    ) -> np.ndarray:
+        if len(self.lines) == 1:
+            offset, step = self.lines[0].tolist()
+            return blockwise(lambda block: function(block, offset, step), array, dtype)
+        with np.errstate(all="ignore"):
+            return function(array, *self.lines.T[:, :, None, None]).astype(dtype)
+
+    def misfits(self, values: np.ndarray, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+        """Samples that a correction for their key cannot restore."""
+        points = self.values(keys)
+        differs = as_words(points) != as_words(values)
+        if np.count_nonzero(differs if gaps is None else differs & ~gaps) <= differs.size // 4096:
+            return differs
+        with np.errstate(all="ignore"):
+            far = ~(np.abs(points - values) <= self.lines[:, 1, None, None] / 4)
+        if gaps is not None:
+            far |= gaps
+        near = ~far if far.any() else ...
+        words, numbered = as_words(values)[near], self._numbered(keys, near, self._most_keys(keys, near))
+        if numbered is None:
+            return differs
+        ids, distinct = numbered
+        chosen = np.empty(len(distinct), words.dtype)
+        chosen[ids] = words
+        far[near] = look_up(chosen, ids) != words
+        return far
+
+    def write_corrections(self, values: np.ndarray, keys: np.ndarray, gaps: np.ndarray | None) -> bytes:
+        coded = ... if gaps is None else ~gaps
+        values, points = values[coded], self.values(keys)[coded]
+        if (as_words(values) == as_words(points)).all():
+            return varint(0)
+        ids, distinct = self._numbered(keys, coded, self._most_keys(keys, coded))
+        examples = np.empty(len(distinct), np.intp)
+        examples[ids.reshape(-1)] = np.arange(ids.size)
+        corrections = self.bits.keys(values.take(examples)) - self.bits.keys(points.take(examples))
+        return varint(len(corrections)) + write_list(corrections)
+
+    def corrected(self, keys: np.ndarray, gaps: np.ndarray | None, corrections: np.ndarray) -> np.ndarray:
+        values = self.values(keys)
+        if len(corrections):
+            coded = ... if gaps is None else ~gaps
+            numbered = self._numbered(keys, coded, len(corrections))
+            if numbered is None or len(numbered[1]) != len(corrections):
+                raise damaged("its grid has the wrong number of corrections")
+            points = np.empty(len(corrections), self.dtype)
+            points[numbered[0]] = values[coded]
+            values[coded] = look_up(self.bits.values(self.bits.keys(points) + corrections), numbered[0])
+        return values
+
+    def _numbered(
+        self, keys: np.ndarray, coded: _Selection, most: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        if len(self.lines) > 1:
+            keys = keys + (np.arange(len(keys)) << _KEY_BITS)[:, None, None]
+        return number_distinct(keys[coded], most)
+
+    def _most_keys(self, keys: np.ndarray, coded: _Selection) -> int:
+        keys = keys[coded]
+        return min(keys.size, len(self.lines) * (int(keys.max(initial=0)) - int(keys.min(initial=0)) + 1))
+
+    def to_bytes(self) -> bytes:
+        return self.bits.to_bytes() + varint(len(self.lines) > 1) + self.lines.astype("<f8").tobytes()
+
+
+def read_grid(reader: Reader, shape: Shape, dtype: np.dtype) -> Grid:
+    bits = read_bits_scale(reader, dtype)
+    count = shape[0] if read_number(reader, 0, 1, "kind of grid") else 1
+    return Grid(bits, np.frombuffer(reader.take(16 * count), "<f8").reshape(count, 2))
+
+
+def read_corrections(reader: Reader, size: int) -> np.ndarray:
+    return read_list(reader, read_number(reader, 0, size, "count of corrections"))

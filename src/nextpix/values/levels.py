@@ -1,0 +1,99 @@
+"""Which values an array uses, and how often."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.machine.jit import kernel
+from nextpix.machine.simd import get, put
+from nextpix.values.words import look_up, scattered
+
+_MOST_HASHED = 1 << 18
+_SAMPLE = 4096
+_GOLDEN = np.int64(0x9E3779B97F4A7C15 - (1 << 64))
+
+
+class Levels(NamedTuple):
+    keys: np.ndarray  # int64, rising
+    counts: np.ndarray  # of samples outside the gaps
+    slots: np.ndarray  # what `ids` holds for each level
+    ids: np.ndarray  # int32, shaped like the array
+    dense: bool  # `ids` is the array minus its minimum
+
+    def relabel(self, labels: np.ndarray) -> np.ndarray:
+        """The array with each level replaced by its label."""
+        table = np.zeros(int(self.slots.max()) + 1, labels.dtype)
+        table[self.slots] = labels
+        return look_up(table, self.ids)
+
+    def without(self, dropped: np.ndarray) -> "Levels":
+        return Levels(self.keys[~dropped], self.counts[~dropped], self.slots[~dropped], self.ids, self.dense)
+
+
+def find_levels(keys: np.ndarray, gaps: np.ndarray | None) -> Levels | None:
+    """None if there are too many for a table to pay. Some sample must lie outside the gaps."""
+    if gaps is not None:
+        stand_in = int(gaps.argmin())
+        keys = np.where(gaps, keys.flat[stand_in], keys)
+    lowest = keys.min()
+    span = int(keys.max()) - int(lowest) + 1
+    dense = span <= min(4 * keys.size, 1 << 21) + 1024
+    if dense:
+        # Both wrap alike on their way to 32 bits, so the difference is right.
+        ids = np.subtract(keys, lowest, dtype=np.int32, casting="unsafe")
+    elif numbered := _number_if_few(keys):
+        ids, distinct = numbered
+        span = len(distinct)
+    else:
+        return None
+    counts = np.zeros(span, np.int32)
+    _count(ids.reshape(-1), counts)
+    if gaps is not None:
+        counts[ids.flat[stand_in]] -= np.count_nonzero(gaps)
+    slots = (counts != 0).nonzero()[0] if dense else distinct.argsort()
+    return Levels(slots + int(lowest) if dense else distinct[slots], counts[slots], slots, ids, dense)
+
+
+def _number_if_few(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    most = min(keys.size // 2 + 16, _MOST_HASHED)
+    _, counts = np.unique(keys.reshape(-1)[scattered(keys.size, _SAMPLE)], return_counts=True)
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    likely = len(counts) + once * (once - 1) // (2 * twice + 2)  # Chao's estimate of the number of kinds
+    return None if likely > most else number_distinct(keys, min(most, 16 * int(likely) + 4096))
+
+
+def number_distinct(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Number the different keys as they first appear: (numbers, keys). None if there are over `most`."""
+    bits = (2 * most).bit_length()
+    ids, distinct = np.empty(keys.shape, np.int32), np.empty(most, np.int64)
+    flat = np.require(keys.reshape(-1), np.int64, "CW")
+    count = _number(flat, ids.reshape(-1), distinct, np.zeros(1 << bits, np.int32), 64 - bits)
+    return None if count < 0 else (ids, distinct[:count])
+
+
+@kernel
+def _count(ids: np.ndarray, counts: np.ndarray) -> None:
+    for index in range(len(ids)):
+        put(counts, get(ids, index), get(counts, get(ids, index)) + 1)
+
+
+@kernel
+def _number(keys: np.ndarray, ids: np.ndarray, distinct: np.ndarray, table: np.ndarray, shift: int) -> int:
+    count, mask = 0, len(table) - 1
+    probes_left = 32 * len(keys) + 1024  # keys that were made to collide must not take quadratic time
+    for index in range(len(keys)):
+        key = get(keys, index)
+        place = (key ^ key >> 29) * _GOLDEN >> shift & mask
+        while get(table, place) and get(distinct, get(table, place) - 1) != key:
+            place = (place + 1) & mask
+            probes_left -= 1
+        if not get(table, place):
+            if count == len(distinct):
+                return -1
+            put(distinct, count, key)
+            count += 1
+            put(table, place, count)
+        if probes_left < 0:
+            return -1
+        put(ids, index, get(table, place) - 1)
+    return count
