@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
@@ -96,10 +97,10 @@ def _check_level(name: str, value: Any) -> str:
 
 
 def _check_bound(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    exact = _plain_number(value)
+    if exact is None or not 0 <= exact < math.inf:
         raise SettingsError(f"{name} must be a finite number, zero or more, not {value!r}")
-    bound = float(value)
-    return math.nextafter(bound, 0) if isinstance(value, int) and bound > value else bound
+    return math.nextafter(exact, 0) if float(exact) > exact else float(exact)
 
 
 def _check_count(name: str, value: Any) -> int:
@@ -110,13 +111,20 @@ def _check_count(name: str, value: Any) -> int:
 
 def _check_keep(name: str, value: Any) -> tuple[int | float, ...]:
     values = list(value) if isinstance(value, (list, tuple, set, frozenset)) else list(np.ravel(value))
-    if not all(isinstance(item, Real) for item in values):
+    numbers = [number for number in map(_plain_number, values) if number is not None]
+    if len(numbers) < len(values):
         raise SettingsError(f"{name} must be a sequence of real numbers, not {value!r}")
     # NaN and the infinities are always kept, and JSON cannot hold them.
-    finite = (
-        int(item) if isinstance(item, Integral) else float(item) for item in values if math.isfinite(item)
-    )
-    return tuple(dict.fromkeys(finite))
+    return tuple(dict.fromkeys(filter(math.isfinite, numbers)))
+
+
+def _plain_number(value: Any) -> int | float | None:
+    """None unless it is a real number within the range of a float."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return None
+    if isinstance(value, Integral):
+        return int(value) if abs(int(value)) <= sys.float_info.max else None
+    return float(value)
 
 
 _CHECKS: dict[str, Any] = {

@@ -92,4 +92,11 @@ def _varied(
         return random.poisson(light * (10 ** random.uniform(-1.5, 2) / (light.mean() + 1e-3))), settings
     if draw < 0.33 and not is_float:
         return ~array, settings
+    if draw < 0.43 and not is_float and long_axes:  # a sensor whose columns, rows or pixels differ
+        noise = np.abs(np.diff(array.astype(np.float32), axis=long_axes[-1])).mean()
+        even_axis = random.choice(long_axes)
+        pattern = random.normal(
+            size=[1 if k == even_axis or n <= 4 else n for k, n in enumerate(array.shape)]
+        )
+        return np.rint(array + pattern * noise * random.uniform(0.15, 0.8)).astype(np.int64), settings
     return array, settings

@@ -26,9 +26,11 @@ Pair = tuple[Cell, Cell]
 class Size(NamedTuple):
     inputs: int
     hidden: tuple[int, ...]
+    trails: int
     direct_taps: int
     local_taps: int
     learning_stride: int  # 0: the last layer does not learn
+    learning_gains: tuple[float, ...]
     tails: int
     skews: int
     front_pixels: int
@@ -36,15 +38,15 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "fast": Size(32, (32, 16), 20, 0, 0, 5, 1, 320, 32),
-    "default": Size(64, (48, 32), 28, 8, 256, 6, 3, 200, 32),
-    "max": Size(112, (128, 64, 64), 40, 24, 32, 8, 5, 24, 64),
+    "fast": Size(32, (16,), 4, 20, 0, 256, (0.9, 0.9), 5, 1, 320, 32),
+    "default": Size(64, (48, 32), 7, 28, 8, 256, (0.9, 0.9), 6, 3, 200, 32),
+    "max": Size(112, (128, 64, 96), 7, 44, 24, 32, (0.9, 0.9, 8, 8), 8, 5, 24, 64),
 }
 
 _NOTHING: Cell = (ZERO, 0, 0, 0)
 _LEFT, _UP, _UP_RIGHT, _UP_LEFT = (0, -1), (-1, 0), (-1, 1), (-1, -1)
 
-# Running averages: (source, rate, the two pixels that hand it down as (planes back, rows down, columns right)).
+# Running averages: source, rate, and the two pixels that hand it down.
 _SPREADING = [(0, *_LEFT), (0, *_UP_RIGHT)]
 _TRAILS = [
     (MAGNITUDE, 1 / 5, _SPREADING),
@@ -161,6 +163,8 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
     ]
     flags = flags[: size.inputs // 20]
     contrasts = [((DIRECT, 0, 0, 0), (PREDICTION, 0, 0, 0))] * (size.local_taps > 0) + _contrasts()
+    trails = _TRAILS[: size.trails]
+    contrasts = [pair for pair in contrasts if pair[0][0] < FIRST_TRAIL + len(trails)]
     depths = range(DEPTHS)
     cells = {
         "direct_taps": [_direct_taps(depth)[: size.direct_taps] for depth in depths],
@@ -170,16 +174,16 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
         "scale_cells": [[cell for cell, _ in _scale_terms(depth)] for depth in depths],
         "contrasts": contrasts[: size.inputs - FIXED_INPUTS - len(flags)],
         "flags": flags,
-        "trail_sources": [source for source, _, _ in _TRAILS],
-        "trail_parents": [[(FIRST_TRAIL + k, *at) for at in trail[2]] for k, trail in enumerate(_TRAILS)],
+        "trail_sources": [source for source, _, _ in trails],
+        "trail_parents": [[(FIRST_TRAIL + k, *at) for at in trail[2]] for k, trail in enumerate(trails)],
     }
     numbers = {
         "direct_weights": np.zeros((DEPTHS, size.direct_taps)),
         "local_rates": [0.93, 4, 0.55],
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
-        "trail_rates": [rate for _, rate, _ in _TRAILS],
-        "learning_rates": [2e-6, 2e-12, 0.9, 0.9],
+        "trail_rates": [rate for _, rate, _ in trails],
+        "learning_rates": [2e-6, 2e-12, *size.learning_gains],
     }
     return {name: np.array(items, np.int8) for name, items in cells.items()} | {
         name: np.array(items, np.float32) for name, items in numbers.items()

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from reference import intensity as reference
+from skimage import data
+
+from nextpix import CorruptDataError, models
+from nextpix.predictors import intensity
+from nextpix.predictors.intensity import codec
+from nextpix.settings import LEVELS
+
+
+@pytest.fixture(params=LEVELS)
+def model(request):
+    return models.shipped(f"intensity-{request.param}")
+
+
+def scene(shape, top, seed=0):
+    """Smooth, with noise, clipping at both ends and a few outliers."""
+    random = np.random.default_rng(seed)
+    z, y, x = np.indices(shape)
+    values = (np.sin(x / 5 + z / 3) * np.cos(y / 4) * 0.6 + 0.5 + random.normal(0, 0.01, shape)) * top
+    values = np.where(random.random(shape) < 0.01, random.random(shape) * top, values)
+    return values.clip(0, top).astype(np.int32)
+
+
+def holes(shape):
+    _, y, x = np.indices(shape)
+    return (x + y // 2) % 50 > 11
+
+
+SHAPES = [(1, 1, 1), (1, 1, 70), (1, 70, 1), (1, 2, 2), (7, 1, 1), (2, 33, 3), (3, 17, 31), (1, 300, 260)]
+SHAPES += [(1, 9000, 2), (900, 5, 6), (40, 70, 90)]  # several blocks of rows, of planes, and several batches
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_any_shape_comes_back(model, shape):
+    planes = scene(shape, 4095)
+    assert np.array_equal(intensity.decode(intensity.encode(planes, 4095, model), shape, 4095, model), planes)
+
+
+@pytest.mark.parametrize("top", [0, 1, 2, 62, 255, 65535, 2**24 - 1])
+@pytest.mark.parametrize("content", ["scene", "noise", "extremes", "flat"])
+def test_any_range_comes_back(model, top, content):
+    shape, random = (2, 40, 50), np.random.default_rng(top)
+    planes = {
+        "scene": scene(shape, top),
+        "noise": random.integers(0, top + 1, shape),
+        "extremes": random.integers(0, 2, shape) * top,
+        "flat": np.where(random.random(shape) < 0.002, top, top // 3),
+    }[content].astype(np.int32)
+    assert np.array_equal(intensity.decode(intensity.encode(planes, top, model), shape, top, model), planes)
+
+
+def test_gaps_cost_nothing_and_their_content_does_not_matter(model):
+    shape = (3, 80, 120)
+    planes, gaps = scene(shape, 4095), holes(shape)
+    payload = intensity.encode(planes, 4095, model, gaps)
+    assert payload == intensity.encode(np.where(gaps, -7, planes).astype(np.int32), 4095, model, gaps)
+    assert np.array_equal(intensity.decode(payload, shape, 4095, model, gaps)[~gaps], planes[~gaps])
+    assert len(payload) < 1.15 * (~gaps).mean() * len(intensity.encode(planes, 4095, model))
+
+
+def test_each_level_is_smaller_than_the_one_before():
+    picture = data.camera()[None].astype(np.int32)
+    sizes = [len(intensity.encode(picture, 255, models.shipped(f"intensity-{level}"))) for level in LEVELS]
+    assert 123_000 > sizes[0] > sizes[1] > sizes[2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "top", "gapped", "strip_rows"),
+    [((1, 20, 24), 255, False, 20), ((4, 11, 9), 2**20, False, 4), ((2, 20, 36), 3, True, 20)],
+)
+def test_the_plain_decoder_agrees(model, monkeypatch, shape, top, gapped, strip_rows):
+    monkeypatch.setattr(codec, "_strip_rows", lambda *_: strip_rows)
+    planes, gaps = scene(shape, top), holes(shape) & gapped
+    payload = intensity.encode(planes, top, model, gaps)
+    assert np.array_equal(reference.decode(payload, shape, top, model, gaps)[~gaps], planes[~gaps])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "strip_rows"), [((1, 1400, 3), 1), ((2, 600, 14), 6)])
+def test_the_plain_decoder_agrees_across_blocks_and_batches(monkeypatch, shape, strip_rows):
+    monkeypatch.setattr(codec, "_strip_rows", lambda *_: strip_rows)
+    planes, model = scene(shape, 255), models.shipped("intensity-fast")
+    assert np.array_equal(reference.decode(intensity.encode(planes, 255, model), shape, 255, model), planes)
+
+
+def test_damaged_payloads_stay_in_range(model):
+    shape, random = (3, 20, 30), np.random.default_rng(0)
+    payload = intensity.encode(scene(shape, 999), 999, model)
+    outcomes = set()
+    for _ in range(150):
+        damaged = bytearray(payload[: random.choice([len(payload), random.integers(1, len(payload))])])
+        damaged[random.integers(min(len(damaged), random.choice([8, 9999])))] = random.integers(256)
+        try:
+            planes = intensity.decode(bytes(damaged), shape, 999, model)
+            outcomes.add(bool(0 <= planes.min() <= planes.max() <= 999))
+        except CorruptDataError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
