@@ -9,10 +9,11 @@ import numpy as np
 from nextpix.chunk.body import real_view
 from nextpix.machine.threads import parallel_map
 from nextpix.settings import Settings
-from nextpix.values import Scale, round_to_bound, rounding_scale
+from nextpix.values import Scale, find_no_data, round_to_bound, rounding_scale
 from nextpix.values.floats import has_structure
 from nextpix.values.words import as_words, scattered
 
+PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
 _SLAB = 1 << 20
 _SAMPLE = 4096
 
@@ -26,7 +27,7 @@ def round_chunk(samples: np.ndarray, settings: Settings) -> Rounded | None:
     """None if the bound lets no sample move."""
     values = real_view(samples).reshape(-1)
     if samples.dtype.kind == "c" and settings.abs_error:
-        settings = replace(settings, abs_error=math.nextafter(settings.abs_error * 0.707, 0))  # for each part
+        settings = replace(settings, abs_error=math.nextafter(settings.abs_error * PART_OF_COMPLEX, 0))
     scale = rounding_scale(values.dtype, settings.abs_error, settings.rel_error)
     if scale is None:
         return None
@@ -36,8 +37,8 @@ def round_chunk(samples: np.ndarray, settings: Settings) -> Rounded | None:
         slab = slice(start, start + _SLAB)
         rounded[slab] = round_to_bound(values[slab], settings)
         if samples.dtype.kind == "c":
-            broken = ~np.isfinite(values[slab].view(samples.dtype))
-            np.copyto(rounded[slab], values[slab], where=broken.repeat(2))
+            no_data = find_no_data(values[slab], settings.keep)  # in either part
+            np.copyto(rounded[slab], values[slab], where=(no_data[::2] | no_data[1::2]).repeat(2))
 
     parallel_map(round_slab, range(0, values.size, _SLAB))
     return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale)

@@ -52,7 +52,16 @@ def check_array(shape: Shape, dtype: np.dtype, settings: Settings) -> None:
     if settings.rms_error or settings.bottleneck:
         from nextpix import autoencoder
 
-        autoencoder.model_for(settings)
+        autoencoder.check(settings, model_for("autoencoder", settings))
+
+
+def model_for(role: str, settings: Settings) -> models.Model:
+    """The user's model takes over its own role, and the level fills the others."""
+    if settings.model is not None and settings.model.role == role:
+        return settings.model
+    return models.shipped(
+        f"{role}-{'textbook' if role == 'autoencoder' and settings.bottleneck else settings.level}"
+    )
 
 
 def _past_limits(shape: Shape, dtype: np.dtype) -> str | None:

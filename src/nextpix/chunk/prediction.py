@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix import models
-from nextpix.chunk.header import ModelEntry
+from nextpix.chunk.header import ModelEntry, model_for
 from nextpix.errors import ModelError
 from nextpix.models import Model
 from nextpix.models.shipped_names import NAMES_BY_HASH
@@ -41,12 +41,6 @@ def join(parts: Iterable[Coded | bytes]) -> Coded:
 def predictor(role: str) -> ModuleType:
     # On demand, so that a process loads only the kernels that its chunks need.
     return import_module(f"nextpix.predictors.{role}")
-
-
-def model_for(role: str, settings: Settings) -> Model:
-    if settings.model is not None and settings.model.role == role:
-        return settings.model
-    return models.shipped(f"{role}-{settings.level}")
 
 
 def run_plan(plan: Plan, settings: Settings, **hints: float) -> Coded:

@@ -8,11 +8,12 @@ import numpy as np
 from nextpix import autoencoder
 from nextpix.chunk import body
 from nextpix.chunk.body import real_view
-from nextpix.chunk.bounded import Rounded, round_chunk
+from nextpix.chunk.bounded import PART_OF_COMPLEX, Rounded, round_chunk
+from nextpix.chunk.header import model_for
 from nextpix.chunk.prediction import Coded, Predictors, join, run_plan
 from nextpix.planes import Box, Layout
 from nextpix.settings import Settings
-from nextpix.values import kept_values
+from nextpix.values import find_no_data
 from nextpix.values.exceptions import plan_exceptions, read_exceptions
 from nextpix.values.plan import Shape
 from nextpix.values.words import as_words, blockwise, either
@@ -31,14 +32,17 @@ class Transformable:
         )
         self.values = real_view(self.core)
         self.box = tuple(map(slice, self.core.shape))
-        self.kept = kept_values(self.values.dtype, settings.keep)
-        self.exact = either(
-            None, blockwise(lambda block: ~np.isfinite(block) | np.isin(block, self.kept), self.values, bool)
-        )
+        self.keep = settings.keep
+        self.exact = either(None, self._no_data_in(self.values))
         if samples.dtype.kind == "c":
-            self.exact = None if self.exact is None else self.exact.any(-1, keepdims=True).repeat(2, -1)
-            settings = replace(settings, rms_error=settings.rms_error and settings.rms_error * 0.707)
+            settings = replace(
+                settings, rms_error=settings.rms_error and settings.rms_error * PART_OF_COMPLEX
+            )
         self.settings = settings
+
+    def _no_data_in(self, values: np.ndarray) -> np.ndarray:
+        found = find_no_data(values, self.keep)
+        return found.any(-1, keepdims=True).repeat(2, -1) if self.samples.dtype.kind == "c" else found
 
     @property
     def can_move(self) -> bool:
@@ -46,23 +50,26 @@ class Transformable:
 
     def transform(self) -> tuple[Coded, np.ndarray] | None:
         """The body and the samples that it decodes to. None if the autoencoder cannot meet the target."""
-        model = autoencoder.model_for(self.settings)
-        result = autoencoder.encode(self.values, self.settings, self.exact, model, self.kept)
+        model = model_for("autoencoder", self.settings)
+        result = autoencoder.encode(self.values, self.settings, self.exact, model)
         if result is None:
             return None
         payload, reconstruction = result
-        if self.exact is not None:
-            np.copyto(as_words(reconstruction), as_words(self.values), where=self.exact)
+        exact = either(self.exact, self._no_data_in(reconstruction))  # nothing may turn into a kept value
+        if exact is not None:
+            np.copyto(as_words(reconstruction), as_words(self.values), where=exact)
         steps = body.segment_shape(self.core, self.settings)
-        cut, exceptions = body.encode_boxes(self.values.shape, steps, self._encode_exceptions)
+        cut, exceptions = body.encode_boxes(
+            self.values.shape, steps, lambda box: self._encode_exceptions(exact, box)
+        )
         start = bytes([body.TRANSFORMED | self.flags | cut]) + self.fields
         coded = join([start, Coded([payload], frozenset([model])).as_section(), exceptions])
         return coded, self._padded(reconstruction)
 
-    def _encode_exceptions(self, box: Box) -> Coded:
-        if self.exact is None or not self.exact[box].any():
+    def _encode_exceptions(self, exact: np.ndarray | None, box: Box) -> Coded:
+        if exact is None or not exact[box].any():
             return Coded([])
-        plan = plan_exceptions(Layout().stack(self.values[box]), Layout().stack(self.exact[box]))
+        plan = plan_exceptions(Layout().stack(self.values[box]), Layout().stack(exact[box]))
         return run_plan([*plan, b""], self.settings)
 
     def _padded(self, values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 samples -> exceptions set aside -> a scale gives keys -> a numbering gives planes -> predictor
 """
 
-from nextpix.values.bounds import kept_values, round_to_bound, rounding_scale
+from nextpix.values.bounds import find_no_data, round_to_bound, rounding_scale
 from nextpix.values.decoder import read_values
 from nextpix.values.encoder import plan_colours, plan_values
 from nextpix.values.plan import Job, Judge, Plan, Predict
@@ -15,7 +15,7 @@ __all__ = [
     "Plan",
     "Predict",
     "Scale",
-    "kept_values",
+    "find_no_data",
     "plan_colours",
     "plan_values",
     "read_values",

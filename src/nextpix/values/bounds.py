@@ -20,7 +20,7 @@ _SMALL_INTEGERS = 1 << 16
 
 
 @functools.lru_cache(64)
-def kept_values(dtype: np.dtype, keep: tuple[int | float, ...] | None) -> np.ndarray:
+def _kept_values(dtype: np.dtype, keep: tuple[int | float, ...] | None) -> np.ndarray:
     """The no-data values as this dtype holds them. Zero is among them only if the user says so."""
     wanted = (*ALWAYS_KEPT, *(keep or ()))
     if dtype.kind == "f":
@@ -32,6 +32,12 @@ def kept_values(dtype: np.dtype, keep: tuple[int | float, ...] | None) -> np.nda
     limits = np.iinfo(dtype)
     whole = {int(value) for value in wanted if value == int(value) and limits.min <= value <= limits.max}
     return np.array(sorted(whole), dtype)
+
+
+def find_no_data(values: np.ndarray, keep: tuple[int | float, ...] | None) -> np.ndarray:
+    """Where samples are NaN, infinite or kept."""
+    kept = _kept_values(values.dtype, keep)
+    return blockwise(lambda block: ~np.isfinite(block) | np.isin(block, kept), values, bool)
 
 
 @functools.lru_cache(64)
@@ -72,7 +78,7 @@ def _bits_to_keep(bound: float) -> int:
 
 def round_to_bound(values: np.ndarray, settings: Settings) -> np.ndarray:
     """Integers or real floats in the machine's byte order, rounded as `abs_error` or `rel_error` allows."""
-    kept = kept_values(values.dtype, settings.keep)
+    kept = _kept_values(values.dtype, settings.keep)
 
     def round_block(block: np.ndarray) -> np.ndarray:
         rounded = _nearest_points(block, settings)

@@ -60,7 +60,7 @@ def plan_colours(colours: np.ndarray) -> Plan:
 
 def _as_mask(values: np.ndarray, judge: Judge) -> Numbering | None:
     """The short way for bool, which comes in the largest segments."""
-    if values.max() != 1:
+    if values.max() != 1 or values.min() != 0:
         return None
     if judge.for_sweep or 2 * np.count_nonzero(values) <= values.size:
         return Numbering(SAME, b"", Job("category", values, 1))

@@ -61,7 +61,7 @@ def number_levels(
     ):
         ranks = levels.relabel(np.arange(len(levels.keys), dtype=np.int32))
         return Numbering(TABLE, write_steps(levels.keys), Job("intensity", ranks, len(levels.keys) - 1, gaps))
-    if not linear_is_fine and has_holes:
+    if not linear_is_fine and (has_holes or step > 1):
         return None
     if levels.dense and step == 1 and not markers:
         planes = levels.ids

@@ -100,10 +100,11 @@ def _code_low_bits(
             continue
         sign = get(coarse, index) >> 63
         cell, magnitude = get(coarse, index) ^ sign, get(keys, index) ^ sign
-        below = min(max(knee_length - bit_length(cell) - 1, 0), bottom)  # never too far down
-        below += cell < get(firsts, below)
+        below = min(max(knee_length - bit_length(cell), 0), bottom)  # a guess, and usually right
         while cell < get(firsts, below):
             below += 1
+        while below and cell >= get(firsts, below - 1):
+            below -= 1
         if below == bottom:
             magnitude = _code_near_zero(coder, magnitude, per_binade, knee - bottom)
         else:
