@@ -1,0 +1,150 @@
+"""`rms_error`: overlapping blocks, and the search for the step whose error lands just under the target."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.autoencoder import layout, planner, segment
+from nextpix.autoencoder.plan import Plan
+from nextpix.autoencoder.samples import LEAST_EXPONENT, Scaling, ends_of, rms_of
+from nextpix.errors import CorruptDataError
+from nextpix.machine.threads import parallel_map
+from nextpix.models import Model
+from nextpix.models.graphs.transform import LARGEST_INPUT
+from nextpix.varint import Reader, section, varint
+
+_ERROR_BITS = 6  # the target is 32 to 64 units, so that rounding to whole units adds nothing to it
+_STEP_UNIT = 1 / 64
+_LEAST_STEP, _GREATEST_STEP = 4, 1 << 20
+_TOLERANCES = {"fast": 0.02, "default": 0.004, "max": 0.001}  # how far under the target the error may land
+_MOST_TRIALS = 12
+_USUAL_STEP = 2.3  # times the target
+_SAMPLE = 1 << 15  # latents of a segment that the first guess looks at
+
+
+class _Trial(NamedTuple):
+    step: float
+    error: float  # as a share of the target
+
+
+def encode(
+    array: np.ndarray, target: float, level: str, exact: np.ndarray | None, model: Model
+) -> tuple[bytes, np.ndarray] | None:
+    scaling = Scaling(ends_of(array, exact))
+    aim = min(target, scaling.radius) or 1.0  # the middle of the range is never farther than the radius
+    scaling = replace(scaling, exponent=math.frexp(aim)[1] - _ERROR_BITS)
+    if (
+        scaling.exponent < LEAST_EXPONENT
+        or scaling.radius / math.ldexp(1, scaling.exponent) > LARGEST_INPUT / 16
+    ):
+        return None
+    aim_in_units = aim / math.ldexp(1, scaling.exponent)
+    coder = Encoder(array, exact, model, scaling, _USUAL_STEP * aim_in_units)
+    tolerance, trials, best = _TOLERANCES[level], [], None
+    step = _step_for(coder.latents, aim_in_units)
+    while len(trials) < _MOST_TRIALS and all(step != trial.step for trial in trials):
+        result = coder.encode(step)
+        error = rms_of(array, result[1], exact)
+        trials.append(_Trial(step, error / aim))
+        if error <= target and (best is None or error > best[0] or len(result[0]) < 0.99 * len(best[1][0])):
+            best = error, result
+        if error <= target and error >= aim * (1 - tolerance):
+            break
+        step = _next_step(trials, coder.latents, 1 - tolerance / 2)
+    return best and best[1]
+
+
+class Encoder:
+    """Chooses each segment's plan once, and then codes the array with any step."""
+
+    def __init__(
+        self, array: np.ndarray, exact: np.ndarray | None, model: Model, scaling: Scaling, step: float
+    ) -> None:
+        self._array, self._scaling = array, scaling
+        self._view = layout.arranged(array)
+        self._exact = None if exact is None else layout.arranged(exact)
+        self._boxes = list(layout.boxes(self._view.shape))
+        self._only: segment.Pyramid | None = None  # several would take too much memory to keep
+        prepared = parallel_map(functools.partial(self._prepare, model, step), self._boxes)
+        self._plans = [plan for plan, _ in prepared]
+        self.latents = np.concatenate([sample for _, sample in prepared])
+
+    def _samples(self, box: tuple[slice, ...]) -> np.ndarray:
+        return self._scaling.to_samples(self._view[box], None if self._exact is None else self._exact[box])
+
+    def _prepare(self, model: Model, step: float, box: tuple[slice, ...]) -> tuple[Plan, np.ndarray]:
+        samples = self._samples(box)
+        plan = planner.choose_plan(model, samples, self._view[box].shape[-3], step)
+        pyramid = segment.analyse(plan, samples)
+        self._only = pyramid if len(self._boxes) == 1 else None
+        return plan, _sample_of(pyramid, self._view.size // (_SAMPLE * len(self._boxes)) | 1)
+
+    def encode(self, step: float, observer: segment.Observer | None = None) -> tuple[bytes, np.ndarray]:
+        result = np.empty(self._array.shape, self._array.dtype)
+
+        def encode_box(number: int) -> bytes:
+            box = self._boxes[number]
+            pyramid = self._only or segment.analyse(self._plans[number], self._samples(box))
+            payload, samples = segment.encode(pyramid, step, observer)
+            self._scaling.write(samples, layout.arranged(result)[box])
+            return payload
+
+        *others, last = parallel_map(encode_box, range(len(self._boxes)))
+        head = self._scaling.to_bytes() + varint(round(step / _STEP_UNIT))
+        return b"".join([head, *map(section, others), last]), result
+
+
+def _sample_of(pyramid: segment.Pyramid, every: int) -> np.ndarray:
+    """Squares of some latents. The zeros between the bands are left out, and real zeros put back."""
+    picked = np.concatenate([latents.reshape(-1)[::every] for latents in (*pyramid.targets, pyramid.top)])
+    squares = np.square(picked[picked != 0], dtype=np.float64)
+    return np.pad(squares, (0, max(math.prod(pyramid.plan.shape) // every - len(squares), 0)))
+
+
+def _expected_error(squares: np.ndarray, step: float) -> float:
+    """Small latents become zero, and the others keep a fixed share of the step."""
+    return math.sqrt(np.where(squares < 1.1 * step**2, squares, 0.33 * step**2).mean())
+
+
+def _step_for(squares: np.ndarray, error: float) -> float:
+    low, high = float(_LEAST_STEP), float(_GREATEST_STEP)
+    for _ in range(16):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if _expected_error(squares, middle) < error else (low, middle)
+    return _storable(high)
+
+
+def _next_step(trials: list[_Trial], squares: np.ndarray, aim: float) -> float:
+    last = trials[-1]
+    under = max((trial for trial in trials if trial.error <= aim), default=None)
+    over = min((trial for trial in trials if trial.error > aim), default=None)
+    if under and over:
+        share = (aim - under.error) / (over.error - under.error)
+        return _storable(under.step + (over.step - under.step) * min(max(share, 0.05), 0.95))
+    ratio = min(max(aim / max(last.error, 1e-9), 0.25), 2)
+    # Overshoot more with each trial, so that the target is soon enclosed.
+    return _step_for(squares, _expected_error(squares, last.step) * ratio ** (1.3 ** (len(trials) - 1)))
+
+
+def _storable(step: float) -> float:
+    return float(np.float32(round(step / _STEP_UNIT) * _STEP_UNIT))
+
+
+def decode(reader: Reader, shape: tuple[int, ...], dtype: np.dtype, model: Model) -> np.ndarray:
+    scaling, step = Scaling.read(reader, dtype), reader.varint() * _STEP_UNIT
+    if not _LEAST_STEP <= step <= _GREATEST_STEP:
+        raise CorruptDataError("the chunk is damaged: the autoencoder's step is impossible")
+    result = np.empty(shape, dtype)
+    view = layout.arranged(result)
+    boxes = [view[box] for box in layout.boxes(view.shape)]
+    payloads = [*(reader.section() for _ in boxes[1:]), reader.rest()]
+
+    def decode_box(number: int) -> None:
+        box = boxes[number]
+        scaling.write(segment.decode(payloads[number], model, layout.plane_shape(box), step), box)
+
+    parallel_map(decode_box, range(len(boxes)))
+    return result

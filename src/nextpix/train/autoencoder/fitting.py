@@ -1,0 +1,119 @@
+"""The order of work: filters, then the predictor and its tables in turns, since each changes the other's data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from nextpix.models import Model
+from nextpix.models.roles import autoencoder as role
+from nextpix.train.autoencoder import filters, layout, tables, textbook
+from nextpix.train.autoencoder.examples import observe
+from nextpix.train.autoencoder.predictor import Predictor
+from nextpix.train.autoencoder.sources import crops, sources_of
+from nextpix.train.loop import Budget, optimise
+
+_FILTER_SHARE = 0.3
+_BATCH = 2048
+_MOST_EXAMPLES = 4_000_000
+
+
+def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any]) -> str:
+    return "autoencoder-textbook" if options.keys() & {"block", "bottleneck"} else f"autoencoder-{level}"
+
+
+def fit(
+    arrays: list[np.ndarray],
+    start: Model | None,
+    budget: Budget,
+    *,
+    level: str = "default",
+    block: int | None = None,
+    bottleneck: int | None = None,
+) -> Model:
+    """With `block` or `bottleneck`, the textbook's network. Otherwise overlapping blocks.
+
+    Those keep the filters of `start`, and train the rest. Filters are trained only from scratch.
+    """
+    sources = sources_of(arrays)
+    if block is not None or bottleneck is not None:
+        block = 8 if block is None else block
+        return textbook.fit(sources, budget, block, block**2 if bottleneck is None else bottleneck)
+    if start is None or role.is_textbook(start):
+        banks, start = filters.fit(sources, _part(budget, _FILTER_SHARE)), None
+    else:
+        banks = {
+            name: tensor
+            for name, tensor in start.tensors.items()
+            if name.startswith(("analysis", "synthesis"))
+        }
+    random = np.random.default_rng(budget.seed)
+    trainer = _Trainer(banks, layout.LEVELS[level], start, crops(sources, random), random, budget)
+    if start is None:
+        trainer.train_network(_part(budget, 0.15))
+        trainer.count_symbols(_part(budget, 0.05), 2)
+    trainer.train_network(_part(budget, 0.8))
+    trainer.count_symbols(_part(budget, 1), 4)
+    return trainer.model()
+
+
+def _part(budget: Budget, share: float) -> Budget:
+    """That share of what is left."""
+    seconds = max(share * (1 - budget.spent()), 1e-6) * budget.seconds
+    return replace(
+        budget, seconds=seconds, report=lambda _, loss: budget.report(min(budget.spent(), 1), loss)
+    )
+
+
+class _Trainer:
+    def __init__(
+        self,
+        banks: dict[str, np.ndarray],
+        level: layout.Level,
+        start: Model | None,
+        crops: Iterator[np.ndarray],
+        random: np.random.Generator,
+        budget: Budget,
+    ) -> None:
+        self._crops, self._random, self._banks = crops, random, len(banks) // 2
+        self._tensors = banks | layout.fixed_tensors(level) | tables.first_tables()
+        kinds = sum(len(banks[f"synthesis{bank}"]) for bank in range(self._banks))
+        self._predictor = Predictor(self._tensors["groups"], kinds, level.hidden)
+        if start is not None and np.array_equal(start.tensors["taps"], self._tensors["taps"]):
+            self._predictor.start_from(start)
+            if start.tensors["starts"].shape == self._tensors["starts"].shape:
+                self._tensors |= {name: start.tensors[name] for name in ("starts", "points")}
+        self._predictor.to(budget.device).stack.quantise()
+
+    def model(self) -> Model:
+        params, tensors = self._predictor.export()
+        return Model("autoencoder", params | {"banks": self._banks}, self._tensors | tensors)
+
+    def train_network(self, budget: Budget) -> None:
+        parts, _ = observe(self.model(), self._crops, self._random, _part(budget, 0.3), _MOST_EXAMPLES)
+        columns = [
+            torch.from_numpy(np.concatenate(column)).to(budget.device) for column in zip(*parts, strict=True)
+        ]
+        parts.clear()
+        predictor, stack = self._predictor, self._predictor.stack
+        stack.weight_units = []
+
+        def batch_loss(progress: float) -> torch.Tensor:
+            if progress > 0.7 and not stack.weight_units:
+                stack.quantise()
+            picks = torch.randint(len(columns[0]), (_BATCH,), device=budget.device)
+            return predictor.loss(*(column.index_select(0, picks) for column in columns))
+
+        optimise(predictor.parameters(), batch_loss, budget, 0.008, after_step=stack.clip_weights)
+        if not stack.weight_units:
+            stack.quantise()
+
+    def count_symbols(self, budget: Budget, rounds: int) -> None:
+        """The encoder's choices follow the tables' prices, so counting again finds better tables."""
+        for left in range(rounds, 0, -1):
+            _, tally = observe(
+                self.model(), self._crops, self._random, _part(budget, 2 / (left * (left + 1))), 0
+            )
+            self._tensors |= tables.refitted(self._tensors, tally)

@@ -1,0 +1,111 @@
+"""The predictor of the latents in torch: the taps' weights, the network, and the distribution."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nextpix.autoencoder.contexts import SCALE_FLOOR, SHARE_FLOOR
+from nextpix.models import Model
+from nextpix.models.roles.autoencoder import AXES, BAND_CODES, LEVELS_PER_OCTAVE, OUTPUTS, PASSES
+from nextpix.train.quantised import QuantisedStack, rounded
+
+SHAPES = 4
+UNIT_LEVEL = 14  # the level whose scale is one step
+_FIRST_SCALE = 0.06
+_CODE_UNIT = 16
+_MEAN_UNIT = 0.1
+_HALF_BIN = 0.8  # steps
+
+
+def _rough_log2(x: Tensor) -> Tensor:
+    """What the codec reads off a float's bits, with the true logarithm's gradient."""
+    exact = x.log2()
+    return exact + ((x.detach().view(torch.int32) - (127 << 23)) / (1 << 23) - exact).detach()
+
+
+def _floored(x: Tensor) -> Tensor:
+    return x + (x.floor() - x).detach()
+
+
+def share_within(low: Tensor, high: Tensor, scale: Tensor, shape: Tensor) -> Tensor:
+    """A narrow and a wide logistic, which move apart as `shape` goes from 0 to 1. Needs low + high <= 0."""
+    narrow, wide = 1.7 * (1.3 * shape).exp() / scale, 1.7 * (-0.7 * shape).exp() / scale
+    return sum((torch.sigmoid(high * k) - torch.sigmoid(low * k)) / 2 for k in (narrow, wide))
+
+
+def _nats(residual: Tensor, scale: Tensor, shape: Tensor) -> Tensor:
+    distance = residual.abs()
+    outlier = 1e-3 * scale / (distance + scale + 1) ** 2  # as an escape
+    return -(share_within(-distance - _HALF_BIN, _HALF_BIN - distance, scale, shape) + outlier).log()
+
+
+class Predictor(nn.Module):
+    def __init__(self, groups: np.ndarray, kinds: int, hidden: tuple[int, ...]) -> None:
+        super().__init__()
+        self.taps, self.kinds = len(groups), kinds
+        self.grouping = nn.Buffer(nn.functional.one_hot(torch.tensor(groups, dtype=torch.int64)).float())
+        # For each axis, kind and pass: the logarithms of the taps' scales, their means, and the band's codes.
+        self.rows = nn.Parameter(torch.zeros(AXES, kinds, len(PASSES), 2 * self.taps + BAND_CODES))
+        self.shared = nn.Parameter(torch.zeros(len(PASSES), self.rows.shape[-1]))
+        self.stack = QuantisedStack([self.grouping.shape[1] + 1 + BAND_CODES, *hidden, OUTPUTS])
+        with torch.no_grad():
+            self.rows[..., -BAND_CODES:].normal_(0, 0.2)
+
+    def _table(self) -> Tensor:
+        scales, means, codes = (self.rows + self.shared / AXES).split([self.taps, self.taps, BAND_CODES], -1)
+        codes = rounded((32 + _CODE_UNIT * codes).clamp(0, 255 // AXES))
+        scales = (scales + math.log(_FIRST_SCALE) / AXES).clamp(-16, 5)
+        return torch.cat([scales, (_MEAN_UNIT * means).clamp(-16, 16), codes], -1)
+
+    def forward(self, taps: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The mean, the level, the shape from 0 to 1, and the taps' own estimate of the scale."""
+        axes = torch.arange(AXES, device=taps.device) * self.kinds
+        numbers = (kinds[:, :AXES].long() + axes) * len(PASSES) + kinds[:, AXES:]
+        rows = nn.functional.embedding_bag(numbers, self._table().flatten(0, 2), mode="sum")
+        scales, means, codes = rows.split([self.taps, self.taps, BAND_CODES], 1)
+        sums = (taps.abs() * scales.exp()) @ self.grouping
+        total = sums.sum(1, keepdim=True) + SCALE_FLOOR
+        octaves = _rough_log2(total)
+        shares = _floored(32 * (_rough_log2(sums / total + SHARE_FLOOR) + 7))
+        outputs = self.stack(torch.cat([shares, _floored(16 * (octaves + 5)).clamp(max=255), codes], 1))
+        level = LEVELS_PER_OCTAVE * (octaves[:, 0] + outputs[:, 0]) + UNIT_LEVEL
+        return (taps * means).sum(1) * (1 + outputs[:, 2]), level, 0.4 + outputs[:, 1], total[:, 0]
+
+    def loss(self, taps: Tensor, kinds: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        mean, level, shape, total = self(taps, kinds)
+        residual, inside = targets - mean, shape.clamp(0, 1)
+        nats = _nats(residual, torch.exp2((level.clamp(-4, 128) - UNIT_LEVEL) / LEVELS_PER_OCTAVE), inside)
+        # The taps alone decide which latents are quiet, so their sum must be a fair scale by itself.
+        plain = _nats(residual.detach(), total, torch.full_like(total, 0.4))
+        error = residual.square().clamp(max=1)  # a latent that becomes zero is left with its mean
+        return ((nats + 0.2 * plain + 0.7 * error + 0.01 * (shape - inside).square()) * weights).mean()
+
+    def export(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:
+        params, tensors = self.stack.export()
+        units = np.array([LEVELS_PER_OCTAVE, SHAPES, 1], np.float32)
+        origins = np.array([UNIT_LEVEL, 0.4 * SHAPES, 1], np.float32)
+        table = self._table().detach().cpu().numpy()
+        scales, means, codes = np.split(table, [self.taps, 2 * self.taps], -1)
+        return params | {"shapes": SHAPES}, tensors | {
+            "output_scale": tensors["output_scale"] * units,
+            "output_bias": tensors["output_bias"] * units + origins,
+            "tap_scales": np.exp(scales),
+            "tap_means": means,
+            "band_codes": codes.astype(np.uint8),
+        }
+
+    def start_from(self, model: Model) -> None:
+        """Take over a model's taps' weights, and its network if that has the same shape."""
+        tensors = model.tensors
+        scales = np.log(np.maximum(tensors["tap_scales"], 1e-7)) - math.log(_FIRST_SCALE) / AXES
+        rows = [scales, tensors["tap_means"] / _MEAN_UNIT, (tensors["band_codes"] - 32.0) / _CODE_UNIT]
+        stack = QuantisedStack.from_model(model)
+        with torch.no_grad():
+            self.rows.copy_(torch.from_numpy(np.concatenate(rows, -1)))
+            units, last = torch.tensor([LEVELS_PER_OCTAVE, SHAPES, 1]), stack.layers[-1]
+            last.weight /= units[:, None]
+            last.bias.copy_((last.bias - torch.tensor([UNIT_LEVEL, 0.4 * SHAPES, 1])) / units)
+        if [p.shape for p in stack.parameters()] == [p.shape for p in self.stack.parameters()]:
+            self.stack = stack
