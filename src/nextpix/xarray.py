@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray
 
-from nextpix import chunk
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
 from nextpix.stores.chunk_shape import Shape, choose_chunks, image_axes
@@ -61,7 +60,6 @@ def encoding(
             own = in_stored_units(asked[variable.name], variable)
             chunks = choose_chunks(variable.shape, access, own.level)
             chunks = _fit_dask_chunks(chunks, dataset.variables[name].chunks, variable.shape)
-            chunk.check_array(chunks, variable.dtype, own)
             result[name] |= (
                 _for_zarr(own, chunks, zarr_format) if engine == "zarr" else _for_netcdf(own, chunks)
             )

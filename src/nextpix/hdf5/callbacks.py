@@ -4,6 +4,7 @@ import _thread
 import atexit
 import contextvars
 import ctypes
+import sys
 import warnings
 from typing import Any
 
@@ -37,7 +38,16 @@ class _PendingInterrupt:
 
 def _interrupted(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
     if not isinstance(error, Exception):  # else a warning that was made an error, which HDF5 cannot raise
+        sys.unraisablehook = _pass_on_interrupt
         _pending = _PendingInterrupt()
+
+
+def _pass_on_interrupt(event: Any, usual: Any = sys.unraisablehook) -> None:
+    """The first Python code after the filter is often h5py's clean-up, which would swallow Ctrl-C."""
+    if isinstance(event.exc_value, KeyboardInterrupt):
+        _pending = _PendingInterrupt()
+    else:
+        usual(event)
 
 
 @ffi.callback("set_local_t", error=-1, onerror=_interrupted)

@@ -68,6 +68,8 @@ def choose_chunks(
                 # A few planes are probably colours, which predict each other well.
                 colours = lengths[axis] <= _MOST_CHANNELS and [axis] == deep[-1:] and usual >= USUAL_CHUNK
                 share([axis], _LARGEST[level] if colours else usual)
+    if access != "frames" and math.prod(chunks) < usual // 8:  # take in further axes rather than stay tiny
+        share([axis for axis in deep if chunks[axis] == 1], usual // 4)
     return tuple(chunks)
 
 

@@ -39,7 +39,7 @@ def loss_steps(attributes: Mapping[str, Any]) -> list[Step]:
     text = attributes.get(LOSS_ATTRIBUTE, "[]")
     try:
         steps = [dict(step) for step in json.loads(text)]
-        if all(Settings.of(**step).loss == step for step in steps):
+        if all(step.keys() <= {*BOUNDS, *WRITE_ONCE} and Settings.of(**step).loss == step for step in steps):
             return steps
     except (RecursionError, TypeError, ValueError):
         pass

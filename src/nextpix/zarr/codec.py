@@ -83,9 +83,11 @@ class Nextpix(ArrayBytesCodec):
 
     def _encode_sync(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         dtype = stored_dtype(chunk_spec.dtype.to_native_dtype())
-        if self.settings.loss and self._array_dtype is not None and dtype != self._array_dtype:
-            raise SettingsError(_BEHIND_A_FILTER)
         array = chunk_array.as_numpy_array().astype(dtype, copy=False)
+        was_retyped = self._array_dtype is not None and dtype != self._array_dtype
+        if self.settings.loss and (was_retyped or array.shape != chunk_spec.shape):
+            raise SettingsError(_BEHIND_A_FILTER)
+        array = array.reshape(chunk_spec.shape)  # numcodecs' filters flatten it
         blob = chunk.encode(array, keeping_fill(self.settings, chunk_spec.fill_value))
         return chunk_spec.prototype.buffer.from_bytes(blob)
 

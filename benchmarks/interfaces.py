@@ -1,0 +1,405 @@
+"""What each interface, chunk size, thread count and fresh process costs.
+
+    python benchmarks/interfaces.py [CORPUS] [--sections interfaces chunks ...] [--level default]
+
+With CORPUS, the data is its largest microscopy or medical plane and volume, mirrored where a chunk is larger.
+Without, it is a photograph from scikit-image with shot noise. Stores are written to a temporary folder.
+"""
+
+import argparse
+import contextlib
+import functools
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import dask
+import h5py
+import numpy as np
+import psutil
+import xarray
+import zarr
+from corpus import JPEG_XL, PEERS, TIMED_GROUPS, print_table, round_trip
+
+import nextpix.hdf5
+import nextpix.numcodecs
+import nextpix.xarray
+import nextpix.zarr
+from nextpix.machine.threads import limit_threads
+
+COMMAND = str(Path(sys.executable).with_name("nextpix"))
+FRAME = (1, 512, 512)
+Pair = tuple[Callable[[], object], Callable[[], object]]  # write, read
+
+
+class Data:
+    def __init__(self, corpus: Path | None) -> None:
+        if corpus:
+            paths = [path for kind in TIMED_GROUPS for path in sorted(corpus.glob(f"eval/{kind}/*.npz"))]
+            arrays = [array for path in paths if (array := np.load(path)["data"]).dtype.kind in "iu"]
+            grey = [array.reshape(-1, *array.shape[-2:]) for array in arrays if array.shape[-1] > 4]
+            self.plane = max(grey, key=lambda array: min(array.shape[1:]))[0]
+            self.volume = max(grey, key=lambda array: min(array.shape))
+        else:
+            from skimage.data import camera
+
+            light, random = 20.0 * camera() + 100, np.random.default_rng(0)
+            self.plane = random.poisson(light).astype("u2")
+            self.volume = random.poisson([np.roll(light, z, 1)[:256, :256] for z in range(32)]).astype("u2")
+
+    def of_shape(self, shape: tuple[int, ...]) -> np.ndarray:
+        source = self.plane if len(shape) == 2 else self.volume
+        padding = [(0, max(wanted - length, 0)) for wanted, length in zip(shape, source.shape, strict=True)]
+        return np.ascontiguousarray(np.pad(source, padding, "symmetric")[tuple(map(slice, shape))])
+
+    def frames(self, count: int) -> np.ndarray:
+        return self.of_shape((512 * count, 512)).reshape(count, 512, 512)
+
+
+def pieces(array: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
+    parts = [array]
+    for axis, length in enumerate(shape):
+        parts = [part for whole in parts for part in np.split(whole, whole.shape[axis] // length, axis)]
+    return [np.ascontiguousarray(part) for part in parts]
+
+
+def best_seconds(*jobs: Callable[[], object], rounds: int = 3) -> list[float]:
+    """The jobs take turns, so that a busy spell of the machine falls on all alike."""
+    best = [math.inf] * len(jobs)
+    for _ in range(rounds):
+        for n, job in enumerate(jobs):
+            start = CLOCK()
+            job()
+            best[n] = min(best[n], CLOCK() - start)
+    return best
+
+
+def cpu_seconds() -> float:
+    """Of this process and its children, living or not."""
+    tasks = [
+        task
+        for child in psutil.Process().children(True)
+        for task in Path(f"/proc/{child.pid}/task").iterdir()
+    ]
+    living = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+    return time.process_time() + living + sum(os.times()[2:4])
+
+
+CLOCK = time.perf_counter
+
+
+def run(*command: str, **environment: str) -> str:
+    done = subprocess.run(
+        command, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True
+    )
+    return done.stdout
+
+
+def python(script: str, **environment: str) -> str:
+    return run(sys.executable, "-c", script, **environment)
+
+
+def direct(chunks: list[np.ndarray], encode: Callable, decode: Callable) -> tuple[Pair, int]:
+    blobs = [encode(chunk) for chunk in chunks]
+    for chunk, blob in zip(chunks, blobs, strict=True):
+        assert np.array_equal(np.ravel(decode(blob)), chunk.ravel())
+    return (lambda: list(map(encode, chunks)), lambda: list(map(decode, blobs))), sum(map(len, blobs))
+
+
+def through_zarr(name: str, frames: np.ndarray, **options: object) -> Pair:
+    array = zarr.create_array(name, shape=frames.shape, dtype=frames.dtype, chunks=FRAME, **options)
+    return lambda: array.__setitem__(..., frames), lambda: array[...]
+
+
+def through_h5py(frames: np.ndarray, level: str, writer: bool = False) -> Pair:
+    def write() -> None:
+        with h5py.File("frames.h5", "w") as file:
+            if writer:
+                nextpix.hdf5.create_dataset(file, "x", frames, chunks=FRAME, level=level)
+            else:
+                file.create_dataset("x", data=frames, chunks=FRAME, **nextpix.hdf5.Nextpix(level=level))
+
+    def read() -> np.ndarray:
+        with h5py.File("frames.h5") as file:
+            return file["x"][...]
+
+    return write, read
+
+
+_PLUGIN_CLIENT = """
+import sys, h5py, numpy
+frames = numpy.load("frames.npy")
+codec = dict(compression=52824, compression_opts={})
+for line in sys.stdin:
+    with h5py.File("plugin.h5", line[0]) as file:
+        if line[0] == "w":
+            file.create_dataset("x", data=frames, chunks=(1, 512, 512), **codec)
+        else:
+            assert file["x"][...][-1, -1, -1] == frames[-1, -1, -1]
+    print(flush=True)
+"""
+
+
+@contextlib.contextmanager
+def through_plugin(level: str) -> Iterator[Pair]:
+    """An h5py that has not imported nextpix, and works when told to."""
+    script = _PLUGIN_CLIENT.format(nextpix.hdf5.Nextpix(level=level).filter_options)
+    environment = os.environ | {"HDF5_PLUGIN_PATH": str(nextpix.hdf5.plugin.path()), "NEXTPIX_THREADS": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment, **pipes) as client:
+
+        def tell(mode: str) -> None:
+            print(mode, file=client.stdin, flush=True)
+            assert client.stdout.readline()
+
+        yield functools.partial(tell, "w"), functools.partial(tell, "r")
+
+
+def through_xarray(frames: np.ndarray, level: str) -> Pair:
+    dataset = xarray.Dataset({"x": (("t", "row", "column"), frames)}).chunk(t=8)
+    encoding = nextpix.xarray.encoding(dataset, level=level)
+    encoding["x"]["chunks"] = FRAME
+    return (
+        lambda: dataset.to_zarr("xarray.zarr", mode="w", encoding=encoding, consolidated=False),
+        lambda: xarray.open_zarr("xarray.zarr", consolidated=False, chunks={"t": 8})["x"].values,
+    )
+
+
+def interfaces(data: Data, level: str) -> None:
+    frames = data.frames(32)
+    np.save("frames.npy", frames)
+    old, new = nextpix.numcodecs.Nextpix(level=level), nextpix.zarr.Nextpix(level=level)
+    encode = functools.partial(nextpix.encode, level=level)
+    write_zarr = functools.partial(nextpix.zarr.create_array, chunks=FRAME, level=level, overwrite=True)
+    with through_plugin(level) as plugin, dask.config.set(scheduler="synchronous"), limit_threads(1):
+        pairs = {
+            "encode, decode": direct(list(frames), encode, nextpix.decode)[0],
+            "numcodecs": direct(list(frames), old.encode, old.decode)[0],
+            "zarr 2": through_zarr("2.zarr", frames, compressors=old, zarr_format=2),
+            "zarr 3": through_zarr("3.zarr", frames, serializer=new, compressors=None),
+            "shards": through_zarr("s.zarr", frames, serializer=new, compressors=None, shards=(8, 512, 512)),
+            "zarr writer": (lambda: write_zarr("w.zarr", frames), lambda: zarr.open_array("w.zarr")[...]),
+            "h5py": through_h5py(frames, level),
+            "HDF5 writer": through_h5py(frames, level, writer=True),
+            "native plugin": plugin,
+            "xarray with dask": through_xarray(frames, level),
+        }
+        with one_core():
+            writes, reads = (best_seconds(*jobs) for jobs in zip(*pairs.values(), strict=True))
+        for name in list(pairs)[2:]:
+            assert name == "native plugin" or np.array_equal(pairs[name][1](), frames), name
+    rows = [
+        [
+            name,
+            *(f"{frames.size / s / 1e6:.1f} ({best / s:.0%})" for s, best in [(w, writes[0]), (r, reads[0])]),
+        ]
+        for name, w, r in zip(pairs, writes, reads, strict=True)
+    ]
+    print(f"Level {level}, 512x512 chunks, one core: million samples a second (share of the direct call).\n")
+    print_table(["interface", "writing", "reading"], rows)
+
+
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    """Every thread of this process and of its children, so that no overhead hides on another core."""
+
+    def pin(cores: set[int]) -> None:
+        for process in [psutil.Process(), *psutil.Process().children(True)]:
+            for thread in process.threads():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, cores)
+
+    allowed = os.sched_getaffinity(0)
+    pin({max(allowed)})
+    try:
+        yield
+    finally:
+        pin(allowed)
+
+
+def command(data: Data, level: str) -> None:
+    """The converter checks what it writes, so its peer is encoding plus decoding."""
+    frames = data.frames(128)
+    np.save("many.npy", frames)
+    np.save("one.npy", frames[:1])
+    options = ["--chunks", "1,512,512", "--level", level, "-j", "1", "--overwrite"]
+    rows = []
+    with one_core(), limit_threads(1):
+        nextpix.decode(nextpix.encode(frames[0], level=level))
+        (peer,) = best_seconds(
+            lambda: [nextpix.decode(nextpix.encode(f, level=level)) for f in frames], rounds=1
+        )
+        for target in ("out.zarr", "out.h5"):
+            jobs = [
+                functools.partial(run, COMMAND, "convert", s, target, *options)
+                for s in ("one.npy", "many.npy")
+            ]
+            one, many = best_seconds(*jobs, rounds=1)
+            rows.append([target[4:], f"{one:.2f}", f"{peer * 127 / 128 / (many - one):.0%}"])
+    print_table(["nextpix convert to", "seconds for one chunk", "speed after that, of encode + decode"], rows)
+
+
+def chunks(data: Data, level: str) -> None:
+    ours = functools.partial(nextpix.encode, level=level), nextpix.decode
+    rows = []
+    shapes = [(side,) * 2 for side in (64, 128, 256, 512, 1024, 4096)] + [
+        (side,) * 3 for side in (16, 64, 256)
+    ]
+    for shape in shapes:
+        region = tuple(max(length, 1024 if len(shape) == 2 else 64) for length in shape)
+        parts = pieces(data.of_shape(region), shape)
+        row, samples = ["x".join(map(str, shape))], math.prod(region)
+        with limit_threads(1):
+            pair, size = direct(parts, *ours)
+            seconds = best_seconds(*pair, rounds=1 if samples > 1 << 22 else 3)
+        row.append(" / ".join(f"{samples / s / 1e6:.1f}" for s in seconds))
+        peer_size, *seconds = np.sum([round_trip(PEERS[JPEG_XL], part) for part in parts], axis=0)
+        rows.append(
+            [*row, " / ".join(f"{samples / s / 1e6:.1f}" for s in seconds), f"{size / peer_size:.3f}"]
+        )
+    print(f"Level {level}, one core: million samples a second, encoding / decoding.\n")
+    print_table(["chunk", "nextpix", JPEG_XL, "size against JPEG XL"], rows)
+
+
+_THREADED = """
+import hashlib, json, sys, time, numpy, zarr, nextpix, nextpix.zarr
+count, level = int(sys.argv[1]), sys.argv[2]
+zarr.config.set({"threading.max_workers": count})
+frames = numpy.load("frames.npy")
+large = frames.reshape(-1, 2048)
+codec = dict(serializer=nextpix.zarr.Nextpix(level=level), compressors=None, overwrite=True)
+array = zarr.create_array("t.zarr", shape=frames.shape, dtype=frames.dtype, chunks=(1, 512, 512), **codec)
+blob = nextpix.encode(large, level=level)
+jobs = {
+    "zarr, writing": lambda: array.__setitem__(..., frames),
+    "zarr, reading": lambda: array[...],
+    "the zarr writer": lambda: nextpix.zarr.create_array("w.zarr", frames, level=level, overwrite=True),
+    "one large chunk, encoding": lambda: nextpix.encode(large, level=level),
+    "one large chunk, decoding": lambda: nextpix.decode(blob),
+}
+def seconds(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+best = {name: min(seconds(job) for _ in range(3)) for name, job in jobs.items()}
+print(json.dumps([best, hashlib.sha256(blob).hexdigest()]))
+"""
+
+
+def threads(data: Data, level: str) -> None:
+    np.save("frames.npy", data.frames(64))
+    runs = [run(sys.executable, "-c", _THREADED, count, level, NEXTPIX_THREADS=count) for count in "12"]
+    (one, first_bytes), (two, second_bytes) = map(json.loads, runs)
+    assert first_bytes == second_bytes
+    print_table(["job", "two threads against one"], [[name, f"{one[name] / two[name]:.2f}"] for name in one])
+
+
+_PEAK = """
+import pathlib, re, numpy, nextpix
+def kibibytes(field):
+    return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+array, blob = numpy.load("chunk.npy"), pathlib.Path("chunk").read_bytes()
+nextpix.decode(nextpix.encode(array[..., :64, :64], level=LEVEL))
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = kibibytes("VmRSS")
+JOB
+print((kibibytes("VmHWM") - before) * 1024)
+"""
+
+
+def memory(data: Data, level: str) -> None:
+    rows = []
+    for shape in [(512, 512), (4096, 4096), (256, 256, 256)]:
+        array = data.of_shape(shape).astype("u2")
+        np.save("chunk.npy", array)
+        Path("chunk").write_bytes(nextpix.encode(array, level=level))
+        jobs = ["nextpix.encode(array, level=LEVEL)", "nextpix.decode(blob)"]
+        peaks = [int(python(_PEAK.replace("JOB", job).replace("LEVEL", repr(level)))) for job in jobs]
+        rows.append(["x".join(map(str, shape)), *(f"{size / 1e6:.0f}" for size in [array.nbytes, *peaks])])
+    print_table(["uint16 chunk", "its MB", "extra MB to encode", "extra MB to decode"], rows)
+
+
+def startup(data: Data, level: str) -> None:
+    frame = data.frames(1)
+    Path("chunk").write_bytes(nextpix.encode(frame, level=level))
+    nextpix.zarr.create_array("first.zarr", frame, level=level)
+    with h5py.File("first.h5", "w") as file:
+        nextpix.hdf5.create_dataset(file, "x", frame, level=level)
+    decode, read = (
+        "import nextpix; nextpix.decode(open('chunk', 'rb').read())",
+        "h5py.File('first.h5')['x'][:]",
+    )
+    python(decode)
+    plugin = {"HDF5_PLUGIN_PATH": str(nextpix.hdf5.plugin.path())}
+    jobs = {
+        "`nextpix --help`": lambda: run(COMMAND, "--help"),
+        "first decode": lambda: python(decode),
+        "first read with zarr": lambda: python("import zarr; zarr.open_array('first.zarr')[:]"),
+        "first read with h5py": lambda: python(f"import h5py, nextpix.hdf5; {read}"),
+        "first read through the plugin": lambda: python(f"import h5py; {read}", **plugin),
+    }
+    seconds = dict(zip(jobs, best_seconds(*jobs.values(), rounds=2), strict=True))
+    (seconds["first decode, numba's cache cold"],) = best_seconds(
+        lambda: python(decode, NUMBA_CACHE_DIR=os.path.abspath("empty")), rounds=1
+    )
+    print_table(["a new process", "seconds"], [[name, f"{value:.2f}"] for name, value in seconds.items()])
+
+
+def leaks(data: Data, level: str, count: int) -> None:
+    """A quarter of the chunks through each route, each written and read."""
+    block = data.of_shape((16 * 20, 16 * 25))
+    tiny, codec = pieces(block, (16, 16)), nextpix.numcodecs.Nextpix(level=level)
+    layout = {"shape": block.shape, "dtype": block.dtype, "chunks": (16, 16)}
+    array = zarr.create_array({}, **layout, serializer=nextpix.zarr.Nextpix(level=level), compressors=None)
+    file = h5py.File("tiny.h5", "w", rdcc_nbytes=0)
+    dataset = file.create_dataset("x", **layout, **nextpix.hdf5.Nextpix(level=level))
+    routes = {
+        "encode, decode": lambda: [nextpix.decode(nextpix.encode(chunk, level=level)) for chunk in tiny],
+        "numcodecs": lambda: [codec.decode(codec.encode(chunk)) for chunk in tiny],
+        "zarr 3": lambda: (array.__setitem__(..., block), array[...]),
+        "h5py": lambda: (dataset.__setitem__(..., block), dataset[...]),
+    }
+    rows, rounds = [], max(count // len(routes) // len(tiny), 1)
+    for name, job in routes.items():
+        best_seconds(job)
+        before = psutil.Process().memory_info().rss
+        (seconds,) = best_seconds(job, rounds=rounds)
+        growth = psutil.Process().memory_info().rss - before
+        rows.append(
+            [name, f"{rounds * len(tiny):,}", f"{growth / 1e6:.1f}", f"{seconds / len(tiny) * 1e6:.0f}"]
+        )
+    file.close()
+    print_table(["route", "16x16 chunks", "growth in MB", "microseconds to write and read one"], rows)
+
+
+def main() -> None:
+    global CLOCK
+    sections = {f.__name__: f for f in (interfaces, command, chunks, threads, memory, startup, leaks)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("corpus", nargs="?", type=Path)
+    parser.add_argument("--sections", nargs="+", choices=sections, default=list(sections)[:-1])
+    parser.add_argument("--level", default="default")
+    parser.add_argument(
+        "--tiny-chunks", type=int, default=1_000_000, help="for leaks, which runs only if named"
+    )
+    parser.add_argument("--cpu-clock", action="store_true", help="for a busy machine; not for threads")
+    arguments = parser.parse_args()
+    CLOCK = cpu_seconds if arguments.cpu_clock else time.perf_counter
+    sections["leaks"] = functools.partial(leaks, count=arguments.tiny_chunks)
+    data = Data(arguments.corpus)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name in arguments.sections:
+            print(f"### {name}\n", flush=True)
+            sections[name](data, arguments.level)
+
+
+if __name__ == "__main__":
+    main()
