@@ -83,15 +83,12 @@ class Distribution:
             self.shift, self.lowest, self.highest = 0, 31, 31
         self.edges = (np.arange(64) - 31 - self.fraction / 8) / float(tensors["scales"][self.level])
 
-    def starts(self, shape):
+    def starts(self):
         """65 numbers: each symbol's start once the tails are folded, and the end."""
-        starts = np.floor(np.minimum(mixture_cdf(self.tensors, shape, self.edges), 1) * (TOTAL - 64))
+        starts = np.floor(np.minimum(mixture_cdf(self.tensors, self.shape, self.edges), 1) * (TOTAL - 64))
         starts = np.append(starts.astype(int) + np.arange(64), TOTAL)
         starts[: self.lowest + 1], starts[self.highest + 1 :] = 0, TOTAL
         return starts
-
-    def size(self, shape):
-        return int(np.diff(self.starts(shape))[self.symbol])
 
     def density(self, edge):
         if not self.lowest < edge <= self.highest:
@@ -102,9 +99,10 @@ class Distribution:
 
 def decode_batch(decoder, distributions):
     for row in distributions:
-        starts = row.starts(row.shape)
+        starts = row.starts()
         row.symbol = int(np.searchsorted(starts, decoder.peek(), "right")) - 1
-        decoder.pop(starts[row.symbol], starts[row.symbol + 1] - starts[row.symbol])
+        row.size = starts[row.symbol + 1] - starts[row.symbol]
+        decoder.pop(starts[row.symbol], row.size)
     values = []
     for first in range(0, len(distributions), 16):
         group = distributions[first : first + 16]

@@ -140,8 +140,7 @@ class OutputLayer:
         hidden = self.model.graph.evaluate(self.model, np.array(inputs, np.uint8))[0].astype(F)
         rows = [self.distribution(units, own, top) for units, own in zip(hidden, pixels, strict=True)]
         values = decode_batch(decoder, rows)
-        if self.params["learning_stride"]:
-            self.learn(hidden, np.array([self.slopes(row) for row in rows], F), front)
+        self.learn(hidden, np.array([self.slopes(row) for row in rows], F), front)
         return values
 
     def distribution(self, hidden, own, top):
@@ -154,16 +153,10 @@ class OutputLayer:
 
     def slopes(self, row):
         below, above = row.density(row.symbol), row.density(row.symbol + 1)
-        per_size, edge = F(2) / F(row.size(row.shape)), F(row.symbol - 31 - row.fraction / 8)
+        per_size, edge = F(2) / F(row.size), F(row.symbol - 31 - row.fraction / 8)
         per_scale = np.int32(((self.params["unit_level"] - row.level) << 20) + 0x3F7A0000).view(F)
         by_scale = (below * edge - above * (edge + F(1))) * per_size * per_scale
-        slopes = [clamp((below - above) * per_size, -4, 4), clamp(by_scale, -4, 4)]
-        tails, skews = self.params["tails"], self.params["skews"]
-        for choice, choices, step in [(row.shape // skews, tails, skews), (row.shape % skews, skews, 1)]:
-            lower = row.size(row.shape - step * (choice > 0))
-            higher = row.size(row.shape + step * (choice < choices - 1))
-            slopes.append(F(higher - lower) / F(higher + lower))
-        return slopes
+        return clamp((below - above) * per_size, -4, 4), clamp(by_scale, -4, 4)
 
     def learn(self, hidden, slopes, front):
         _, drift, *gains = self.tensors["learning_rates"]

@@ -52,8 +52,8 @@ def check(model: Model) -> None:
     model.param("shows_hidden", 1, 1)
     if len(model.tensors["output_weights"]) not in range(16, 257, 16):
         raise model.malformed("its last hidden layer must be a multiple of 16 wide, and at most 256")
-    model.param("learning_stride", 0, 1024)
-    model.tensor("learning_rates", np.float32, (range(2, 3 + OUTPUTS),), 0, 64)
+    model.param("learning_stride", 1, 1024)
+    model.tensor("learning_rates", np.float32, (4,), 0, 4)
 
     model.param("front_pixels", 1, 1024)
     model.param("least_strip_rows", 1, 512)

@@ -13,7 +13,7 @@ from nextpix.predictors.intensity.preamble import Preamble
 
 _MOST_CHANNELS = 6  # up to this many planes may be unlike each other, and each gets its own weights
 _SAMPLES_PER_TAP = 40
-_BYTES_PER_WEIGHT = 1.1
+_BITS_PER_WEIGHT = 9
 
 
 def fit_direct_path(planes: np.ndarray, gaps: np.ndarray, model: Model, strip_rows: int) -> Preamble:
@@ -32,7 +32,8 @@ def fit_direct_path(planes: np.ndarray, gaps: np.ndarray, model: Model, strip_ro
         if centre < 0 and count:
             centre = int(table[0, :count].mean())
         table[0, :count] = centre - table[0, :count]
-        prior = np.concatenate([[0], built_in[min(plane, DEPTHS - 1)]])
+        prior = np.zeros(width, np.float32)
+        prior[1:] = built_in[min(plane, DEPTHS - 1)]
         corrections[plane], step, spread = _fit_set(table, count, prior, pixels)
         steps.append((step, spread))
     precision = min(max(math.ceil(-math.log2(min(steps)[0])), 0), 15)
@@ -57,27 +58,19 @@ def _fit_set(
 ) -> tuple[np.ndarray, float, float]:
     """Corrections to the `prior` weights, the step to round them to, and the typical residual."""
     width = len(prior)
-    weights, products = prior.astype(np.float32), np.empty((width + 1, width + 1))
-    scratch = np.empty_like(table)
-    before = _reweigh(table, weights, 0.0, scratch) / max(count, 1) + 0.05
-    if count < 2 * width:
-        return np.zeros(width), 1.0, before
-    spread = before
-    for _ in range(2):
-        _reweigh(table, weights, spread, scratch)
-        _sum_products(scratch, products)
-        matrix = products[:width, :width]
-        ridged = matrix + np.diag(1e-6 * matrix.diagonal() + 4 * count / pixels + 1e-3)
-        change = np.linalg.solve(ridged, products[width, :width] - matrix @ prior)
-        weights = (prior + change).astype(np.float32)
-        spread = _reweigh(table, weights, 0.0, scratch) / count + 0.05
+    weights, products = prior.copy(), np.empty((width + 1, width + 1))
+    before, after = _fit_robustly(
+        table, max(count, 1), 4 * count / pixels, weights, np.empty_like(table), products
+    )
     # The sample flatters its own fit by about half a nat a weight.
-    saved_bits = pixels * (math.log2(before / spread) - 0.7 * width / count)
-    if not saved_bits > 8 * _BYTES_PER_WEIGHT * width:
+    if (
+        count < 2 * width
+        or not pixels * (math.log2(before / after) - 0.7 * width / count) > _BITS_PER_WEIGHT * width
+    ):
         return np.zeros(width), 1.0, before
     # Rounding should cost about as much as a finer step would.
-    curvature = np.median(matrix.diagonal()[1:]) / count * pixels
-    return change, math.sqrt(6 / (curvature + 1)), spread
+    curvature = sorted(products.diagonal().tolist())[width // 2] / count * pixels
+    return weights - prior, math.sqrt(6 / (curvature + 1)), after
 
 
 @inline
@@ -130,24 +123,24 @@ def _sample_taps(
     return found
 
 
-@kernel
+@inline
 def _reweigh(table: np.ndarray, weights: np.ndarray, spread: float, scaled: np.ndarray) -> float:
-    """The sum of the absolute residuals. Given a `spread`, also divide each sample by its local scale."""
+    """The sum of the absolute residuals. Also scales each sample down by its residual."""
     width, samples = len(weights), table.shape[1]
     sums = floats(0.0)
     for at in range(0, samples, LANES):
-        residual, activity = load(table, width * samples + at), floats(0.0)
+        residual = load(table, width * samples + at)
         for k in range(width):
             residual -= load(table, k * samples + at) * get(weights, k)
         sums += magnitude(residual)
-        if spread:
-            gain = 1.0 / (magnitude(residual) * 0.5 + spread + activity)
-            for k in range(width + 1):
-                store(scaled, k * samples + at, load(table, k * samples + at) * gain)
+        gain = 1.0 / (magnitude(residual) * 0.5 + spread)
+        for k in range(width + 1):
+            store(scaled, k * samples + at, load(table, k * samples + at) * gain)
+        store(scaled, width * samples + at, residual * gain)
     return total(sums)
 
 
-@kernel
+@inline
 def _sum_products(table: np.ndarray, products: np.ndarray) -> None:
     # Not BLAS, whose threads would make the encoded bytes depend on their count.
     width, samples = table.shape
@@ -156,4 +149,42 @@ def _sum_products(table: np.ndarray, products: np.ndarray) -> None:
             even, odd = floats(0.0), floats(0.0)
             for at in range(0, samples, LANES):
                 even, odd = odd, even + load(table, i * samples + at) * load(table, j * samples + at)
-            products[i, j] = products[j, i] = total(even + odd)
+            put(products, i * width + j, total(even + odd))
+
+
+@inline
+def _solve(products: np.ndarray, ridge: float, weights: np.ndarray) -> None:
+    """Add the least-squares step to `weights`, by Cholesky's method in the upper triangle of `products`."""
+    width = len(weights)
+    size = width + 1
+    for i in range(width):
+        pivot = get(products, i * size + i) * (1 + 1e-6) + ridge + 1e-3
+        for k in range(i):
+            pivot -= get(products, k * size + i) ** 2
+        inverse = 1 / np.sqrt(max(pivot, 1e-3))
+        for j in range(i + 1, size):
+            rest = get(products, j * size + i)
+            for k in range(i):
+                rest -= get(products, k * size + i) * get(products, k * size + j)
+            put(products, i * size + j, rest * inverse)
+        put(products, width * size + i, inverse)  # the sum that was here is used up
+    for i in range(width - 1, -1, -1):
+        step = get(products, i * size + width)
+        for j in range(i + 1, width):
+            step -= get(products, i * size + j) * get(products, j * size + width)
+        put(products, i * size + width, step * get(products, width * size + i))
+        put(weights, i, get(weights, i) + get(products, i * size + width))
+
+
+@kernel
+def _fit_robustly(
+    table: np.ndarray, count: int, ridge: float, weights: np.ndarray, scaled: np.ndarray, products: np.ndarray
+) -> tuple[float, float]:
+    """Improve `weights` by reweighted least squares. Returns the mean absolute residual before and after."""
+    before = spread = _reweigh(table, weights, 1.0, scaled) / count + 0.05
+    for _ in range(2):
+        _reweigh(table, weights, spread, scaled)
+        _sum_products(scaled, products)
+        _solve(products, ridge, weights)
+        spread = _reweigh(table, weights, 1.0, scaled) / count + 0.05
+    return before, spread

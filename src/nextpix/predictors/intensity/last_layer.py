@@ -24,10 +24,10 @@ from nextpix.machine.simd import (
     store,
     transpose_tile_back,
 )
-from nextpix.models.roles.intensity import OUTPUTS
 from nextpix.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows, rough_log2
 from nextpix.predictors.intensity.plan import Head
 
+LEARNING_OUTPUTS = 2  # letting the tail and the skew learn too gains only 0.1%
 _LARGEST_OUTPUT = 64.0
 
 
@@ -36,10 +36,10 @@ class LastLayer(NamedTuple):
     columns: np.ndarray  # uint8 (width, PITCH): the same, transposed
     weights: np.ndarray  # float32 (outputs, width)
     # The rest serves learning.
-    choices: np.ndarray  # int32 (3, PITCH): the level, tail and skew of each row's table
+    levels: np.ndarray  # int32 (PITCH,): the level of each row's table
     covariance: np.ndarray  # float32 (width, width)
     scratch: np.ndarray  # float32 (width,)
-    per_row: np.ndarray  # float32 (outputs, PITCH)
+    per_row: np.ndarray  # float32 (LEARNING_OUTPUTS, PITCH): the likelihood's slopes
 
 
 def new_last_layer(head: Head, hidden: np.ndarray) -> LastLayer:
@@ -48,10 +48,10 @@ def new_last_layer(head: Head, hidden: np.ndarray) -> LastLayer:
         hidden,
         aligned_zeros((width, PITCH), np.uint8),
         head.weights.copy(),
-        np.zeros((3, PITCH), np.int32),
+        np.zeros(PITCH, np.int32),
         np.eye(width, dtype=np.float32) * head.learning_rates[0],
         np.zeros(width, np.float32),
-        np.zeros((OUTPUTS, PITCH), np.float32),
+        np.zeros((LEARNING_OUTPUTS, PITCH), np.float32),
     )
 
 
@@ -93,9 +93,6 @@ def place_distributions(head: Head, layer: LastLayer, rows: Rows, count: int, to
         mean = load(rows.guesses, GUESS_MEAN + at) + clamped(shift, _LARGEST_OUTPUT) * scale
         octaves = clamped(rough_log2(scale) + widening, _LARGEST_OUTPUT)
         level = ints(octaves * mixture.LEVELS_PER_OCTAVE + (head.unit_level + 0.5))
-        tail, skew = _pick(tail, head.tails), _pick(skew, head.skews)
-        shape = tail * head.skews + skew
-        store(layer.choices, PITCH + at, tail)
-        store(layer.choices, 2 * PITCH + at, skew)
+        shape = _pick(tail, head.tails) * head.skews + _pick(skew, head.skews)
         gap = load(rows.guesses, GUESS_GAP + at) != 0.0
-        store(layer.choices, at, mixture.place(rows.batch, at, mean, level, shape, head.levels, top, gap))
+        store(layer.levels, at, mixture.place(rows.batch, at, mean, level, shape, head.levels, top, gap))

@@ -1,4 +1,4 @@
-"""The output layer's weights go on learning while a chunk is coded.
+"""The output layer's weights for the mean and the scale go on learning while a chunk is coded.
 
 A Kalman filter sets the size of each step. Its covariance is updated from a sample of the rows.
 """
@@ -6,7 +6,6 @@ A Kalman filter sets the size of each step. Its covariance is updated from a sam
 import numpy as np
 
 from nextpix.entropy import mixture
-from nextpix.entropy.coder import TOTAL
 from nextpix.entropy.mixture import PITCH
 from nextpix.machine.jit import inline
 from nextpix.machine.simd import (
@@ -22,12 +21,12 @@ from nextpix.machine.simd import (
     total,
     where,
 )
-from nextpix.predictors.intensity.last_layer import LastLayer, clamped
+from nextpix.predictors.intensity.last_layer import LEARNING_OUTPUTS, LastLayer, clamped
 from nextpix.predictors.intensity.plan import Head
 
 _LARGEST_SLOPE = 4.0
 _LARGEST_WEIGHT = 64.0
-PRIOR, DRIFT, GAINS = range(3)  # places in `Head.learning_rates`; each output that learns has a gain
+PRIOR, DRIFT, GAINS = range(3)  # places in `Head.learning_rates`
 # The bits of a float just under 1. Adding n << 20 to them gives 2^(n/8), within 4%.
 _ROUGH_ONE = (127 << 23) - (3 << 17)
 
@@ -44,34 +43,13 @@ def _find_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int) ->
         below = where(symbol == load(batch, mixture.LOWEST + at), 0.0, load(layer.per_row, at))
         above = where(symbol == load(batch, mixture.HIGHEST + at), 0.0, load(layer.per_row, PITCH + at))
         per_size = 2.0 / floats(load(batch, mixture.SIZE + at))
-        per_scale = reinterpret(((head.unit_level - load(layer.choices, at)) << 20) + _ROUGH_ONE)
+        per_scale = reinterpret(((head.unit_level - load(layer.levels, at)) << 20) + _ROUGH_ONE)
         edge = floats(symbol - mixture.CENTRE) - floats(load(batch, mixture.TABLE + at) >> 6 & 7) * 0.125
         by_mean = clamped((below - above) * per_size, _LARGEST_SLOPE)
         by_scale = clamped((below * edge - above * (edge + 1.0)) * per_size * per_scale, _LARGEST_SLOPE)
         real = lane_numbers() < count - at
         store(layer.per_row, at, where(real, by_mean, 0.0))
         store(layer.per_row, PITCH + at, where(real, by_scale, 0.0))
-
-
-@inline
-def _size_in(head: Head, batch: np.ndarray, row: int, table: int) -> int:
-    symbol = get(batch, mixture.SYMBOL + row)
-    start, end = np.int64(get(head.starts, table + symbol)), np.int64(get(head.starts, table + symbol + 1))
-    start = 0 if symbol == get(batch, mixture.LOWEST + row) else start
-    return (TOTAL if symbol == get(batch, mixture.HIGHEST + row) else end) - start
-
-
-@inline
-def _find_shape_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int, output: int) -> None:
-    """The same for the tail (output 2) or the skew (3), from the tables on either side."""
-    choices = head.tails if output == 2 else head.skews
-    step = head.levels * mixture.FRACTIONS * mixture.SYMBOLS * (head.skews if output == 2 else 1)
-    for row in range(count):
-        table, choice = get(batch, mixture.TABLE + row), get(layer.choices, (output - 1) * PITCH + row)
-        lower = _size_in(head, batch, row, table - step * (choice > 0))
-        higher = _size_in(head, batch, row, table + step * (choice < choices - 1))
-        put(layer.per_row, output * PITCH + row, np.float32(higher - lower) / np.float32(higher + lower))
-    store(layer.per_row, output * PITCH + count, floats(0.0))
 
 
 @inline
@@ -115,9 +93,7 @@ def learn(head: Head, layer: LastLayer, batch: np.ndarray, count: int, front: in
         _observe(layer, first + front * 37 % rows, rows)
 
     _find_slopes(head, layer, batch, count)
-    for output in range(len(head.learning_rates) - GAINS):
-        if output >= 2:
-            _find_shape_slopes(head, layer, batch, count, output)
+    for output in range(LEARNING_OUTPUTS):
         _sum_gradient(layer, count, output)
         for k in range(0, width, LANES):
             step = floats(0.0)

@@ -38,9 +38,9 @@ class Head(NamedTuple):
     levels: int
     unit_level: int
     starts: np.ndarray
-    densities: np.ndarray  # empty unless the layer learns
+    densities: np.ndarray
     learning_rates: np.ndarray
-    learning_stride: int  # 0: it does not learn
+    learning_stride: int
 
 
 @functools.lru_cache(maxsize=8)
@@ -63,7 +63,7 @@ def head_of(model: Model) -> Head:
         len(tensors["scales"]),
         params["unit_level"],
         mixture.build_starts(*gaussians),
-        mixture.build_densities(*gaussians) if params["learning_stride"] else np.zeros(0, np.uint16),
+        mixture.build_densities(*gaussians),
         tensors["learning_rates"],
         params["learning_stride"],
     )

@@ -66,8 +66,7 @@ def _code_rows(
     run_network(network.handles, count)
     place_distributions(head, layer, rows, count, top)
     mixture.code_batch(coder, head.starts, rows.batch, count, top)
-    if head.learning_stride:
-        learn(head, layer, rows.batch, count, front)
+    learn(head, layer, rows.batch, count, front)
 
 
 @kernel

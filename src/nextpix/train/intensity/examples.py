@@ -41,6 +41,8 @@ def gather(
     for array, wanted in zip(arrays, size * shares / shares.sum(), strict=True):
         piece, piece_settings = _piece(array, max(_LARGEST_PIECE, int(wanted)), random), settings
         if random.random() < variety:
+            if random.random() < 0.12:  # a small chunk
+                piece = _piece(piece, 1 << random.integers(12, 16), random)
             piece, piece_settings = _varied(piece, settings, random)
         for planes, top, gaps in planes_of(piece, piece_settings):
             coded = planes.size - (0 if gaps is None else np.count_nonzero(gaps))

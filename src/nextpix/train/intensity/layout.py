@@ -29,8 +29,7 @@ class Size(NamedTuple):
     trails: int
     direct_taps: int
     local_taps: int
-    learning_stride: int  # 0: the last layer does not learn
-    learning_gains: tuple[float, ...]
+    learning_stride: int
     tails: int
     skews: int
     front_pixels: int
@@ -38,9 +37,9 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "fast": Size(32, (16,), 4, 20, 0, 256, (0.9, 0.9), 5, 1, 320, 32),
-    "default": Size(64, (48, 32), 7, 28, 8, 256, (0.9, 0.9), 6, 3, 200, 32),
-    "max": Size(112, (128, 64, 96), 7, 44, 24, 32, (0.9, 0.9, 8, 8), 8, 5, 24, 64),
+    "fast": Size(32, (16,), 4, 20, 0, 256, 5, 1, 300, 32),
+    "default": Size(48, (32, 32), 7, 24, 6, 256, 6, 3, 200, 32),
+    "max": Size(112, (128, 64, 96), 7, 44, 24, 32, 8, 5, 24, 64),
 }
 
 _NOTHING: Cell = (ZERO, 0, 0, 0)
@@ -179,11 +178,11 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
     }
     numbers = {
         "direct_weights": np.zeros((DEPTHS, size.direct_taps)),
-        "local_rates": [0.93, 4, 0.55],
+        "local_rates": [0.92, 4, 0.55],
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate, _ in trails],
-        "learning_rates": [2e-6, 2e-12, *size.learning_gains],
+        "learning_rates": [2e-6, 5e-12, 0.9, 0.9],
     }
     return {name: np.array(items, np.int8) for name, items in cells.items()} | {
         name: np.array(items, np.float32) for name, items in numbers.items()

@@ -94,7 +94,7 @@ def _untrained(size: layout.Size, arrays: list[np.ndarray], settings: Settings) 
 
 
 def _usual_weights(model: Model, arrays: list[np.ndarray], settings: Settings) -> np.ndarray:
-    """The direct path's built-in weights, for chunks too small to carry their own: the mean of fitted ones."""
+    """The direct path's weights for chunks too small to carry their own: the mean of fitted ones."""
     fitted: list[list[np.ndarray]] = [[] for _ in range(DEPTHS)]
     for array in arrays[:: len(arrays) // 150 + 1]:
         for planes, _, gaps in examples.planes_of(array, settings):
