@@ -33,7 +33,7 @@ def test_a_part_imports_only_parts_below_it():
     upwards = [
         (path, name)
         for path, part, name in imports()
-        if name[0] == "nextpix" and name[1:2] != [part] and rows[name[1]] <= rows[part]
+        if name[0] == "nextpix" and name[1:2] != [part] and rows[[*name, "api"][1]] <= rows[part]
     ]
     assert upwards == []
 
