@@ -24,6 +24,10 @@ def section(content: bytes) -> bytes:
     return varint(len(content)) + content
 
 
+def _cut_short() -> CorruptDataError:
+    return CorruptDataError("the chunk is cut short or damaged: a field runs past its end")
+
+
 class Reader:
     """Reads stored bytes from the front. Running out of them is a `CorruptDataError`."""
 
@@ -34,21 +38,24 @@ class Reader:
     def take(self, count: int) -> memoryview:
         end = self.position + count
         if end > len(self.data):
-            raise CorruptDataError("the chunk is cut short or damaged: a field runs past its end")
+            raise _cut_short()
         taken, self.position = self.data[self.position : end], end
         return taken
 
     def byte(self) -> int:
-        return self.take(1)[0]
+        if self.position == len(self.data):
+            raise _cut_short()
+        self.position += 1
+        return self.data[self.position - 1]
 
     def varint(self) -> int:
-        number = 0
-        for shift in range(0, 7 * _LONGEST, 7):
-            byte = self.byte()
+        number, shift = 0, 0
+        while (byte := self.byte()) >= 0x80:
             number |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                return number
-        raise CorruptDataError("the chunk is damaged: a number in it does not end")
+            shift += 7
+            if shift == 7 * _LONGEST:
+                raise CorruptDataError("the chunk is damaged: a number in it does not end")
+        return number | byte << shift
 
     def signed_varint(self) -> int:
         number = self.varint()
