@@ -117,7 +117,7 @@ class NewArray:
             for block_region in tiles(outer, read_shape):
                 block = self._read(block_region)
                 for region in tiles(block_region, layout.chunks):
-                    within = (
+                    within: Any = (
                         slice(span.start - base.start, span.stop - base.start)
                         for span, base in zip(region, block_region, strict=True)
                     )

@@ -49,11 +49,12 @@ def create_empty(
             raise SettingsError(
                 f"shards need zarr format 3, and must be whole multiples of the chunks {chunks}"
             )
-    options |= codec_arguments(settings, zarr_format, options.get("fill_value"))
+    options |= {
+        "zarr_format": zarr_format,
+        **codec_arguments(settings, zarr_format, options.get("fill_value")),
+    }
     location = store.store_path if isinstance(store, zarr.Group) else store
-    return zarr.create_array(
-        location, shape=shape, dtype=dtype, chunks=chunks, shards=shards, zarr_format=zarr_format, **options
-    )
+    return zarr.create_array(location, shape=shape, dtype=dtype, chunks=chunks, shards=shards, **options)
 
 
 def settings_of(array: zarr.Array) -> Settings | None:
