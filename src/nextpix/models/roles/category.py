@@ -10,6 +10,8 @@ from nextpix.models.model import Model
 
 GRAPH = stack
 
+COLOURS = (1 << 24) - 1  # as `top`: the values are green << 16 | red << 8 | blue
+
 LANES = 16  # pixels in a window, and contexts hashed at once
 MOST_CONTEXTS = 12  # the other lanes are the keys of the guesses
 GUESSES = LANES - MOST_CONTEXTS
@@ -26,7 +28,7 @@ BINARY, FIRST_CANDIDATE, LATER_CANDIDATE, RUN, ESCAPE = range(FAMILIES)
 # Where each kind of cue starts in the tensor `cues`.
 CUES = 5
 STATUS_CUES, LEFT_CUES, FAR_LEFT_CUES, AGREEMENT_CUES = 0, 192, 704, 960
-GUESS_CUES, CONFIRMED_CUES, RUN_CUES, ESCAPE_CUES, CUE_ROWS = 1216, 1472, 1728, 2064, 2800
+GUESS_CUES, CONFIRMED_CUES, RUN_CUES, ESCAPE_CUES, CUE_ROWS = 1216, 1472, 1728, 2480, 3216
 CUE_UNIT = 32
 
 LOGIT_STEPS, LOGIT_LIMIT = 64, 12  # the tensor `chances` covers logits from -12 to 12 in steps of 1/64
@@ -38,7 +40,7 @@ _LARGEST_FLOAT = 1e4
 def check(model: Model) -> None:
     contexts = model.param("contexts", 1, MOST_CONTEXTS)
     model.param("tries", 1, LANES)
-    model.param("table_bits", 8, 24)
+    model.param("certain", 0, 1024)
 
     windows = _check_places(model, "windows", range(1, 65), columns=4)
     if not 1 <= windows[:, 3].min() <= windows[:, 3].max() <= LANES or windows[:, 2].max() > 1:
@@ -50,6 +52,7 @@ def check(model: Model) -> None:
     model.tensor("window_factors", np.int32, (len(windows) + 1,), *_INT32)
     model.tensor("neighbour_factors", np.int32, (len(neighbours), LANES), *_INT32)
     model.tensor("term_factors", np.int32, (FAMILIES, TERMS + 1, LANES), *_INT32)
+    model.tensor("table_bits", np.int32, (3,), 8, 24)
     model.tensor("count_limits", np.int32, (LANES,), 1, 255)
     for down, right, *keys in model.tensor("match_windows", np.int32, (range(33), 4), -MOST_ABOVE, 0xFFFF):
         if down >= 0 or not -LANES <= right <= 1 or min(keys) < 0:
@@ -76,7 +79,7 @@ def _check_places(model: Model, name: str, count: range, columns: int = 3) -> np
         is_known = back != 0 or down < 0 or (name == "neighbours" and down == 0 and right < 0)
         if (
             not is_known
-            or back < (MATCHED if name == "windows" else 0)
+            or back < (MATCHED if name in ("windows", "watched") else 0)
             or down > MOST_BELOW
             or right < -LANES
         ):

@@ -5,7 +5,7 @@ row from left to right: flat stretches by `runs`, the rest by `candidates`, and 
 Every decision goes through `mixer`, which joins the network's view with adaptive counts.
 """
 
+from nextpix.models.roles.category import COLOURS
 from nextpix.predictors.category.codec import decode, encode
-from nextpix.predictors.category.escape import COLOURS
 
 __all__ = ["COLOURS", "decode", "encode"]

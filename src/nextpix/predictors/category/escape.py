@@ -3,16 +3,13 @@
 A colour is three bytes, and the errors in one correct the estimates for the next.
 """
 
-import numpy as np
-
 from nextpix.entropy.coder import Coder
 from nextpix.machine.jit import inline
-from nextpix.models.roles.category import ESCAPE, ESCAPE_CUES
+from nextpix.models.roles.category import COLOURS, ESCAPE, ESCAPE_CUES
 from nextpix.predictors.category.mixer import NO_ROW, decide, hash_terms
 from nextpix.predictors.category.state import Mixer, Trace, Weights
 from nextpix.predictors.category.volume import bit_length
 
-COLOURS = (1 << 24) - 1  # as `top`: the values are green << 16 | red << 8 | blue
 _ID = 3  # the kind of field that is a whole id; kinds 0 to 2 are a colour's bytes
 
 

@@ -1,20 +1,38 @@
 """Finding where the rows above were seen before, so that a repeated letter is cheap.
 
 An anchor is a pixel whose upper and upper-left neighbours differ. Each tries the matches of the pixels
-around it and the last anchors with the same keys, and hands the closest to the pixels nearby.
+around it and the last anchors with the same keys, and hands the closest to the columns nearby.
 """
 
 import numpy as np
 
 from nextpix.machine.jit import inline, kernel
-from nextpix.machine.simd import LANES, get, ints, load, mask_bits, put, store, total, where
+from nextpix.machine.simd import (
+    LANES,
+    get,
+    ints,
+    lane_numbers,
+    load,
+    mask_bits,
+    maximum,
+    minimum,
+    prefetch,
+    put,
+    store,
+    total,
+    where,
+)
 from nextpix.models.roles.category import MOST_ABOVE, MOST_BELOW
+from nextpix.predictors.category.state import REACH
 from nextpix.predictors.category.volume import FIRST_ROW, PAD, count_equal
 
 FIRST_MATCHED_ROW = FIRST_ROW + MOST_ABOVE  # so that no window of a match starts before the volume
 _SPACING = 4  # columns from one anchor to the next, at least
+_BEHIND = 12  # of `REACH`, the columns to the left of the anchor, at most
+_WORST = 63  # mismatches
+_AGEING = 2  # mismatches that a match gains with each row
+_NO_MATCH = 1 << 20
 _FACTOR = 0x2F0B4C47
-_NO_MATCH = 1 << 20  # mismatches
 
 
 @inline
@@ -40,33 +58,41 @@ def _mismatches(volume: np.ndarray, windows: np.ndarray, position: int, distance
 
 @inline
 def _find_anchors(
-    volume: np.ndarray,
-    windows: np.ndarray,
-    sightings: np.ndarray,
-    matches: np.ndarray,
-    anchors: np.ndarray,
-    here: int,
+    volume: np.ndarray, windows: np.ndarray, sightings: np.ndarray, anchors: np.ndarray, here: int
 ) -> int:
-    stride = volume.shape[1]
-    width, above = stride - 2 * PAD, here - stride
-    count = x = best = 0
+    """Note each anchor's column and keys."""
+    width, above = volume.shape[1] - 2 * PAD, here - volume.shape[1]
+    count = x = 0
     while True:
         x += count_equal(volume, above + x, width - x, get(volume, above + x - 1))
         if x >= width:
             return count
-        short, long = _keys(volume, windows, here + x, len(sightings) - 1)
-        inherited, beside = np.int64(get(matches, PAD + x)), np.int64(get(matches, PAD + x + 8))
-        sighted = (here + x - get(sightings, long), here + x - get(sightings, short))
-        distances, best, fewest = (inherited, best, beside, *sighted), 0, _NO_MATCH
-        for distance in distances:
-            if fewest and distance != best and (MOST_BELOW + 2) * stride <= distance < here + x:
-                mismatches = _mismatches(volume, windows, here + x, distance)
-                if mismatches < fewest:
-                    best, fewest = distance, mismatches
-        for k, number in enumerate((x, best, fewest, short, long)):
-            put(anchors, 5 * count + k, number)
-        count += 1
-        x = min(x + _SPACING, width)
+        put(anchors, 5 * count, x)
+        for k, key in enumerate(_keys(volume, windows, here + x, len(sightings) - 1)):
+            put(anchors, 5 * count + 1 + k, key)
+            prefetch(sightings, key)
+        count, x = count + 1, min(x + _SPACING, width)
+
+
+@inline
+def _closest(volume: np.ndarray, windows: np.ndarray, position: int, distances: tuple) -> tuple[int, int]:
+    best, fewest = 0, _NO_MATCH
+    for distance in distances:
+        # Far enough back that every window of the match is in rows already decoded.
+        if fewest and distance != best and (MOST_BELOW + 2) * volume.shape[1] <= distance < position:
+            mismatches = _mismatches(volume, windows, position, distance)
+            if mismatches < fewest:
+                best, fewest = distance, mismatches
+    return best, fewest
+
+
+@inline
+def _hand_out(matches: np.ndarray, start: int, x: int, distance: int, mismatches: int) -> None:
+    for first in range(start, start + REACH, LANES):
+        offsets = lane_numbers() + (first - x)
+        store(matches, PAD + first, ints(distance))
+        doubt = (maximum(offsets, 0 - offsets) >> 3) + mismatches
+        store(matches, matches.shape[1] + PAD + first, minimum(doubt, _WORST))
 
 
 @kernel
@@ -79,22 +105,37 @@ def update_matches(
     here: int,
 ) -> None:
     """Before the row that starts at `here`. Columns far from any anchor keep the match that they had."""
-    for at in range(0, 5 * _find_anchors(volume, windows, sightings, matches, anchors, here), 5):
-        x = get(anchors, at)
-        store(matches, PAD + x - _SPACING, ints(get(anchors, at + 1)))
-        store(matches, matches.shape[1] + PAD + x - _SPACING, ints(get(anchors, at + 2)))
-        put(sightings, get(anchors, at + 3), here + x)
-        put(sightings, get(anchors, at + 4), here + x)
+    end, best = 5 * _find_anchors(volume, windows, sightings, anchors, here), 0
+    for at in range(0, end, 5):
+        x = np.int64(get(anchors, at))
+        inherited, beside = np.int64(get(matches, PAD + x)), np.int64(get(matches, PAD + x + 8))
+        short, long = get(sightings, get(anchors, at + 1)), get(sightings, get(anchors, at + 2))
+        distances = (inherited, best, beside, here + x - long, here + x - short)
+        best, fewest = _closest(volume, windows, here + x, distances)
+        put(anchors, at + 3, best)
+        put(anchors, at + 4, fewest)
+
+    for at in range(matches.shape[1], matches.shape[1] + volume.shape[1], LANES):
+        store(matches, at, minimum(load(matches, at) + _AGEING, _WORST))
+    previous = -2 * _BEHIND
+    for at in range(0, end, 5):
+        x = np.int64(get(anchors, at))
+        _hand_out(
+            matches, max(x - _BEHIND, (previous + x) >> 1), x, get(anchors, at + 3), get(anchors, at + 4)
+        )
+        put(sightings, get(anchors, at + 1), here + x)
+        put(sightings, get(anchors, at + 2), here + x)
+        previous = x
 
 
 @inline
 def match_at(matches: np.ndarray, x: int) -> tuple[int, int]:
-    """The distance back to column `x`'s match, 0 for none, and its mismatches, up to 63."""
+    """The distance back to column `x`'s match, 0 for none, and its mismatches."""
     distance = np.int64(get(matches, PAD + x))
-    return distance, min(np.int64(get(matches, matches.shape[1] + PAD + x)), 63) if distance else 63
+    return distance, np.int64(get(matches, matches.shape[1] + PAD + x)) if distance else _WORST
 
 
 @inline
 def match_grade(mismatches: int) -> int:
     """From 0, a perfect match, to 3."""
-    return np.int64(mismatches > 0) + np.int64(mismatches > 6) + np.int64(mismatches > LANES)
+    return np.int64(mismatches > 1) + np.int64(mismatches > 6) + np.int64(mismatches > 16)

@@ -16,6 +16,7 @@ from nextpix.machine.simd import (
     ints,
     lane_numbers,
     load,
+    mask_bits,
     maximum,
     minimum,
     put,
@@ -29,6 +30,8 @@ from nextpix.predictors.category.state import Mixer, Trace, Weights
 
 NO_ROW = -1  # the network has not seen this pixel
 _HALF = TOTAL // 2
+_DOUBT = 1024  # what a surprise takes from a foregone chance
+_FOREGONE_PRIOR = 4096
 _ONE_AS_BITS = 127 << 23
 _HIDDEN = 2 * LANES  # where the hidden units start in `Mixer.activations`
 
@@ -42,7 +45,6 @@ def scramble(keys: Vec) -> Vec:
 @inline
 def _look_up(mixer: Mixer, contexts: int, keys: Vec) -> tuple[Vec, Vec]:
     """Each context's chance of a one, and how often it has been seen."""
-    store(mixer.addresses, 0, keys >> 8 & len(mixer.slots) - 1)
     slots = ints(0)
     for lane in range(contexts):
         slots = where(lane_numbers() == lane, get(mixer.slots, get(mixer.addresses, lane)), slots)
@@ -102,6 +104,19 @@ def _record(trace: Trace, mixer: Mixer, family: int, row: int, cues: tuple, bit:
 
 
 @inline
+def _code_foregone(coder: Coder, mixer: Mixer, family: int, slot: int, bit: bool) -> int:
+    """The first context has long given one answer: skip the rest, and go by how often that has misled."""
+    made, misled = get(mixer.foregone, 2 * family), get(mixer.foregone, 2 * family + 1)
+    chance = min(max((misled + 1) * TOTAL // (made + _FOREGONE_PRIOR), 1), _HALF)
+    expected = np.int64(slot >= 0)
+    surprise = code_bit(coder, chance, np.int64(bit) ^ expected)
+    put(mixer.foregone, 2 * family, made + 1)
+    put(mixer.foregone, 2 * family + 1, misled + surprise)
+    put(mixer.slots, get(mixer.addresses, 0), slot - surprise * (2 * expected - 1) * (_DOUBT << 16))
+    return expected ^ surprise
+
+
+@inline
 def hash_terms(weights: Weights, family: int, terms: tuple) -> Vec:
     """Each context's share of `TERMS` numbers that describe the decision."""
     at = family * (TERMS + 1) * LANES
@@ -127,6 +142,10 @@ def decide(
     """Code `bit`, and learn from it. `row` is the pixel's row in the network's output."""
     contexts, units = weights.count_weights.shape[1], weights.cues.shape[1]
     keys = scramble(keys)
+    store(mixer.addresses, 0, keys >> 8 & len(mixer.slots) - 1)
+    slot = np.int64(get(mixer.slots, get(mixer.addresses, 0)))
+    if _HALF - abs(slot >> 16) < weights.certain and mask_bits((keys ^ slot) & 255 == 0) & 1:
+        return _code_foregone(coder, mixer, family, slot, bit)
     ones, seen = _look_up(mixer, contexts, keys)
     stretches = floats(_rough_log(ones) - _rough_log(TOTAL - ones)) * 2.0**-24
     store(mixer.activations, 0, stretches)
@@ -141,7 +160,8 @@ def decide(
     step = (total(products) + np.float32(LOGIT_LIMIT)) * np.float32(LOGIT_STEPS)
     step = min(step, np.float32(len(weights.chances) - 1)) if step > 0 else np.float32(0)  # also for NaN
     chance = np.int64(get(weights.chances, np.int64(step)))
-    answer = code_bit(coder, chance, np.int64(bit))
+    # Inverted, because the coder's last zeros are free, and most chunks end in flat rows.
+    answer = 1 - code_bit(coder, TOTAL - chance, np.int64(not bit))
 
     error = np.float32(answer * TOTAL - chance) * np.float32(1 / TOTAL)
     if len(trace.errors):

@@ -1,4 +1,7 @@
-"""Flat stretches, which skip the network: one decision if the whole stretch goes on, else a binary search."""
+"""Flat stretches, which skip the network: one decision if the whole stretch goes on, else a binary search.
+
+The pixel that ends a run early is a "break". On a page, breaks are the tops of letters.
+"""
 
 import numpy as np
 
@@ -8,16 +11,33 @@ from nextpix.machine.simd import LANES, get, ints, put, store
 from nextpix.models.roles.category import RUN, RUN_CUES
 from nextpix.predictors.category.match import match_at, match_grade
 from nextpix.predictors.category.mixer import NO_ROW, decide, hash_terms
-from nextpix.predictors.category.state import LAST_BREAK, Memory, Mixer, Trace, Weights
+from nextpix.predictors.category.state import (
+    BREAKS,
+    BREAKS_ABOVE,
+    LAST_BREAK,
+    USUAL_GAP,
+    Memory,
+    Mixer,
+    Trace,
+    Weights,
+)
 from nextpix.predictors.category.volume import PAD, bit_length, count_equal
 
-_WHOLE, _NEAR_HALF, _FAR_HALF = range(3)  # stages of the search
+_WHOLE, _AT_START, _AT_END, _INSIDE = range(4)  # what the search still holds open
 
 
 @inline
-def _match_verdict(matched: int, passed: int, tested: int, open_end: int) -> int:
-    """Where the matched pixels end their run: before the span that is tested, in it, after it, or never."""
-    return np.int64(matched >= passed) + np.int64(matched >= tested) + np.int64(matched >= open_end)
+def start_row(notes: np.ndarray) -> None:
+    put(notes, BREAKS_ABOVE, get(notes, BREAKS))
+    put(notes, BREAKS, 0)
+
+
+@inline
+def _note_break(notes: np.ndarray, position: int) -> None:
+    gap = min(bit_length(position - get(notes, LAST_BREAK)), 15)
+    put(notes, USUAL_GAP, (3 * get(notes, USUAL_GAP) >> 2) + 4 * gap)  # in sixteenths
+    put(notes, LAST_BREAK, position)
+    put(notes, BREAKS, get(notes, BREAKS) + 1)
 
 
 @inline
@@ -35,45 +55,42 @@ def code_run(
     value: int,
 ) -> int:
     """How many of the `most` pixels from column `x` hold `value`."""
-    position, stride = here + x, volume.shape[1]
+    position, notes = here + x, memory.notes
     length = 0 if coder.decoding else count_equal(volume, position, most, value)
     distance, mismatches = match_at(memory.matches, x)
     matched = count_equal(volume, position - distance, most, value) if distance else most
-    last_break = get(memory.notes, LAST_BREAK)
-    calm = min(bit_length(position - last_break), 23)
-    borders = np.int64(x == 0) + 2 * np.int64(x + most == stride - 2 * PAD) + 4 * np.int64(y == 0)
-    borders += 8 * np.int64(last_break >= here)
+    since_break = position - get(notes, LAST_BREAK)
+    usual_gap = get(notes, USUAL_GAP) >> 4
+    calm = min(bit_length(since_break), 23)
+    breaks = 6 * min(bit_length(get(notes, BREAKS)), 5) + min(bit_length(get(notes, BREAKS_ABOVE)), 5)
+    borders = np.int64(x == 0) + 2 * np.int64(x + most == volume.shape[1] - 2 * PAD) + 4 * np.int64(y == 0)
+    borders += 8 * np.int64(value == 0)
 
-    # The length lies from `passed` to `open_end - 1`.
-    passed, tested, open_end, stage = 0, most, most + 1, _WHOLE
-    while open_end - passed > 1:
-        size = bit_length(tested - passed - 1)
-        verdict = 4 * match_grade(mismatches) + _match_verdict(
-            matched, passed, tested, open_end - (stage == _WHOLE)
-        )
-        terms = (stage, size, value, calm, verdict, borders, x + tested, tested - passed)
+    low, high, tested, stage = 0, most, most, _WHOLE  # the length lies from `low` to `high`
+    while low < high:
+        size, is_search = bit_length(tested - low - 1), np.int64(stage != _WHOLE)
+        verdict = np.int64(matched >= low) + np.int64(matched >= tested) + np.int64(matched > high)
+        verdict += 4 * match_grade(mismatches)
+        unevenness = min(size - bit_length(high - tested), 3) if is_search else 0
+        step = 12 * stage + size
+        terms = (step, value, calm, verdict, borders, x + tested, since_break + tested, breaks)
         cues = (
-            RUN_CUES + 12 * stage + size,
-            RUN_CUES + 36 + 24 * stage + calm,
-            RUN_CUES + 108 + 16 * stage + verdict,
-            RUN_CUES + 156 + 16 * stage + borders,
-            RUN_CUES
-            + 204
-            + 44 * stage
-            + 22 * np.int64(value == 0)
-            + min(bit_length(position) // 2, 10)
-            + 11 * np.int64(len(memory.guesses) > 1),
+            RUN_CUES + 4 * step + max(unevenness, 0),
+            RUN_CUES + 192 + 24 * stage + calm,
+            RUN_CUES + 288 + 16 * stage + verdict,
+            RUN_CUES + 352 + 36 * stage + breaks,
+            RUN_CUES + (560 + 16 * size + usual_gap if is_search else 496 + 16 * (usual_gap >> 2) + borders),
         )
-        if decide(
-            coder, weights, mixer, trace, RUN, hash_terms(weights, RUN, terms), NO_ROW, cues, length >= tested
-        ):
-            passed = tested
+        keys = hash_terms(weights, RUN, terms)
+        if decide(coder, weights, mixer, trace, RUN, keys, NO_ROW, cues, length >= tested):
+            low = tested
         else:
-            open_end = tested
-        tested, stage = (passed + open_end) >> 1, _FAR_HALF if passed else _NEAR_HALF
+            high = tested - 1
+        tested = low + (1 << bit_length(high - low) >> 1)
+        stage = _AT_START if low == 0 else _AT_END if high == most - 1 else _INSIDE
 
-    if passed < most:
-        put(memory.notes, LAST_BREAK, position + passed)
-    for first in range(0, passed if coder.decoding else 0, LANES):
+    if low < most:
+        _note_break(notes, position + low)
+    for first in range(0, low if coder.decoding else 0, LANES):
         store(volume, position + first, ints(value))
-    return passed
+    return low

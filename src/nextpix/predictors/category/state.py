@@ -8,12 +8,14 @@ import numpy as np
 from nextpix.machine.buffers import aligned_zeros
 from nextpix.machine.simd import LANES
 from nextpix.models import Model
-from nextpix.models.roles.category import CUES
+from nextpix.models.roles.category import COLOURS, CUES, FAMILIES
 
 STRIP = 2048  # columns that the network sees in one call
+REACH = 48  # columns that one anchor hands its match to
 
 # Places in `Memory.notes`.
-LAST_BREAK, LARGEST, EARLIER = range(3)
+NOTES = 6
+LAST_BREAK, USUAL_GAP, BREAKS, BREAKS_ABOVE, LARGEST, EARLIER = range(NOTES)
 
 
 class Layout(NamedTuple):
@@ -34,6 +36,7 @@ class Layout(NamedTuple):
 class Weights(NamedTuple):
     """The mixer's fixed part."""
 
+    certain: int
     term_factors: np.ndarray
     count_limits: np.ndarray
     cues: np.ndarray
@@ -59,6 +62,7 @@ class Mixer(NamedTuple):
 
     slots: np.ndarray  # int32: chance of one - 1/2 (16 bits), count (8), check (8)
     final_weights: np.ndarray
+    foregone: np.ndarray  # (FAMILIES, 2): foregone decisions, and the surprises among them
     addresses: np.ndarray  # of the slots in use, then their new contents
     activations: np.ndarray  # the counts' stretches and confidences, then the hidden units
     inputs: np.ndarray  # the session's buffers
@@ -75,7 +79,7 @@ class Memory(NamedTuple):
     guesses: np.ndarray  # int32: value (24 bits), hits (2), check (6)
     guess_keys: np.ndarray
     sightings: np.ndarray  # by key, where an anchor was last seen
-    anchors: np.ndarray  # (anchors in a row, 5): column, distance, mismatches, two keys
+    anchors: np.ndarray  # (anchors in a row, 5): column, two keys, distance, mismatches
     matches: np.ndarray  # (2, stride) by padded column: the distance back to the match, and its mismatches
 
 
@@ -91,7 +95,9 @@ def tables_of(model: Model) -> tuple[Layout, Weights]:
         model.params["tries"],
         *(_aligned(tensors[name]) for name in Layout._fields[5:]),
     )
-    return layout, Weights(*(_aligned(tensors[name]) for name in Weights._fields))
+    return layout, Weights(
+        model.params["certain"], *(_aligned(tensors[name]) for name in Weights._fields[1:])
+    )
 
 
 def _aligned(tensor: np.ndarray) -> np.ndarray:
@@ -102,29 +108,36 @@ def _aligned(tensor: np.ndarray) -> np.ndarray:
 
 def table_bits(model: Model, samples: int, top: int) -> int:
     """Tables grow with the chunk, so that a small one has little to clear."""
-    return min(max(samples.bit_length() + (2 if top > 1 else -1), 14), model.params["table_bits"])
+    kind = 0 if top == 1 else 2 if top == COLOURS else 1
+    return min(max(samples.bit_length() + 2 * kind - 2, 14), int(model.tensors["table_bits"][kind]))
 
 
 def new_mixer(model: Model, bits: int, inputs: np.ndarray, sums: np.ndarray) -> Mixer:
     final_weights = model.tensors["final_weights"].copy()
     activations = np.zeros(2 * LANES + sums.shape[1], np.float32)
     return Mixer(
-        np.zeros(1 << bits, np.int32), final_weights, np.zeros(2 * LANES, np.int32), activations, inputs, sums
+        np.zeros(1 << bits, np.int32),
+        final_weights,
+        np.zeros((FAMILIES, 2), np.int64),
+        np.zeros(2 * LANES, np.int32),
+        activations,
+        inputs,
+        sums,
     )
 
 
 def new_memory(layout: Layout, bits: int, stride: int, top: int) -> Memory:
     columns = min(stride, STRIP)
     return Memory(
-        notes=np.zeros(3, np.int64),
+        notes=np.zeros(NOTES, np.int64),
         starts=np.zeros(len(layout.places), np.int64),
         busy=np.empty((columns + 1, 2), np.int32),
         shapes=np.empty((columns, LANES), np.int32),
         guesses=np.zeros(1 << (bits - 2) if top > 1 else 1, np.int32),
         guess_keys=np.empty(LANES, np.int32),
-        sightings=np.zeros(1 << (bits - 3), np.int32),
+        sightings=np.zeros(1 << (bits - 2), np.int32),
         anchors=np.empty((stride // 4, 5), np.int32),
-        matches=np.zeros((2, stride), np.int32),
+        matches=np.zeros((2, stride + REACH), np.int32),
     )
 
 

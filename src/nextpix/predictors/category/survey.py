@@ -8,23 +8,39 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nextpix.machine.jit import inline
-from nextpix.machine.simd import LANES, get, ints, load, mask_bits, put, store, where
+from nextpix.machine.simd import LANES, Vec, get, ints, lane_numbers, load, mask_bits, put, store, where
 from nextpix.models.roles.category import MATCHED
 from nextpix.predictors.category.match import match_at
 from nextpix.predictors.category.state import Layout, Memory
 from nextpix.predictors.category.volume import ABSENT
 
 NO_RIVAL = -2
+_POOR_MATCH = 24
+
+
+@inline
+def _matched_pixels(volume: np.ndarray, matches: np.ndarray, start: int, x: int) -> Vec:
+    """By the match of column `x`; absent if it is poor, since watching it would only make work."""
+    distance, mismatches = match_at(matches, x)
+    return load(volume, start - distance if mismatches < _POOR_MATCH else volume.shape[1])
 
 
 @inline
 def find_busy(volume: np.ndarray, layout: Layout, memory: Memory, above: int, left: int, right: int) -> int:
-    """List the columns where a watched place differs from north, or all if none is watched. `right` ends it."""
+    """List the columns where a watched place differs from north (all, if none is watched), then `right`."""
     count = 0
     for first in range(left, right, LANES):
         north, differences = load(volume, above + first), ints(layout.first_window == 0)
         for k in range(layout.first_window):
-            pixels = load(volume, get(memory.starts, k) + first)
+            start = get(memory.starts, k) + first
+            if get(layout.places, 3 * k) == MATCHED:
+                pixels = where(
+                    lane_numbers() < 8,
+                    _matched_pixels(volume, memory.matches, start, first + 4),
+                    _matched_pixels(volume, memory.matches, start, first + 12),
+                )
+            else:
+                pixels = load(volume, start)
             differences = where(pixels == ABSENT, differences, differences | pixels ^ north)
         busy = mask_bits(differences != 0) & (1 << min(right - first, LANES)) - 1
         while busy:

@@ -9,7 +9,7 @@ from nextpix.models.call import run_network
 from nextpix.predictors.category.candidates import code_pixel
 from nextpix.predictors.category.match import FIRST_MATCHED_ROW, update_matches
 from nextpix.predictors.category.mixer import NO_ROW
-from nextpix.predictors.category.runs import code_run
+from nextpix.predictors.category.runs import code_run, start_row
 from nextpix.predictors.category.state import STRIP, Layout, Memory, Mixer, Trace, Weights
 from nextpix.predictors.category.survey import describe, find_busy
 from nextpix.predictors.category.volume import FIRST_ROW, PAD, locate, row_start
@@ -30,7 +30,7 @@ def walk(
     first_row: int,
     most_words: int,
 ) -> int:
-    """Code the volume from `first_row`. Returns the row at which the encoder passed `most_words`, or the end."""
+    """Code rows from `first_row` until the end, or until the encoder passes `most_words`. Returns the next."""
     rows, stride = volume.shape
     width = stride - 2 * PAD
     for number in range(first_row, rows):
@@ -41,6 +41,7 @@ def walk(
         # A model that watches nothing has no use for flat areas, and takes 0 as every pixel's north.
         above = row_start(stride, height, z, y, 0, -1) if layout.first_window else PAD
         store(volume, here - PAD, ints(get(volume, above)))
+        start_row(memory.notes)
         locate(layout.places, memory.starts, stride, height, z, y)
         if number >= FIRST_MATCHED_ROW and len(layout.match_windows):
             update_matches(

@@ -1,0 +1,64 @@
+"""Decisions to learn from, recorded by the encoder itself.
+
+Most decisions are foregone and teach little, so each is kept with a chance that grows with the present
+model's error, and weighted by the inverse of that chance.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from nextpix.models import Model
+from nextpix.models.roles.category import CUES, FAMILIES
+from nextpix.predictors import category
+from nextpix.predictors.category.state import Trace, new_trace
+from nextpix.train.category.examples import Source
+from nextpix.train.category.network import Batch
+
+BATCH = 2048
+_LEAST_CHANCE, _CHANCE_PER_ERROR = 0.04, 6
+_ROOM = 1 << 19  # decisions from one example
+_DICE = 1 << 16
+
+
+def record(
+    sources: list[Source], model: Model, count: int, random: np.random.Generator, is_late: Callable[[], bool]
+) -> list[Batch]:
+    """About `count` decisions, or fewer once it `is_late`."""
+    trace = new_trace(_ROOM, model.tensors["weights0"].shape[1], np.zeros(_DICE))
+    parts = []
+    taken, shares = np.zeros(len(sources)), [source.share for source in sources]
+    while not taken.all() or (taken.sum() < count and not is_late()):
+        number = np.argmin(taken / shares)
+        parts.append(_record_example(sources[number], model, trace, random))
+        taken[number] += len(parts[-1][0])
+    return _deal(*(np.concatenate(columns) for columns in zip(*parts, strict=True)), random=random)
+
+
+def _record_example(
+    source: Source, model: Model, trace: Trace, random: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    trace.dice[:] = (random.random(_DICE, np.float32) - _LEAST_CHANCE) / _CHANCE_PER_ERROR
+    trace.dice[0] = trace.counters[:] = 0  # the first decision is always kept
+    category.encode(*source.draw(random), model, trace)
+    kept = int(trace.counters[1])
+    chosen = np.sort(random.choice(kept, min(kept, source.most), replace=False))
+    counts = trace.counts[chosen, :, : model.params["contexts"]].transpose(0, 2, 1)
+    return trace.facts[chosen], counts, trace.errors[chosen], trace.inputs[chosen]
+
+
+def _deal(
+    facts: np.ndarray, counts: np.ndarray, errors: np.ndarray, inputs: np.ndarray, random: np.random.Generator
+) -> list[Batch]:
+    """Into batches of one make-up, since torch plans a multiplication afresh for every new shape."""
+    family, answers, was_seen = facts[:, CUES:].T
+    groups = family + FAMILIES * (1 - was_seen)
+    count = -(-len(facts) // BATCH)
+    members = [random.permutation(np.flatnonzero(groups == group)) for group in range(2 * FAMILIES)]
+    sizes = [-(-len(rows) // count) for rows in members]
+    hands = np.hstack([np.resize(rows, (count, size)) for rows, size in zip(members, sizes, strict=True)])
+    weights = 1 / np.minimum(_LEAST_CHANCE + _CHANCE_PER_ERROR * errors, 1)
+    columns = [column.take(hands, 0) for column in (facts[:, :CUES], counts, answers, weights)]
+    columns.append(inputs.take(hands[:, : sum(sizes[:FAMILIES])], 0))
+    return [Batch(sizes, *map(torch.from_numpy, hand)) for hand in zip(*columns, strict=True)]
