@@ -150,7 +150,7 @@ def test_bytes_do_not_depend_on_threads(route, tmp_path):
 def test_an_interrupted_write_leaves_no_array(route, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         route.write(tmp_path / "a", data=Lazy((20, 8, 8), fails_from=15), chunks=(1, 8, 8))
-    with pytest.raises((KeyError, FileNotFoundError, zarr.errors.NodeNotFoundError, ValueError)):
+    with pytest.raises((KeyError, FileNotFoundError, ValueError)):
         read(route, tmp_path / "a")
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import zarr
 from stores.kit import ZARR2, ZARR3, assert_exact, name_of, picture, read, run_python, store, users_model
-from zarr.codecs.numcodecs import Delta
 
 import nextpix
 import nextpix.numcodecs
@@ -77,10 +76,10 @@ def test_only_a_lossless_codec_runs_behind_a_filter_in_format_2(before):
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
 @pytest.mark.parametrize("shards", [None, (16, 16)])
 def test_only_a_lossless_codec_runs_behind_a_filter_in_format_3(shards):
-    image = picture((16, 16))
+    image, delta = picture((16, 16)), pytest.importorskip("zarr.codecs.numcodecs").Delta(dtype="u2")
 
     def write(codec):
-        layout = {"chunks": (8, 16), "shards": shards, "filters": [Delta(dtype="u2")]}
+        layout = {"chunks": (8, 16), "shards": shards, "filters": [delta]}
         return zarr.create_array({}, data=image, serializer=codec, compressors=None, **layout)
 
     assert_exact(write(nextpix.zarr.Nextpix())[:], image)

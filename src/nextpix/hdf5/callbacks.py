@@ -110,7 +110,7 @@ def _filter(flags: int, count: int, words: Any, size: int, capacity: Any, buffer
 
 def _flush_open_files() -> None:
     """HDF5 would flush them after Python has gone, and crash in the filter."""
-    with limit_threads(1):  # no thread can start any more
+    with library.lock, limit_threads(1):  # no thread can start any more
         for identifier in library.open_ids(h5f.OBJ_FILE | h5f.OBJ_DATASET):
             hdf5.H5Fflush(identifier, h5f.SCOPE_LOCAL)
 

@@ -6,7 +6,7 @@ Freeing an h5py object clears HDF5's error stack, so the callbacks hold plain id
 from typing import Any
 
 import cffi
-from h5py import h5f, h5z
+from h5py import _objects, h5f, h5z
 
 from nextpix.errors import NextpixError
 from nextpix.hdf5.parameters import FILTER_ID
@@ -52,6 +52,8 @@ ffi.cdef("""
     extern hid_t H5E_ERR_CLS_g, H5E_PLINE_g, H5E_CANTFILTER_g, H5T_NATIVE_UCHAR_g;
 """)
 hdf5: Any = ffi.dlopen(h5z.__file__)
+# HDF5 is not thread-safe. h5py holds this while a callback runs; any other caller must take it.
+lock = _objects.phil
 
 _MOST_STORED_WORDS = 256  # HDF5's own limit on one query
 _MOST_DIMENSIONS = 32

@@ -81,9 +81,10 @@ def create_with(
 def settings_of(dataset: h5py.Dataset) -> Settings | None:
     """The settings of a dataset's nextpix filter, with its model; None if it has no such filter."""
     creation_list = dataset.id.get_create_plist()
-    if library.first_filter(creation_list.id) != FILTER_ID:
-        return None
-    parameters = from_words(library.filter_words(creation_list.id))
+    with library.lock:
+        if not creation_list.get_nfilters() or library.first_filter(creation_list.id) != FILTER_ID:
+            return None
+        parameters = from_words(library.filter_words(creation_list.id))
     if parameters.model_sha256 is None:
         return parameters.settings
     stored = dataset.attrs.get(filter.model_attribute(parameters.model_sha256))
@@ -93,7 +94,8 @@ def settings_of(dataset: h5py.Dataset) -> Settings | None:
 
 def layout_of(dataset: h5py.Dataset) -> Layout:
     creation_list, hdf5_type = dataset.id.get_create_plist(), dataset.id.get_type()
-    fill = library.fill_bytes(creation_list.id, hdf5_type.id)
+    with library.lock:
+        fill = library.fill_bytes(creation_list.id, hdf5_type.id)
     return Layout(dataset.shape, dataset.chunks, dataset.dtype, np.frombuffer(fill, dataset.dtype)[0])
 
 

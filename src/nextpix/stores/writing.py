@@ -62,7 +62,8 @@ class NewArray:
         maxshape = _check_maxshape(maxshape, shape)
         usual = _PIECEMEAL_CHUNK if data is None and access == "frames" else USUAL_CHUNK
         chosen = choose_chunks(shape, access, settings.level, maxshape, usual)
-        chunks = chosen if chunks in (None, True, "auto") else check_lengths("chunks", chunks, len(shape))
+        is_open = chunks is None or chunks is True or (isinstance(chunks, str) and chunks == "auto")
+        chunks = chosen if is_open else check_lengths("chunks", chunks, len(shape))
         chunk.check_array(chunks, dtype, settings)
         return cls(data, shape, dtype, chunks, maxshape, settings)
 

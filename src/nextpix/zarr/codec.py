@@ -44,6 +44,7 @@ class Nextpix(ArrayBytesCodec):
 
     settings: Settings
     _array_dtype: np.dtype | None = field(default=None, compare=False)
+    _was_validated: bool = field(default=False, compare=False)
 
     def __init__(self, **settings: Any) -> None:
         checked = refuse_write_once(Settings.of(**settings), "nextpix.zarr.create_array")
@@ -78,8 +79,9 @@ class Nextpix(ArrayBytesCodec):
         chunks = getattr(chunk_grid, "chunk_shape", None)  # only a regular grid has one
         if chunks is not None:
             chunk.check_array(chunks, dtype.to_native_dtype(), self.settings)
-            if arguments_of("init_array").get("chunks") == "auto":
+            if not self._was_validated and arguments_of("init_array").get("chunks") == "auto":
                 warn_of_slivers("zarr", shape, chunks)
+        object.__setattr__(self, "_was_validated", True)  # zarr may come here twice for one array
 
     def _encode_sync(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         dtype = stored_dtype(chunk_spec.dtype.to_native_dtype())
