@@ -2,10 +2,20 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from nextpix.cli.arguments import with_shards_value
+from nextpix.cli.convert import convert, restore
+from nextpix.cli.doctor import doctor, plugin_path
+from nextpix.cli.estimate import estimate
+from nextpix.cli.filters import filters
+from nextpix.cli.info import info
 from nextpix.cli.plain import plain
+from nextpix.cli.sample import sample
+from nextpix.cli.train import train
+from nextpix.cli.verify import verify
 from nextpix.errors import NextpixError
 
 app = typer.Typer(
@@ -19,14 +29,30 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"nextpix {version('nextpix')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _commands() -> None:
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     pass
+
+
+for _command in (estimate, convert, verify, restore, info, train, sample, filters, doctor, plugin_path):
+    app.command()(_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(args=arguments, prog_name="nextpix")
+        app(args=with_shards_value(sys.argv[1:] if arguments is None else arguments), prog_name="nextpix")
     except (NextpixError, OSError) as error:
         print(f"nextpix: {plain(error)}", file=sys.stderr)
         sys.exit(1)

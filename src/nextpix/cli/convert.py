@@ -1,0 +1,189 @@
+"""`nextpix convert` and `nextpix restore`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from nextpix.cli import arguments, terminal
+from nextpix.cli.terminal import say, size
+
+if TYPE_CHECKING:
+    from nextpix.convert.reports import ArrayReport, FileReport, Report
+
+Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files, zarr stores, URLs or folders.")]
+Target = Annotated[str, Argument(help="A name that ends in .h5, .nc, .zarr or the like, or a folder.")]
+
+_MOST_ROWS = 40  # beyond this, copied arrays are only named
+
+
+def convert(
+    sources: Sources,
+    target: Target,
+    level: arguments.Level = "default",
+    model: arguments.Model = None,
+    abs_error: arguments.AbsError = None,
+    rel_error: arguments.RelError = None,
+    rms_error: arguments.RmsError = None,
+    psnr: arguments.Psnr = None,
+    bottleneck: arguments.Bottleneck = None,
+    keep: arguments.Keep = None,
+    allow_more_loss: arguments.AllowMoreLoss = False,
+    to: Annotated[str | None, Option(help="hdf5 or zarr, where the target's name does not say.")] = None,
+    zarr_format: arguments.ZarrFormat = None,
+    access: arguments.Access = None,
+    chunks: arguments.Chunks = None,
+    shards: Annotated[
+        str | None,
+        Option(metavar="[N,N,...]", help="Pack chunks into zarr 3 shards, of this shape if given."),
+    ] = None,
+    jobs: arguments.Jobs = None,
+    max_memory: arguments.MaxMemory = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this dask.distributed cluster.")
+    ] = None,
+    overwrite: arguments.Overwrite = False,
+    json: arguments.Json = False,
+) -> None:
+    """Compress files, stores or whole trees, checking every chunk.
+
+    Lossless unless asked. Sources are never changed. If it is interrupted, the same command resumes.
+    """
+    from nextpix import convert as converter
+
+    lossy = arguments.lossy_settings(
+        keep, abs_error=abs_error, rel_error=rel_error, rms_error=rms_error, psnr=psnr, bottleneck=bottleneck
+    )
+    with terminal.progress_bars() as progress:
+        report = converter.convert(
+            sources,
+            target,
+            level=level,
+            model=model,
+            allow_more_loss=allow_more_loss,
+            to=to,
+            zarr_format=zarr_format,
+            access=access,
+            chunks=arguments.lengths("--chunks", chunks),
+            shards=True if shards == "auto" else arguments.lengths("--shards", shards),
+            jobs=jobs,
+            max_memory=max_memory,
+            scheduler=scheduler,
+            overwrite=overwrite,
+            progress=progress,
+            **lossy,
+        )
+    _finish(report, json)
+
+
+def restore(
+    sources: Sources,
+    target: Annotated[
+        str, Argument(help="A name that ends in .h5, .zarr, .ome.tif or the like, or a folder.")
+    ],
+    only: Annotated[
+        list[str] | None,
+        Option(
+            "--only",
+            "--array",
+            metavar="PATTERN",
+            help="Only these arrays, with their coordinates. Repeatable.",
+        ),
+    ] = None,
+    to: Annotated[
+        str | None, Option(help="hdf5, zarr or tiff, where the target's name does not say.")
+    ] = None,
+    zarr_format: arguments.ZarrFormat = None,
+    jobs: arguments.Jobs = None,
+    max_memory: arguments.MaxMemory = None,
+    overwrite: arguments.Overwrite = False,
+    json: arguments.Json = False,
+) -> None:
+    """Write a copy that needs no nextpix: gzip HDF5, Zstandard zarr or OME-TIFF."""
+    from nextpix import convert as converter
+
+    with terminal.progress_bars() as progress:
+        report = converter.restore(
+            sources,
+            target,
+            only=only or (),
+            to=to,
+            zarr_format=zarr_format,
+            jobs=jobs,
+            max_memory=max_memory,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    _finish(report, json)
+
+
+def _finish(report: "Report", json: bool) -> None:
+    if json:
+        terminal.print_json(report)
+    else:
+        for file in report.files:
+            _print_file(file)
+        _print_total(report)
+    for file in report.files:
+        if file.status == "failed":
+            say(f"nextpix: {file.source} failed: {file.error}", error=True)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def _print_file(file: "FileReport") -> None:
+    say(f"{file.source} -> {file.target}" + ("" if file.status == "converted" else f": {file.status}"))
+    is_long = len(file.arrays) > _MOST_ROWS
+    listed = [
+        array
+        for array in file.arrays
+        if not is_long or array.action != "copied" or array.reason == "would grow"
+    ]
+    heading = ("array", "shape", "dtype", "chunks", "before", "after", "ratio", "")
+    terminal.table(heading, map(_row, listed), right=(4, 5, 6))
+    by_reason: dict[str | None, list[str]] = {}
+    for array in file.arrays if is_long else ():
+        if array.action == "copied" and array.reason != "would grow":
+            by_reason.setdefault(array.reason, []).append(array.path)
+    for reason, paths in by_reason.items():
+        say(f"  copied ({reason}), {len(paths)}: {', '.join(paths)}")
+    terminal.notes("note", file.notes)
+    terminal.notes("NOT KEPT", file.left_out)
+    if file.bytes_resumed:
+        say(f"  resumed: an earlier run had coded {size(file.bytes_resumed)}")
+
+
+def _row(array: "ArrayReport") -> tuple[str, ...]:
+    from nextpix.convert.lossy import describe
+
+    remarks = (
+        [f"copied ({array.reason})"]
+        if array.action == "copied"
+        else [describe(array.loss)]
+        if array.loss
+        else []
+    )
+    if array.total_loss != array.loss:
+        remarks.append(f"loss in all: {describe(array.total_loss)}")
+    return (
+        array.path,
+        terminal.lengths(array.shape),
+        array.dtype,
+        terminal.lengths(array.chunks) if array.action != "copied" else "",
+        size(array.bytes_before),
+        size(array.bytes_after),
+        terminal.ratio(array.bytes_before, array.bytes_after) if array.action != "copied" else "",
+        "; ".join(remarks),
+    )
+
+
+def _print_total(report: "Report") -> None:
+    done = [file for file in report.files if file.status != "failed"]
+    before, after = sum(file.bytes_before for file in done), sum(file.bytes_after for file in done)
+    failed = len(report.files) - len(done)
+    count = f"{len(done)} files, " if len(report.files) > 1 else ""
+    change = f" ({1 - after / before:.0%} saved)" if 0 < after < before else ""
+    say(
+        f"{count}{size(before)} -> {size(after)}{change} in {terminal.duration(report.seconds)}"
+        + f"; {failed} FAILED" * (failed > 0)
+    )

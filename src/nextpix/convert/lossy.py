@@ -1,0 +1,143 @@
+"""Which arrays a lossy setting reaches, and what they have lost before."""
+
+import dataclasses
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nextpix.convert.options import Options
+from nextpix.convert.sources.model import Array, Group, Link, Source, join, show
+from nextpix.errors import SettingsError
+from nextpix.settings import Settings
+from nextpix.stores.conventions import Variable, measured_images, no_data_values, packing
+from nextpix.stores.loss import Step, loss_steps, summed_loss
+
+_PALETTE = 3  # TIFF's PhotometricInterpretation
+
+
+def history(array: Array) -> list[Step]:
+    """Each loss that the array has been through, in the user's units. A lossy codec counts as one."""
+    steps = loss_steps(array.attrs) if array.attrs else []
+    settings = array.read_settings()
+    if settings is None or not settings.loss:
+        return steps
+    scale = abs(packing(array.attrs)[0])
+    return [*steps, {name: e * scale if name == "abs_error" else e for name, e in settings.loss.items()}]
+
+
+def no_data(array: Array) -> list[Any]:
+    """The values that its attributes and a non-zero fill value mark as missing."""
+    is_real = array.fill is not None and array.dtype.kind in "iuf"
+    return no_data_values(array.attrs) + ([array.fill.item()] if is_real and array.fill else [])
+
+
+def variables(source: Source, options: Options) -> list[Variable]:
+    exact = _marked_exact(source)
+    found = [
+        Variable(array.path or "data", array.shape, array.dtype, array.attrs, array.path in exact)
+        for array in source.arrays
+        if array.numeric
+    ]
+    if any(rule.pattern is None for rule in (*options.request.rules, *options.psnr.rules)):
+        # Tiny tables are copied exactly in any case, so they leave no doubt about which image is meant.
+        tiny = {array.path for array in source.arrays if array.tiny}
+        if any(image.name not in tiny for image in measured_images(found)):
+            return [dataclasses.replace(one, stay_exact=True) if one.name in tiny else one for one in found]
+    return found
+
+
+def check_matches(found: Iterable[Variable], options: Options) -> None:
+    found = list(found)
+    options.request.check_matches(found)
+    with _speaking_of_psnr():
+        options.psnr.check_matches(found)
+
+
+def assign(source: Source, options: Options, peak_of: Callable[[Array], float]) -> dict[str, Settings]:
+    """The lossy settings by path, in the user's units."""
+    if not options.is_lossy:
+        return {}
+    found = variables(source, options)
+    by_bound = options.request.assign(found)
+    with _speaking_of_psnr():
+        by_psnr = options.psnr.assign(found)
+    assigned = {}
+    for array in source.arrays:
+        name = array.path or "data"
+        settings, share = by_bound.get(name), by_psnr[name].rms_error if name in by_psnr else None
+        if settings is None or not (settings.loss or share):
+            continue
+        if share and settings.loss:
+            raise SettingsError(
+                f"give {name!r} at most one lossy setting, not psnr and {', '.join(settings.loss)}"
+            )
+        if (earlier := history(array)) and not options.allow_more_loss:
+            raise SettingsError(
+                f"{show(array.path)} has already lost {describe(summed_loss(earlier))}, and a second lossy "
+                "conversion adds to that; pass --allow-more-loss if you mean it"
+            )
+        if share:
+            error = share * peak_of(array) * abs(packing(array.attrs)[0])
+            settings = dataclasses.replace(options.request.shared, rms_error=error or None)
+        assigned[array.path] = settings.keeping(*no_data(array))
+    return assigned
+
+
+def describe(loss: Step) -> str:
+    return ", ".join(f"{name} {value:.6g}" for name, value in loss.items())
+
+
+@contextmanager
+def _speaking_of_psnr() -> Iterator[None]:
+    try:
+        yield
+    except SettingsError as error:
+        raise SettingsError(str(error).replace("rms_error", "psnr")) from None
+
+
+def _marked_exact(source: Source) -> set[str]:
+    """Coordinates and labels that only the surrounding groups or the file's format reveal."""
+    exact: set[str] = set()
+    label_groups = []
+    for node in source.nodes.values():
+        attrs = node.attrs["ome"] if isinstance(node.attrs.get("ome"), dict) else node.attrs
+        if isinstance(node, Group):
+            axes = [name for key in ("axes", "coordinates") for name in _names(attrs.get(key))]
+            axes += [key.removesuffix("_indices") for key in attrs if key.endswith("_indices")]
+            exact |= {_followed(source, join(node.path, name)) for name in axes}
+            if "image-label" in attrs or "labels" in attrs:
+                label_groups.append(join(node.path, "") + "/" if "image-label" in attrs else "")
+                label_groups += [join(node.path, name) + "/" for name in _names(attrs.get("labels"))]
+        elif isinstance(node, Array):
+            folder = node.path.rpartition("/")[0]
+            exact |= {_followed(source, join(folder, name)) for name in _names(attrs.get("axes"))}
+            tags = attrs.get("tiff_tags")
+            is_palette = "palette" in attrs or (
+                isinstance(tags, dict) and tags.get("PhotometricInterpretation") == _PALETTE
+            )
+            is_matlab_text = _names(attrs.get("MATLAB_class")) in (["char"], ["logical"])
+            if is_palette or is_matlab_text or ("axis" in attrs and source.format == "hdf5"):
+                exact.add(node.path)
+    prefixes = tuple(prefix.removeprefix("/") for prefix in label_groups if prefix)
+    return exact | {array.path for array in source.arrays if array.path.startswith(prefixes)}
+
+
+def _names(value: Any) -> list[str]:
+    items = (
+        item.decode(errors="replace") if isinstance(item, bytes) else item
+        for item in np.array(value, object).flat
+    )
+    return [name for item in items if isinstance(item, str) for name in re.split(r"[\s:,]+", item) if name]
+
+
+def _followed(source: Source, path: str) -> str:
+    link = source.nodes.get(path)
+    if not isinstance(link, Link) or link.file:
+        return path
+    if link.kind == "hard":
+        return link.to
+    return posixpath.normpath(posixpath.join("/", posixpath.dirname(path), link.to)).lstrip("/")

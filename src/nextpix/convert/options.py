@@ -1,0 +1,142 @@
+"""What the user asked for, checked once."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from nextpix.convert.grid import Shape
+from nextpix.errors import SettingsError
+from nextpix.machine.threads import allowed_cores
+from nextpix.stores.chunk_shape import ACCESS, check_lengths
+from nextpix.stores.request import Request
+
+_PROGRAM_BYTES = 300 << 20  # Python with numba and onnxruntime loaded
+_WORKER_BYTES = 64 << 20  # the codec's working arrays, besides copies of the chunk
+_USUAL_BUFFER_BYTES = 384 << 20
+_FORMATS = {"hdf5": "hdf5", "h5": "hdf5", "zarr": "zarr", "zarr2": "zarr2", "zarr3": "zarr3", "tiff": "tiff"}
+
+
+@dataclass(frozen=True)
+class Resources:
+    jobs: int
+    max_memory: int | None = None
+
+    @classmethod
+    def of(cls, jobs: int | None = None, max_memory: int | str | None = None) -> Resources:
+        count = allowed_cores() if jobs is None else check_lengths("jobs", jobs, 1)[0]
+        return cls(count, None if max_memory is None else parse_size(max_memory))
+
+    def share(self, chunk_bytes: int) -> tuple[int, int]:
+        """How many chunks to code at a time, and the bytes left for data that waits its turn."""
+        if self.max_memory is None:
+            return self.jobs, _USUAL_BUFFER_BYTES
+        spare, each = self.max_memory - _PROGRAM_BYTES, _WORKER_BYTES + 5 * chunk_bytes
+        workers = max(min(self.jobs, spare * 2 // 3 // each), 1)
+        return workers, max(spare - workers * each, 8 << 20)
+
+    def divided(self, parts: int) -> Resources:
+        """For one of several files that are worked on at once."""
+        memory = self.max_memory and _PROGRAM_BYTES + max(self.max_memory - _PROGRAM_BYTES, 0) // parts
+        return Resources(max(self.jobs // parts, 1), memory)
+
+
+@dataclass(frozen=True)
+class Options:
+    request: Request
+    psnr: Request  # each `rms_error` in it is a share of the array's peak
+    resources: Resources
+    to: str | None = None
+    zarr_format: int | None = None
+    chunks: Shape | None = None
+    shards: Shape | bool = False
+    access: str | None = None
+    overwrite: bool = False
+    allow_more_loss: bool = False
+    scheduler: Any = None
+    restoring: bool = False
+    only: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        to: str | None = None,
+        zarr_format: int | None = None,
+        chunks: Sequence[int] | None = None,
+        shards: Sequence[int] | bool | None = None,
+        access: str | None = None,
+        jobs: int | None = None,
+        max_memory: int | str | None = None,
+        overwrite: bool = False,
+        allow_more_loss: bool = False,
+        scheduler: Any = None,
+        psnr: float | Mapping[str, float] | None = None,
+        **settings: Any,
+    ) -> Options:
+        if to is not None and (to := _FORMATS.get(str(to).lower().removeprefix("ome-"), "")) == "":
+            raise SettingsError("the format must be hdf5, zarr, zarr2, zarr3 or, to restore, tiff")
+        if to in ("zarr2", "zarr3"):
+            if zarr_format not in (None, int(to[-1])):
+                raise SettingsError(f"{to} is not zarr format {zarr_format}")
+            to, zarr_format = "zarr", int(to[-1])
+        if zarr_format not in (None, 2, 3):
+            raise SettingsError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
+        if access not in (None, *ACCESS):
+            raise SettingsError(f"access must be one of {', '.join(ACCESS)}, not {access!r}")
+        shares = (
+            {name: _share(value) for name, value in psnr.items()}
+            if isinstance(psnr, Mapping)
+            else _share(psnr)
+        )
+        return cls(
+            Request.of(**settings),
+            Request.of(rms_error=shares),
+            Resources.of(jobs, max_memory),
+            to,
+            zarr_format,
+            None if chunks is None else check_lengths("chunks", chunks),
+            bool(shards) if shards is None or isinstance(shards, bool) else check_lengths("shards", shards),
+            access,
+            overwrite,
+            allow_more_loss,
+            scheduler,
+        )
+
+    @property
+    def is_lossy(self) -> bool:
+        return bool(self.request.rules or self.psnr.rules)
+
+    @property
+    def sets_layout(self) -> bool:
+        return bool(self.chunks or self.shards or self.access)
+
+    def describe(self) -> str:
+        """All that decides what is written."""
+        shared = self.request.shared
+        model = shared.model and shared.model.sha256
+        layout = self.chunks, self.shards, self.access, self.restoring, self.only
+        return ascii((shared.level, model, shared.keep, self.request.rules, self.psnr.rules, layout))
+
+
+def _share(decibels: Any) -> float | None:
+    if decibels is None:
+        return None
+    if isinstance(decibels, bool) or not isinstance(decibels, Real) or not 0 < float(decibels) < math.inf:
+        raise SettingsError(f"psnr must be a positive number of decibels, not {decibels!r}")
+    return 10 ** (-float(decibels) / 20)
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes, from a number or from text such as 800MB, 2G or 1.5GiB."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\d)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
+    if match is None:
+        raise SettingsError(f"max_memory must be a size such as 800MB or 2GiB, not {size!r}")
+    count = int(float(match[1]) * (1024 if match[3] else 1000) ** (" kmgt".index(match[2] or " ")))
+    if count < 1_000_000:
+        raise SettingsError(f"max_memory of {size!r} is only {count} bytes; give a unit, as in 800MB")
+    return count

@@ -1,0 +1,153 @@
+"""Readers for every format that can be converted. A file's content tells its format, not its name."""
+
+import contextlib
+import dataclasses
+import errno
+import functools
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from nextpix.convert.grid import Region
+from nextpix.convert.sources import places
+from nextpix.convert.sources.model import ZARR_MARKERS, Array, Group, Note, Source, join, reading
+from nextpix.errors import SettingsError
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
+_FORMATS = "HDF5, netCDF-4, zarr, TIFF, .npy, .npz or a picture"
+_LARGEST_SIDE_FILE = 1 << 26
+
+
+def detect(location: str) -> str | None:
+    """hdf5, zarr, tiff, npy, npz, picture or folder; None for any other file."""
+    if places.is_url(location):
+        system, path = places.filesystem(location)
+        if any(system.exists(join(path.rstrip("/"), marker)) for marker in ZARR_MARKERS):
+            return "zarr"
+    elif os.path.isdir(location):
+        is_store = any(os.path.isfile(os.path.join(location, marker)) for marker in ZARR_MARKERS)
+        return "zarr" if is_store else "folder"
+    elif not os.path.exists(location):
+        raise FileNotFoundError(errno.ENOENT, "no such file or folder", location)
+    elif not os.path.isfile(location):
+        return None
+    with places.open_binary(location) as file:
+        start = file.read(8)
+        if start.startswith(_TIFF_SIGNATURES):
+            return "tiff"
+        if start.startswith(b"\x93NUMPY"):
+            return "npy"
+        if start.startswith(b"PK") and zipfile.is_zipfile(file):
+            names = zipfile.ZipFile(file).namelist()
+            if any(name.rpartition("/")[2] in ZARR_MARKERS for name in names):
+                return "zarr"
+            return "npz" if names and all(name.endswith(".npy") for name in names) else None
+        offset = 512  # a user block of any power of two may come first
+        while len(start) == 8 and start != _HDF5_SIGNATURE:
+            file.seek(offset)
+            start, offset = file.read(8), 2 * offset
+    if start == _HDF5_SIGNATURE:
+        return "hdf5"
+    # macOS leaves a "._" file beside each picture, with the same suffix.
+    name = places.name_of(location).lower()
+    return "picture" if name.endswith(_PICTURE_SUFFIXES) and not name.startswith("._") else None
+
+
+def open_source(location: str | os.PathLike[str], alone: bool = False) -> Source:
+    """Use the result in a `with` block. `alone` leaves out planes that a TIFF file finds in other files."""
+    location = os.fspath(location)
+    with reading(location):
+        kind = detect(location)
+        if kind is None:
+            raise SettingsError(f"{location} is not {_FORMATS}, or it is damaged")
+        source = _new_source(location, kind)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(source)
+            _load(source, kind, alone)
+            on_failure.pop_all()
+    return source
+
+
+@contextlib.contextmanager
+def open_arrays(location: str | os.PathLike[str]) -> Iterator[dict[str, Array]]:
+    """The numeric arrays of a source, by path. Nothing is read until one is sliced."""
+    with open_source(location) as source:
+        yield {array.path: array for array in source.arrays if array.numeric}
+
+
+def _new_source(location: str, kind: str) -> Source:
+    if kind == "hdf5":
+        from nextpix.convert.sources.hdf5 import HDF5Source
+
+        return HDF5Source(location)
+    if kind == "zarr":
+        from nextpix.convert.sources.zarr import ZarrSource
+
+        return ZarrSource(location)
+    return Source(location, kind)
+
+
+def _load(source: Source, kind: str, alone: bool) -> None:
+    if kind == "tiff":
+        from nextpix.convert.sources import tiff
+
+        tiff.load(source, alone)
+    elif kind == "picture":
+        from nextpix.convert.sources import pictures
+
+        pictures.load(source)
+    elif kind in ("npy", "npz"):
+        from nextpix.convert.sources import numpy
+
+        (numpy.load_npy if kind == "npy" else numpy.load_npz)(source)
+    elif kind == "folder":
+        _load_folder(source)
+    else:
+        source.load()  # type: ignore[attr-defined]
+
+
+def _load_folder(source: Source) -> None:
+    """Each picture or array file becomes an array under its own file name."""
+    current = source.enter_context(contextlib.ExitStack())
+
+    @functools.lru_cache(maxsize=1)  # a folder can hold more files than a process may have open
+    def reopen(name: str) -> Source:
+        current.close()
+        return current.enter_context(open_source(os.path.join(source.location, name), alone=True))
+
+    def read(name: str, path: str, region: Region) -> np.ndarray:
+        return reopen(name).nodes[path].read(region)  # type: ignore[attr-defined]
+
+    source.add(Group(""))
+    for name, about in places.files_under(source.location):
+        path = Path(source.location, name)
+        kind = detect(str(path))
+        if kind in ("hdf5", "zarr") or path.name in ZARR_MARKERS:
+            raise SettingsError(
+                f"{source.location} holds {name}, so it cannot become one store; "
+                "give a folder as the target, and each file is converted by itself"
+            )
+        if kind is None:
+            if about.st_size <= _LARGEST_SIDE_FILE and path.is_file():
+                source.side_files[name] = path.read_bytes
+            else:
+                source.left_out.append(Note(name, "is not a picture or an array file"))
+            continue
+        member = reopen(name)
+        for node in member.nodes.values():
+            if isinstance(node, Array):
+                node = dataclasses.replace(
+                    node,
+                    reader=functools.partial(read, name, node.path),
+                    measure=functools.partial(int, node.stored_bytes),
+                )
+            source.add(dataclasses.replace(node, path=join(name, node.path)))
+        source.notes += [Note(join(name, note.path), note.text) for note in member.notes]
+        source.left_out += [Note(join(name, note.path), note.text) for note in member.left_out]
+    if not source.arrays:
+        raise SettingsError(f"{source.location} holds no picture, TIFF, .npy or .npz file")

@@ -1,0 +1,182 @@
+"""What every source looks like: a tree of groups, arrays and links, read lazily."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nextpix.convert import grid
+from nextpix.convert.grid import Index, Region, Shape
+from nextpix.errors import CorruptDataError, NextpixError, SettingsError
+
+if TYPE_CHECKING:
+    from nextpix.settings import Settings
+
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+TINY_BYTES = 4096  # a smaller array gains less than its chunk index and codec parameters cost
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the user should know about one object."""
+
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An HDF5 reference, by path, so that it means the same in any file. A null one has no path."""
+
+    path: str | None
+    selection: tuple[Any, ...] | None = None
+
+
+@dataclass(eq=False)
+class Node:
+    path: str  # without a leading slash; the root is ""
+    attrs: dict[str, Any] = field(default_factory=dict)
+    traits: dict[str, Any] = field(default_factory=dict)  # what a copy in the same format must also keep
+
+
+class Group(Node):
+    pass
+
+
+class NamedType(Node):
+    """An HDF5 datatype that is stored under a name of its own."""
+
+
+@dataclass(eq=False)
+class Link(Node):
+    kind: str = "soft"  # or "hard" (a second name) or "external"
+    to: str = ""
+    file: str = ""
+
+
+@dataclass(eq=False, kw_only=True)
+class Array(Node):
+    shape: Shape
+    dtype: np.dtype
+    reader: Callable[[Region], np.ndarray]
+    chunks: Shape | None = None
+    shards: Shape | None = None
+    maxshape: tuple[int | None, ...] | None = None
+    fill: Any = None  # what unwritten chunks read as, for numbers; None reads as zero
+    dims: tuple[str | None, ...] | None = None
+    codec: str = "none"
+    ordinary: bool = True  # holds its own values, of a type that means no more than `dtype` says
+    portable: bool = True  # its stored bytes can be copied, and read without nextpix or another plugin
+    virtual: bool = False
+    measure: Callable[[], int] | None = None
+    list_chunks: Callable[[], set[Index] | None] = lambda: None
+    read_settings: Callable[[], Settings | None] = lambda: None
+    first_chunk: Callable[[], bytes | None] = lambda: None  # of an array that nextpix coded
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.measure() if self.measure else self.nbytes
+
+    @property
+    def numeric(self) -> bool:
+        """Whether a codec could take it. Long doubles are left out: their padding bits are arbitrary."""
+        kind, size = self.dtype.kind, self.dtype.itemsize
+        plain = kind in "biu" or (kind == "f" and size <= 8) or (kind == "c" and size <= 16)
+        return plain and self.ordinary and not self.virtual
+
+    @property
+    def type_name(self) -> str:
+        return _type_name(self.dtype, (self.dtype.metadata or {}).get("vlen") in (str, bytes))
+
+    @property
+    def tiny(self) -> bool:
+        return self.nbytes < TINY_BYTES
+
+    @property
+    def grain(self) -> Shape:
+        """The least that is worth reading at once."""
+        rows = (1,) * (len(self.shape) - 1) + self.shape[-1:]
+        return tuple(max(length, 1) for length in self.chunks or rows)
+
+    def written(self, cell: Shape) -> set[Index] | None:
+        """The cells of a grid that hold anything written, or None if all do."""
+        stored = self.list_chunks()
+        if stored is None:
+            return None
+        return grid.covering(stored, self.shards or self.grain, cell, self.shape)
+
+    def read(self, region: Region) -> np.ndarray:
+        with reading(f"array {show(self.path)}"):
+            return self.reader(region)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        """`array[...]`, or a tuple of slices without steps."""
+        parts = () if key is Ellipsis else key if isinstance(key, tuple) else (key,)
+        parts += (slice(None),) * (len(self.shape) - len(parts))
+        spans = [range(length)[part] for part, length in zip(parts, self.shape, strict=True)]
+        if not all(isinstance(span, range) and span.step == 1 for span in spans):
+            raise IndexError("only slices without steps can be read")
+        return self.read(tuple(slice(span.start, span.start + len(span)) for span in spans))
+
+
+class Source(ExitStack):
+    """An open file or store. Parents come before their children in `nodes`."""
+
+    def __init__(self, location: str, format: str) -> None:
+        super().__init__()
+        self.location = location
+        self.format = format  # hdf5, zarr2, zarr3, tiff, npy, npz, picture or folder
+        self.nodes: dict[str, Node] = {}
+        self.side_files: dict[str, Callable[[], bytes]] = {}  # other files inside a zarr store
+        self.notes: list[Note] = []
+        self.left_out: list[Note] = []  # data that no copy will hold
+
+    def add(self, node: Node) -> None:
+        folder = node.path.rpartition("/")[0]
+        if node.path and folder not in self.nodes:
+            self.add(Group(folder))
+        self.nodes[node.path] = node
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [node for node in self.nodes.values() if isinstance(node, Array)]
+
+
+@functools.lru_cache(maxsize=256)
+def _type_name(dtype: np.dtype, is_text: bool) -> str:
+    return "text" if is_text or dtype.kind == "T" else "record" if dtype.names else str(dtype)
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def show(path: str) -> str:
+    return path or "/"
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Each library has its own errors for a damaged file; users get one that says where."""
+    try:
+        yield
+    except CorruptDataError as error:
+        if str(error).startswith("cannot read"):
+            raise
+        raise CorruptDataError(f"cannot read {what}: {error}") from error
+    except (NextpixError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, (FileNotFoundError, PermissionError)) and error.filename == what:
+            raise SettingsError(f"cannot read {what}: {error.strerror}") from error
+        raise CorruptDataError(f"cannot read {what}: {str(error) or type(error).__name__}") from error

@@ -1,0 +1,186 @@
+"""TIFF, OME-TIFF and ImageJ files. Each series is an array, or a group of them if it has a pyramid."""
+
+import contextlib
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from nextpix.convert.grid import Region
+from nextpix.convert.sources import places
+from nextpix.convert.sources.json_values import to_json
+from nextpix.convert.sources.model import Array, Group, Note, Source, join
+from nextpix.convert.sources.numpy import raw_reader
+from nextpix.errors import CorruptDataError
+from nextpix.stores.loss import LOSS_ATTRIBUTE
+
+# These tags only say how the file lays out its pixels.
+_LAYOUT_TAGS = {
+    *("ImageWidth", "ImageLength", "Compression", "Predictor", "PlanarConfiguration", "SampleFormat"),
+    *("StripOffsets", "StripByteCounts", "RowsPerStrip", "JPEGTables", "SubIFDs", "IJMetadataByteCounts"),
+    *("TileOffsets", "TileByteCounts", "TileWidth", "TileLength", "SamplesPerPixel", "FillOrder"),
+}
+
+
+def load(source: Source, alone: bool) -> None:
+    """`alone`: take only this file's pages, although it is one of a set that makes a series together."""
+    with _errors_raised():
+        file = _open(source)
+        series = file.series
+        others = {page.parent.filename for one in series for page in one if page and page.parent is not file}
+        incomplete = any(page is None for one in series for page in one)
+        if incomplete or (others and alone):
+            if incomplete:
+                source.notes.append(
+                    Note("", "its metadata names planes that are missing; pages are kept as found")
+                )
+            file = _open(source, is_ome=False, is_mmstack=False, is_ndtiff=False)
+            series = file.series
+        elif others:
+            source.notes.append(Note("", f"includes the planes in {', '.join(sorted(others))}"))
+        if not series:
+            raise CorruptDataError("it holds no image")
+        for number, one in enumerate(series):
+            folder = str(number) if len(series) > 1 else ""
+            if len(one.levels) > 1:
+                source.add(Group(folder))
+            for depth, level in enumerate(one.levels):
+                source.add(
+                    _array(source, file, join(folder, str(depth)) if one.is_pyramidal else folder, level)
+                )
+        if file.is_ome or file.pages.first.is_ome:
+            source.nodes[""].attrs["ome_xml"] = file.pages.first.description
+            _read_loss_records(source, file)
+        _name_stray_pages(source, file)
+
+
+def _open(source: Source, **flags: bool) -> tifffile.TiffFile:
+    local = not places.is_url(source.location)
+    handle = source.location if local else source.enter_context(places.open_binary(source.location))
+    return source.enter_context(tifffile.TiffFile(handle, **flags))
+
+
+def _array(source: Source, file: tifffile.TiffFile, path: str, series: Any) -> Array:
+    key = series.keyframe
+    shape, dtype = tuple(series.shape), np.dtype(series.dtype)
+    attrs = _attributes(series)
+    axes = tuple(series.axes.lower())
+    contiguous = series.dataoffset is not None and series.parent is file and not series.is_multifile
+    if contiguous:
+        handle = source.enter_context(places.open_binary(source.location))
+        raw = raw_reader(handle, series.dataoffset, shape, dtype.newbyteorder(file.byteorder))
+        chunks, read = None, lambda region: raw(region).astype(dtype, copy=False)
+    else:
+        chunks, read = _segment_reader(source, series)
+    return Array(
+        path,
+        attrs,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunks,
+        dims=axes if len(set(axes)) == len(shape) else None,
+        codec=getattr(key.compression, "name", str(key.compression)).lower(),
+        measure=None if contiguous else lambda: sum(sum(page.databytecounts) for page in series if page),
+        reader=read,
+    )
+
+
+def _segment_reader(source: Source, series: Any) -> tuple[Any, Callable[[Region], np.ndarray]]:
+    import zarr
+
+    store = series.aszarr(level=0)
+    source.callback(store.close)
+    array = zarr.open_array(store, mode="r")
+
+    def read(region: Region) -> np.ndarray:
+        return np.asarray(array[region]).astype(series.dtype, copy=False)
+
+    return tuple(array.chunks), read
+
+
+def _attributes(series: Any) -> dict[str, Any]:
+    first = _tags(series.keyframe)
+    attrs: dict[str, Any] = {"tiff_tags": first}
+    if series.name:
+        attrs["name"] = series.name
+    if "GDAL_NODATA" in first:
+        attrs["nodata"] = float(first["GDAL_NODATA"].replace(",", "."))
+    # Acquisition software puts time stamps and stage positions on each page.
+    later = {}
+    for number, page in enumerate(series):
+        if page is not None and page is not series.keyframe and not page.is_virtual:
+            with _reopened(page.parent.filehandle):
+                own = {
+                    name: value for name, value in _tags(page.aspage()).items() if first.get(name) != value
+                }
+            if own:
+                later[str(number)] = own
+    return attrs | ({"tiff_page_tags": later} if later else {})
+
+
+@contextlib.contextmanager
+def _reopened(handle: tifffile.FileHandle) -> Iterator[None]:
+    """tifffile keeps the other files of a set closed."""
+    was_closed = handle.closed
+    handle.open()
+    try:
+        yield
+    finally:
+        if was_closed:
+            handle.close()
+
+
+def _tags(page: tifffile.TiffPage) -> dict[str, Any]:
+    tags: dict[str, Any] = {}
+    for tag in page.tags:
+        if tag.name not in _LAYOUT_TAGS and not (tag.name == "ImageDescription" and page.is_ome):
+            tags[tag.name if tag.name not in tags else f"{tag.name}_{len(tags)}"] = to_json(tag.value)
+    return tags
+
+
+def _read_loss_records(source: Source, file: tifffile.TiffFile) -> None:
+    """`restore` puts each array's attributes, with any record of loss, in its image's description."""
+    if LOSS_ATTRIBUTE not in file.pages.first.description:
+        return
+    images = ElementTree.fromstring(file.pages.first.description).findall("{*}Image")
+    for array, image in zip(source.arrays, images, strict=False):
+        description = image.findtext("{*}Description") or ""
+        if LOSS_ATTRIBUTE in description:
+            array.attrs[LOSS_ATTRIBUTE] = json.loads(description).get(LOSS_ATTRIBUTE, "[]")
+
+
+def _name_stray_pages(source: Source, file: tifffile.TiffFile) -> None:
+    """Thumbnails and the like, which the file's own metadata leaves out of every series."""
+    used = {page.offset for one in file.series for level in one.levels for page in level if page}
+    for number, page in enumerate(file.pages):
+        if page.offset not in used:
+            source.left_out.append(Note(f"page {number}", "belongs to no image series"))
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.thread = threading.get_ident()
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self.thread:
+            self.messages.append(record.getMessage())
+
+
+@contextlib.contextmanager
+def _errors_raised() -> Iterator[None]:
+    """tifffile only logs that a file is cut short, and goes on with the pages that it found."""
+    collector = _Collector()
+    tifffile.logger().addHandler(collector)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeHandler(collector)
+    if collector.messages:
+        raise CorruptDataError(collector.messages[0])
