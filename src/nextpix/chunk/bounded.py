@@ -11,11 +11,10 @@ from nextpix.machine.threads import parallel_map
 from nextpix.settings import Settings
 from nextpix.values import Scale, find_no_data, round_to_bound, rounding_scale
 from nextpix.values.floats import has_structure
-from nextpix.values.words import as_words, scattered
+from nextpix.values.words import sample_of, scattered, tally
 
 PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
 _SLAB = 1 << 20
-_SAMPLE = 4096
 
 
 class Rounded(NamedTuple):
@@ -46,11 +45,25 @@ def round_chunk(samples: np.ndarray, settings: Settings) -> Rounded | None:
 
 def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:
     """Rounding that merges few values gains little, and it hides any grid that the values were on."""
-    values = real_view(samples)
-    places = scattered(values.size, _SAMPLE)
+    values, points = real_view(samples), real_view(rounded.samples)
+    if values.dtype.kind != "f" and _keeps_the_regions(values, points):
+        return True
+    before, after = sample_of(values), sample_of(points)
+    finite = np.isfinite(before)
+    before, after = before[finite].astype(np.float64) / 4, after[finite].astype(np.float64) / 4
+    distinct = tally(before)[0]
+    moves = np.sort(np.abs(after - before)[after != before])
+    if len(distinct) > 2 and len(moves) > len(distinct) // 2:
+        usual_step = np.sort(distinct[1:] - distinct[:-1])[(len(distinct) - 1) // 4]
+        if moves[len(moves) // 2] > 0.6 * usual_step:  # a quarter of a cell
+            return False
+    return values.dtype.kind != "f" or has_structure(values, points)
+
+
+def _keeps_the_regions(values: np.ndarray, points: np.ndarray) -> bool:
+    """Labels cost what their borders cost, and rounding may leave those as they are."""
+    places = scattered(values.size, 4096)
     before, after = (
-        len(np.unique(as_words(real_view(each)).reshape(-1)[places])) for each in (samples, rounded.samples)
+        np.count_nonzero(each.take(places) != each.take(places - 1)) for each in (values, points)
     )
-    if after < 0.6 * before:
-        return False
-    return values.dtype.kind != "f" or has_structure(values, real_view(rounded.samples))
+    return before < len(places) // 3 and after >= 0.75 * before

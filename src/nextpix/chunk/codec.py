@@ -8,7 +8,7 @@ import numpy as np
 from nextpix import planes
 from nextpix.chunk import body, header
 from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk
-from nextpix.chunk.plain import decode_plainly, encode_plainly
+from nextpix.chunk.plain import decode_plainly, encode_plainly, may_be_smaller_plain
 from nextpix.chunk.prediction import Coded, Predictors
 from nextpix.chunk.segment import plan_segment
 from nextpix.errors import CorruptDataError, SettingsError
@@ -43,12 +43,11 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
             header.describe(array.shape, array.dtype, order, settings, coded.models), coded, decoded
         )
 
-    def candidates() -> Iterator[_Candidate]:
-        if _is_predictable(samples):
-            yield from (candidate(*way) for way in _predicted_ways(samples, settings))
-        yield candidate(encode_plainly(samples, array.dtype), samples, exact)
-
-    best = min(candidates(), key=lambda each: each.size)
+    ways = _predicted_ways(samples, settings) if _is_predictable(samples) else ()
+    best = min((candidate(*way) for way in ways), key=lambda each: each.size, default=None)
+    if best is None or settings.level == "max" or may_be_smaller_plain(samples, array.dtype, best.size):
+        plain = candidate(encode_plainly(samples, array.dtype), samples, exact)
+        best = best if best and best.size <= plain.size else plain
     return header.assemble(best.description, best.samples, best.body.pieces)
 
 

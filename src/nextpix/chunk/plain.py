@@ -7,14 +7,53 @@ from numcodecs import zstd
 
 from nextpix.chunk.body import RAW, ZSTANDARD
 from nextpix.chunk.prediction import Coded
+from nextpix.machine.jit import kernel
+from nextpix.machine.simd import get, put
 from nextpix.values.plan import Shape, damaged
 
 _LEVEL = 1
+_SMALLEST_SAMPLED = 1 << 15  # bytes
+_MARGIN = 1.25
+_ANCHOR_BITS = 7
+
+
+def may_be_smaller_plain(samples: np.ndarray, dtype: np.dtype, size: int) -> bool:
+    """Whether Zstandard could come near `size`, from an eighth of the bytes and a search for far repeats."""
+    raw = _bytes_of(samples, dtype)
+    if raw.size < _SMALLEST_SAMPLED:
+        return True
+    pieces = min(raw.size // _SMALLEST_SAMPLED, 16)
+    length = raw.size // pieces
+    sample = raw[: pieces * length].reshape(pieces, length)[:, length // 16 * 7 : length // 16 * 9].ravel()
+    likely = len(zstd.compress(sample, _LEVEL)) * raw.size / sample.size
+    if likely < _MARGIN * size:
+        return True
+    table = np.zeros(1 << (min(raw.size, 1 << 20).bit_length() - _ANCHOR_BITS), np.int64)
+    repeated = _count_repeated_anchors(np.frombuffer(raw.data.toreadonly(), np.uint8), table) << _ANCHOR_BITS
+    return likely * (1 - 2 * repeated / raw.size) < _MARGIN * size
+
+
+@kernel
+def _count_repeated_anchors(raw: np.ndarray, table: np.ndarray) -> int:
+    """Anchors are picked by a hash of the last 16 bytes, so a repeat has the same ones at any distance."""
+    window = latest = count = 0
+    for index in range(len(raw)):
+        window = (window << 4) + (np.int64(get(raw, index)) + 1) * 0x2545F4914F6CDD1D
+        if window >> (64 - _ANCHOR_BITS) == 0 and window != latest:
+            place = window >> 32 & (len(table) - 1)
+            count += get(table, place) == window
+            put(table, place, window)
+            latest = window
+    return count
+
+
+def _bytes_of(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """In the byte order of `dtype`, which is what another codec would be handed."""
+    return samples.astype(dtype, copy=False).reshape(-1).view(np.uint8)
 
 
 def encode_plainly(samples: np.ndarray, dtype: np.dtype) -> Coded:
-    """In the byte order of `dtype`, which is what another codec would be handed."""
-    raw = samples.astype(dtype, copy=False).reshape(-1).view(np.uint8)
+    raw = _bytes_of(samples, dtype)
     compressed = zstd.compress(raw, _LEVEL) if raw.size else b""
     return Coded([bytes([ZSTANDARD]), compressed] if len(compressed) < raw.size else [bytes([RAW]), raw.data])
 

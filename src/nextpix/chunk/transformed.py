@@ -16,7 +16,7 @@ from nextpix.settings import Settings
 from nextpix.values import find_no_data
 from nextpix.values.exceptions import plan_exceptions, read_exceptions
 from nextpix.values.plan import Shape
-from nextpix.values.words import as_words, blockwise, either
+from nextpix.values.words import as_words, either
 from nextpix.varint import Reader
 
 _SEARCH_STEPS = 7

@@ -20,7 +20,7 @@ def looks_drawn(planes: np.ndarray) -> float:
     alike = (here == pixels[(*others, rows - 1, columns)]).all(1) | (
         here == pixels[(*others, rows, columns - 1)]
     ).all(1)
-    return (np.count_nonzero(alike) / len(alike) - 0.55) / 0.2
+    return (np.count_nonzero(alike) / len(alike) - 0.62) / 0.2
 
 
 def pack_colours(planes: np.ndarray) -> np.ndarray:

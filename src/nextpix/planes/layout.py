@@ -13,6 +13,7 @@ from nextpix.varint import Reader, varint
 _MARK, _PERMUTED, _FOLDED, _SWAPPED, _COLOURS = 3, 4, 8, 16, 32
 _FOLD_WIDTH = 256
 _SHORT = 12
+_FEW_SERIES = 25  # so few are better as one image, which needs no weights for the planes before
 
 
 class Layout(NamedTuple):
@@ -91,6 +92,8 @@ def choose_layout(segment: np.ndarray, judge: Judge) -> Layout:
     axes = _choose_axes(shape)
     moved = segment.transpose(axes)
     layout = Layout(None if axes == tuple(range(len(shape))) else axes)
+    if len(shape) > 2 and axes[-1] == 0 and segment.size <= _FEW_SERIES * shape[0]:
+        return layout._replace(width=shape[0])
     if len(shape) > 2 and moved.shape[-3] == 3 and segment.dtype.kind == "u":
         drawn = segment.dtype == np.uint8 and judge.decide("drawn", looks_drawn(moved))
         return layout._replace(swapped=drawn or axes[-3] == len(shape) - 1, colours=drawn)
@@ -98,8 +101,11 @@ def choose_layout(segment: np.ndarray, judge: Judge) -> Layout:
 
 
 def _choose_axes(shape: Shape) -> tuple[int, ...]:
-    """The last two that are long enough make the image. Short ones behind them, like channels, stack innermost."""
-    image = sorted(sorted(range(len(shape)), key=lambda axis: (min(shape[axis], _SHORT), axis))[-2:])
+    """The last two that are long enough make the image. Channels behind them stack innermost."""
+    lengths = [min(length, _SHORT) for length in shape]
+    if len(shape) > 2 and 4 * shape[-1] <= min(shape[-3:-1]):
+        lengths[-1] = 0
+    image = sorted(sorted(range(len(shape)), key=lambda axis: (lengths[axis], axis))[-2:])
     if shape[image[1]] < _SHORT <= shape[image[0]]:
-        image.reverse()
+        image.reverse()  # a time series lies along the rows
     return *(axis for axis in range(len(shape)) if axis not in image), *image

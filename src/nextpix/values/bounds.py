@@ -63,7 +63,7 @@ def _relative_scale(dtype: np.dtype, bound: float) -> Scale | None:
         return None
     room = bound - (1 + bound) * 2.0 ** -min(mantissa + 1, 48)  # the cast to the dtype takes the rest
     # Neighbours differ by a factor of at most exp(0.7072 / count), and log(1 + r) >= 2 r / (2 + r).
-    count = math.ceil(0.7072 * (2 + room) / (4 * room))
+    count = math.ceil(0.7072 * (2 + room) / (4 * room)) if room > 0 else scales.MOST_PER_BINADE
     spare = max(count.bit_length() - _STEP_BITS, 0)  # a round count lets low bits be split off
     count = -(-count >> spare) << spare
     if count < min(1 << kept_bits, 1 << (mantissa - 2), scales.MOST_PER_BINADE):

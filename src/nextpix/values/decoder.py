@@ -6,14 +6,17 @@ import numpy as np
 
 from nextpix.values.encoder import HAS_EXCEPTIONS, NUMBERING_SHIFT, SCALE_SHIFT
 from nextpix.values.exceptions import read_exceptions
-from nextpix.values.grids import Grid, read_corrections, read_grid
+from nextpix.values.grids import read_grid
 from nextpix.values.lists import read_int64, read_steps
 from nextpix.values.numbering import LINEAR, SPLIT, TABLE
 from nextpix.values.plan import LARGEST_TOP, ROLES, Predict, Shape, damaged, read_number
-from nextpix.values.scales import GRID, WHOLE, read_scale
+from nextpix.values.plane_ranks import read_plane_ranks
+from nextpix.values.scales import GRID, PLANE_RANKS, WHOLE, Scale, read_scale
 from nextpix.values.split import read_split
 from nextpix.values.words import look_up
 from nextpix.varint import Reader
+
+_KEY = np.dtype(np.int64)
 
 
 def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> np.ndarray:
@@ -25,8 +28,9 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     exceptions = read_exceptions(reader, shape, dtype, predict) if flags & HAS_EXCEPTIONS else None
     gaps = exceptions.gaps if exceptions else None
     if scale_code == GRID and dtype.kind == "f":
-        scale = read_grid(reader, shape, dtype)
-        corrections = read_corrections(reader, size)
+        scale: Scale = read_grid(reader, shape, dtype)
+    elif scale_code == PLANE_RANKS and dtype.kind != "f":
+        scale = read_plane_ranks(reader, shape, dtype)
     else:
         scale = read_scale(reader, scale_code, dtype)
     top = read_number(reader, 0, size - 1 if numbering == TABLE else LARGEST_TOP, "highest level")
@@ -38,18 +42,16 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     planes = predict(ROLES[role], reader.rest(), shape, top, gaps) if top else np.zeros(shape, np.uint8)
 
     if numbering == SPLIT:
-        keys = split.refine(low_bits, _linear(planes, base, 1, np.dtype(np.int64)), gaps)
-    elif table is None and scale.code == WHOLE:
-        keys = _linear(planes, base, step, dtype)
-    elif table is None and (isinstance(scale, Grid) or top > size // 4):
-        keys = _linear(planes, base, step, np.dtype(np.int64))
+        keys = split.refine(low_bits, _linear(planes, base, 1, _KEY), gaps)
+        values = scale.restore(keys, gaps)
+    elif scale.code < GRID and (table is not None or (scale.code != WHOLE and top < size // 4)):
+        # These scales depend on the key alone, so they are applied once for each level.
+        table = _linear(np.arange(top + 1), base, step, _KEY) if table is None else table
+        values = look_up(scale.values(table), planes)
+    elif table is not None:
+        values = scale.restore(look_up(table, planes), gaps)
     else:
-        keys = None  # there are few, so the scale is applied to each only once
-        table = _linear(np.arange(top + 1), base, step, np.dtype(np.int64)) if table is None else table
-    if isinstance(scale, Grid):
-        values = scale.corrected(look_up(table, planes) if keys is None else keys, gaps, corrections)
-    else:
-        values = look_up(scale.values(table), planes) if keys is None else scale.values(keys)
+        values = scale.restore(_linear(planes, base, step, dtype if scale.code == WHOLE else _KEY), gaps)
     if exceptions:
         exceptions.put_into(values)
     return values

@@ -9,6 +9,7 @@ from nextpix.values.levels import find_levels
 from nextpix.values.lists import write_steps
 from nextpix.values.numbering import SAME, TABLE, Numbering, number_by_split, number_levels
 from nextpix.values.plan import ROLES, Job, Judge, Plan
+from nextpix.values.plane_ranks import rank_each_plane
 from nextpix.values.scales import Bits, Scale
 from nextpix.values.words import as_words, either
 from nextpix.varint import varint
@@ -19,7 +20,7 @@ ROLE_SHIFT, NUMBERING_SHIFT, SCALE_SHIFT, HAS_EXCEPTIONS = 0, 2, 4, 0x80
 def plan_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> Plan:
     """`values` are C-ordered (Z, H, W) integers or floats, most of them points of `rounded_to` if given."""
     if values.dtype == np.uint8 and rounded_to is None and (numbering := _as_mask(values, judge)):
-        return _plan(values, Scale(values.dtype), b"", numbering, judge)
+        return _plan(values, Scale(values.dtype), numbering, judge)
     gaps = None
     if values.dtype.kind == "f":
         found = survey(values)
@@ -29,6 +30,8 @@ def plan_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> P
         gaps = either(gaps, as_words(scale.values(keys)) != as_words(values))
     elif values.dtype.kind == "f":
         scale, keys, gaps = float_scale(values, found, judge)
+    elif not judge.for_sweep and (ranked := rank_each_plane(values)):
+        scale, keys = ranked
     else:
         scale = Scale(values.dtype)
         keys = scale.keys(values)
@@ -41,10 +44,9 @@ def plan_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> P
         if values.dtype.kind == "f":
             gaps = either(gaps, frequent_values(values, found))
         numbering = number_by_split(keys, gaps, scale.per_binade, judge)
-    corrections = (
-        scale.write_corrections(values, keys, numbering.job.gaps) if isinstance(scale, Grid) else b""
-    )
-    return _plan(values, scale, corrections, numbering, judge)
+    if isinstance(scale, Grid):
+        scale = scale.corrected(values, keys, numbering.job.gaps)
+    return _plan(values, scale, numbering, judge)
 
 
 def plan_colours(colours: np.ndarray) -> Plan:
@@ -52,7 +54,6 @@ def plan_colours(colours: np.ndarray) -> Plan:
     return _plan(
         colours,
         Scale(colours.dtype),
-        b"",
         Numbering(SAME, b"", Job("category", colours, (1 << 24) - 1)),
         Judge(),
     )
@@ -72,10 +73,10 @@ def _plan_without_regular_samples(values: np.ndarray, judge: Judge) -> Plan:
     keys = scale.keys(values)
     levels = find_levels(keys, None)
     numbering = levels and number_levels(levels, None, judge)
-    return _plan(values, scale, b"", numbering or number_by_split(keys, None, scale.per_binade, judge), judge)
+    return _plan(values, scale, numbering or number_by_split(keys, None, scale.per_binade, judge), judge)
 
 
-def _plan(values: np.ndarray, scale: Scale, corrections: bytes, numbering: Numbering, judge: Judge) -> Plan:
+def _plan(values: np.ndarray, scale: Scale, numbering: Numbering, judge: Judge) -> Plan:
     job = numbering.job._replace(role="sweep") if judge.for_sweep else numbering.job
     flags = (
         ROLES.index(job.role) << ROLE_SHIFT | numbering.code << NUMBERING_SHIFT | scale.code << SCALE_SHIFT
@@ -84,6 +85,6 @@ def _plan(values: np.ndarray, scale: Scale, corrections: bytes, numbering: Numbe
     return [
         bytes([flags | (HAS_EXCEPTIONS if exceptions else 0)]),
         *exceptions,
-        b"".join([scale.to_bytes(), corrections, varint(job.top), numbering.fields]),
+        b"".join([scale.to_bytes(), varint(job.top), numbering.fields]),
         job if job.top else b"",
     ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpix.values.lists import read_steps, write_steps
 from nextpix.values.plan import Job, Plan, Predict, Shape, damaged, read_number
-from nextpix.values.words import as_words, look_up, scattered
+from nextpix.values.words import as_words, look_up, sample_of, tally
 from nextpix.varint import Reader, varint
 
 _PLACES, _MAP, _REPEATED_MAP = range(3)
@@ -46,7 +46,7 @@ def _sort_into_kinds(words: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, n
         return words[:1], gaps.view(np.uint8), words[:0]
     kinds, others = words[:0], words
     for _ in range(2):  # the second look finds what the commonest kinds hid
-        seen, counts = np.unique(others[scattered(len(others), 1024)], return_counts=True)
+        seen, counts = tally(sample_of(others, 1024))
         commonest = np.argsort(-counts, kind="stable")[: _MOST_KINDS // 2]
         found = seen[commonest[(counts[commonest] > 3) | (len(seen) == 1)]]
         kinds = np.sort(np.concatenate([kinds, found]))

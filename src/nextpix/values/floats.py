@@ -7,9 +7,8 @@ import numpy as np
 from nextpix.values.grid_search import find_grid
 from nextpix.values.plan import Judge
 from nextpix.values.scales import Bits, Scale
-from nextpix.values.words import as_words, either, scattered
+from nextpix.values.words import as_words, either, sample_of, tally
 
-_SAMPLE = 4096
 _MOST_MARKERS = 3
 _MOST_FREQUENT = 4
 
@@ -21,8 +20,8 @@ class Survey(NamedTuple):
 
 
 def survey(values: np.ndarray) -> Survey:
-    sample = values.reshape(-1)[scattered(values.size, _SAMPLE)]
-    distinct, counts = np.unique(sample[np.isfinite(sample)], return_counts=True)
+    sample = sample_of(values)
+    distinct, counts = tally(sample[np.isfinite(sample)])
     first, last = _regular_range(distinct, counts)
     if first > last:
         return Survey(either(None, ~np.isfinite(values)), distinct, counts)
@@ -92,7 +91,7 @@ def frequent_values(values: np.ndarray, found: Survey) -> np.ndarray | None:
     """Where values recur among otherwise unique ones, such as a dry day's zero. A map costs less than their bits."""
     if len(found.distinct) < 4 * _MOST_FREQUENT:
         return None
-    least = max(int(found.counts.sum()) // 400, 8 * int(np.median(found.counts)))
+    least = max(int(found.counts.sum()) // 400, 8 * int(found.counts.sum()) // len(found.counts))
     frequent = (found.counts >= least).nonzero()[0]
     mask = None
     for index in frequent[np.argsort(-found.counts[frequent], kind="stable")[:_MOST_FREQUENT]]:
@@ -109,6 +108,5 @@ def has_structure(values: np.ndarray, rounded: np.ndarray) -> bool:
         values, found.no_data, found.distinct, bits, each_plane=True
     ):
         return True
-    places = scattered(values.size, _SAMPLE)
-    moved = bits.keys(values.reshape(-1)[places]) != bits.keys(rounded.reshape(-1)[places])
-    return np.count_nonzero(moved) < 0.75 * np.count_nonzero(found.counts)
+    before, after = bits.keys(sample_of(values)), bits.keys(sample_of(rounded))
+    return np.count_nonzero(before != after) < 0.75 * found.counts.sum()

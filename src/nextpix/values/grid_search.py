@@ -7,9 +7,9 @@ import numpy as np
 from nextpix.machine.jit import inline, kernel
 from nextpix.values.grids import Grid
 from nextpix.values.scales import Bits
-from nextpix.values.words import scattered
+from nextpix.values.words import sample_of, tally
 
-_SAMPLE = 4096
+_PLANE_SAMPLE = 2048
 _FEWEST_DISTINCT = 24  # a table of fewer is as cheap as a grid
 _SMALLEST_PLANE = 400
 _LARGEST_KEY = 1 << 26
@@ -25,10 +25,10 @@ def find_grid(
         return None
 
     def fit_plane(index: int) -> tuple[float, float] | None:
-        places = scattered(values[index].size, _SAMPLE)
-        if gaps is not None:
-            places = places[~gaps[index].reshape(-1)[places]]
-        return _fit_line(np.unique(values[index].reshape(-1)[places]), bits)
+        sample = sample_of(values[index], _PLANE_SAMPLE)
+        return _fit_line(
+            tally(sample if gaps is None else sample[~sample_of(gaps[index], _PLANE_SAMPLE)])[0], bits
+        )
 
     if not fit_plane(len(values) // 2):
         return None
@@ -59,11 +59,12 @@ def _fit_line(distinct: np.ndarray, bits: Bits) -> tuple[float, float] | None:
     spacing = _spacing(size, bits.dtype)
     coarse_spacing = spacing * 2.0**bits.zeros
     noise = max(min(coarse_spacing, size * 2.0**-23), size * 2.0**-46, spacing)
+    finest = max(1.5 * spacing, 0.75 * coarse_spacing, (points[-1] - points[0]).item() / _LARGEST_KEY)
     distances = np.sort(points[1:] - points[:-1])
     # The smallest distances may be to values that lie off the grid, such as a marker.
-    for guess in dict.fromkeys(distances[[len(distances) // 8, 2, 0]].tolist()):
-        offset, step = _fit(points, guess, min(noise, guess / 5))
-        if step >= max(1.5 * spacing, 0.75 * coarse_spacing, (points[-1] - points[0]) / _LARGEST_KEY):
+    for guess in dict.fromkeys(distances[[2, 0, len(distances) // 8]].tolist()):
+        offset, step = _fit(points, guess, min(noise, guess / 5)) if guess > 0.9 * finest else (0, 0)
+        if step >= finest:
             return _tidied(distinct, offset, step)
     return None
 
@@ -81,32 +82,30 @@ def _tidied(distinct: np.ndarray, offset: float, step: float) -> tuple[float, fl
 
     def exact_hits(line: tuple[float, float]) -> int:
         points = np.rint((distinct - np.float64(line[0])) / line[1]) * line[1] + line[0]
-        return np.count_nonzero(points.astype(distinct.dtype) == distinct)
+        with np.errstate(over="ignore"):
+            return np.count_nonzero(points.astype(distinct.dtype) == distinct)
 
     return max(lines, key=exact_hits) if len(lines) > 1 else lines[0]
 
 
 @inline
 def _refined_step(points: np.ndarray, step: float, noise: float) -> tuple[float, float]:
-    """From ever longer distances between neighbours: (step, how far off it may be)."""
+    """From ever longer distances between neighbours: (step, how far off it may be). Zero if they do not fit."""
     doubt = 2 * noise
-    for _ in range(4):
-        length = multiples = runs = 0.0
-        running = False
+    for _ in range(3):
+        length = multiples = runs = tested = fitting = 0.0
+        running, inverse = False, 1 / step
         for index in range(1, len(points)):
             distance = points[index] - points[index - 1]
-            multiple = np.rint(distance / step)
+            multiple = np.rint(distance * inverse)
             slack = 2 * noise + multiple * doubt
-            fits = (
-                multiple > 0
-                and (multiple == 1 or slack < step / 3)
-                and abs(distance - multiple * step) <= slack
-            )
-            if fits:
-                length, multiples, runs = length + distance, multiples + multiple, runs + (not running)
+            telling = (multiple <= 1) | (slack < step / 3)
+            fits = telling & (multiple > 0) & (abs(distance - multiple * step) <= slack)
+            length, multiples = length + distance * fits, multiples + multiple * fits
+            tested, fitting, runs = tested + telling, fitting + fits, runs + (fits > running)
             running = fits
-        if not multiples:
-            break
+        if fitting <= 0.8 * tested:
+            return 0.0, 0.0
         step, doubt = length / multiples, 2 * noise * np.sqrt(runs) / multiples
     return step, doubt
 
@@ -117,8 +116,9 @@ def _regress(
 ) -> tuple[float, float, float]:
     """Least squares over the points near the line and within `reach` steps: (offset, step, their count)."""
     count = keys = squares = errors = products = 0.0
+    inverse = 1 / step
     for point in points:
-        key = np.rint((point - offset) / step)
+        key = np.rint((point - offset) * inverse)
         error = point - offset - key * step
         if abs(key) <= reach and abs(error) <= noise:
             count, keys, squares = count + 1, keys + key, squares + key * key
@@ -134,6 +134,8 @@ def _regress(
 def _fit(points: np.ndarray, guess: float, noise: float) -> tuple[float, float]:
     """(offset, step), with a step of zero unless nearly all the points lie within `noise` of the grid."""
     step, doubt = _refined_step(points, guess, noise)
+    if not step:
+        return 0.0, 0.0
     offset, reach = points[len(points) // 2], max(step / (8 * doubt), 4.0)
     allowed = len(points) // 64 + 1
     while True:

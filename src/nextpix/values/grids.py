@@ -3,6 +3,7 @@
 That rounding depends only on the key, so each key that occurs gets one correction, counted in floats.
 """
 
+import math
 from collections.abc import Callable
 from types import EllipsisType
 
@@ -22,9 +23,10 @@ _Selection = np.ndarray | EllipsisType
 class Grid(Scale):
     code = GRID
 
-    def __init__(self, bits: Bits, lines: np.ndarray) -> None:
+    def __init__(self, bits: Bits, lines: np.ndarray, corrections: np.ndarray | None = None) -> None:
         super().__init__(bits.dtype)
         self.bits = bits
+        self.corrections = np.zeros(0, np.int64) if corrections is None else corrections
         self.lines = lines  # (1 or Z, 2): the offset and step of all planes, or of each
 
     def keys(self, values: np.ndarray) -> np.ndarray:
@@ -66,19 +68,19 @@ class Grid(Scale):
         far[near] = look_up(chosen, ids) != words
         return far
 
-    def write_corrections(self, values: np.ndarray, keys: np.ndarray, gaps: np.ndarray | None) -> bytes:
+    def corrected(self, values: np.ndarray, keys: np.ndarray, gaps: np.ndarray | None) -> "Grid":
         coded = ... if gaps is None else ~gaps
         values, points = values[coded], self.values(keys)[coded]
         if (as_words(values) == as_words(points)).all():
-            return varint(0)
+            return self
         ids, distinct = self._numbered(keys, coded, self._most_keys(keys, coded))
         examples = np.empty(len(distinct), np.intp)
         examples[ids.reshape(-1)] = np.arange(ids.size)
         corrections = self.bits.keys(values.take(examples)) - self.bits.keys(points.take(examples))
-        return varint(len(corrections)) + write_list(corrections)
+        return Grid(self.bits, self.lines, corrections)
 
-    def corrected(self, keys: np.ndarray, gaps: np.ndarray | None, corrections: np.ndarray) -> np.ndarray:
-        values = self.values(keys)
+    def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+        values, corrections = self.values(keys), self.corrections
         if len(corrections):
             coded = ... if gaps is None else ~gaps
             numbered = self._numbered(keys, coded, len(corrections))
@@ -101,14 +103,14 @@ class Grid(Scale):
         return min(keys.size, len(self.lines) * (int(keys.max(initial=0)) - int(keys.min(initial=0)) + 1))
 
     def to_bytes(self) -> bytes:
-        return self.bits.to_bytes() + varint(len(self.lines) > 1) + self.lines.astype("<f8").tobytes()
+        lines = varint(len(self.lines) > 1) + self.lines.astype("<f8").tobytes()
+        return self.bits.to_bytes() + lines + varint(len(self.corrections)) + write_list(self.corrections)
 
 
 def read_grid(reader: Reader, shape: Shape, dtype: np.dtype) -> Grid:
     bits = read_bits_scale(reader, dtype)
     count = shape[0] if read_number(reader, 0, 1, "kind of grid") else 1
-    return Grid(bits, np.frombuffer(reader.take(16 * count), "<f8").reshape(count, 2))
-
-
-def read_corrections(reader: Reader, size: int) -> np.ndarray:
-    return read_list(reader, read_number(reader, 0, size, "count of corrections"))
+    lines = np.frombuffer(reader.take(16 * count), "<f8").reshape(count, 2)
+    return Grid(
+        bits, lines, read_list(reader, read_number(reader, 0, math.prod(shape), "count of corrections"))
+    )

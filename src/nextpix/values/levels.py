@@ -1,16 +1,17 @@
 """Which values an array uses, and how often."""
 
+import secrets
 from typing import NamedTuple
 
 import numpy as np
 
 from nextpix.machine.jit import kernel
 from nextpix.machine.simd import get, put
-from nextpix.values.words import look_up, scattered
+from nextpix.values.words import look_up, sample_of, tally
 
 _MOST_HASHED = 1 << 18
-_SAMPLE = 4096
 _GOLDEN = np.int64(0x9E3779B97F4A7C15 - (1 << 64))
+_SALT = secrets.randbits(63)  # changes no result, but nobody can prepare keys that all collide
 
 
 class Levels(NamedTuple):
@@ -18,16 +19,22 @@ class Levels(NamedTuple):
     counts: np.ndarray  # of samples outside the gaps
     slots: np.ndarray  # what `ids` holds for each level
     ids: np.ndarray  # int32, shaped like the array
+    span: int  # `ids` are below this
     dense: bool  # `ids` is the array minus its minimum
 
-    def relabel(self, labels: np.ndarray) -> np.ndarray:
-        """The array with each level replaced by its label."""
-        table = np.zeros(int(self.slots.max()) + 1, labels.dtype)
+    def table_of(self, labels: np.ndarray) -> np.ndarray:
+        """A label for each level, placed so that `ids` index them."""
+        table = np.zeros(self.span, labels.dtype)
         table[self.slots] = labels
-        return look_up(table, self.ids)
+        return table
+
+    def relabel(self, labels: np.ndarray) -> np.ndarray:
+        return look_up(self.table_of(labels), self.ids)
 
     def without(self, dropped: np.ndarray) -> "Levels":
-        return Levels(self.keys[~dropped], self.counts[~dropped], self.slots[~dropped], self.ids, self.dense)
+        return self._replace(
+            keys=self.keys[~dropped], counts=self.counts[~dropped], slots=self.slots[~dropped]
+        )
 
 
 def find_levels(keys: np.ndarray, gaps: np.ndarray | None) -> Levels | None:
@@ -51,12 +58,12 @@ def find_levels(keys: np.ndarray, gaps: np.ndarray | None) -> Levels | None:
     if gaps is not None:
         counts[ids.flat[stand_in]] -= np.count_nonzero(gaps)
     slots = (counts != 0).nonzero()[0] if dense else distinct.argsort()
-    return Levels(slots + int(lowest) if dense else distinct[slots], counts[slots], slots, ids, dense)
+    return Levels(slots + int(lowest) if dense else distinct[slots], counts[slots], slots, ids, span, dense)
 
 
 def _number_if_few(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     most = min(keys.size // 2 + 16, _MOST_HASHED)
-    _, counts = np.unique(keys.reshape(-1)[scattered(keys.size, _SAMPLE)], return_counts=True)
+    _, counts = tally(sample_of(keys))
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     likely = len(counts) + once * (once - 1) // (2 * twice + 2)  # Chao's estimate of the number of kinds
     return None if likely > most else number_distinct(keys, min(most, 16 * int(likely) + 4096))
@@ -66,8 +73,8 @@ def number_distinct(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray
     """Number the different keys as they first appear: (numbers, keys). None if there are over `most`."""
     bits = (2 * most).bit_length()
     ids, distinct = np.empty(keys.shape, np.int32), np.empty(most, np.int64)
-    flat = np.require(keys.reshape(-1), np.int64, "CW")
-    count = _number(flat, ids.reshape(-1), distinct, np.zeros(1 << bits, np.int32), 64 - bits)
+    flat = np.require(keys.reshape(-1), np.int64, "CAW")
+    count = _number(flat, ids.reshape(-1), distinct, np.zeros(1 << bits, np.int32), _SALT)
     return None if count < 0 else (ids, distinct[:count])
 
 
@@ -78,22 +85,19 @@ def _count(ids: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel
-def _number(keys: np.ndarray, ids: np.ndarray, distinct: np.ndarray, table: np.ndarray, shift: int) -> int:
+def _number(keys: np.ndarray, ids: np.ndarray, distinct: np.ndarray, table: np.ndarray, salt: int) -> int:
     count, mask = 0, len(table) - 1
-    probes_left = 32 * len(keys) + 1024  # keys that were made to collide must not take quadratic time
     for index in range(len(keys)):
         key = get(keys, index)
-        place = (key ^ key >> 29) * _GOLDEN >> shift & mask
+        mixed = (key ^ salt) * _GOLDEN
+        place = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * _GOLDEN >> 32 & mask
         while get(table, place) and get(distinct, get(table, place) - 1) != key:
             place = (place + 1) & mask
-            probes_left -= 1
         if not get(table, place):
             if count == len(distinct):
                 return -1
             put(distinct, count, key)
             count += 1
             put(table, place, count)
-        if probes_left < 0:
-            return -1
         put(ids, index, get(table, place) - 1)
     return count

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nextpix.machine.jit import kernel
 from nextpix.values.levels import Levels
 from nextpix.values.lists import write_steps
 from nextpix.values.plan import LARGEST_TOP, Job, Judge
 from nextpix.values.split_choice import choose_split
-from nextpix.values.texture import Texture, look_at
+from nextpix.values.texture import background_score, category_score, look_at
 from nextpix.values.words import either
 from nextpix.varint import signed_varint, varint
 
@@ -33,14 +34,14 @@ def number_levels(
     commonest = int(levels.counts.argmax())
     if len(levels.keys) == 2:
         return _as_categories(levels, gaps, reverse=commonest == 1 and not judge.for_sweep)
-    texture = look_at(levels.ids, int(levels.slots[commonest]))
-    if not judge.for_sweep and judge.decide("category", _category_score(texture, levels)):
+    texture = look_at(levels)
+    if not judge.for_sweep and judge.decide("category", category_score(texture, judge.patient)):
         return _as_categories(levels, gaps, reverse=False)
     markers = _find_markers(levels)
     if (
         not judge.for_sweep
-        and texture.flat_background
-        and judge.decide("background", _background_score(texture, levels, commonest))
+        and commonest not in markers
+        and judge.decide("background", background_score(texture))
     ):
         markers.append(commonest)
     if markers and len(set(markers)) < len(levels.keys) - 1:
@@ -57,7 +58,7 @@ def number_levels(
     if (
         has_holes
         and not judge.for_sweep
-        and judge.decide("rank", _rank_score(levels, distances, step if linear_is_fine else 1))
+        and judge.decide("rank", _rank_score(distances, levels.counts, float(step if linear_is_fine else 1)))
     ):
         ranks = levels.relabel(np.arange(len(levels.keys), dtype=np.int32))
         return Numbering(TABLE, write_steps(levels.keys), Job("intensity", ranks, len(levels.keys) - 1, gaps))
@@ -89,18 +90,6 @@ def _as_categories(levels: Levels, gaps: np.ndarray | None, reverse: bool) -> Nu
     return Numbering(TABLE, write_steps(levels.keys[order]), Job("category", planes, top, gaps))
 
 
-def _category_score(texture: Texture, levels: Levels) -> float:
-    """A label's region goes on from a neighbour. A measured value often matches none of them."""
-    return (0.2 - (texture.novel + 1) / (texture.changes + 1)) / 0.1
-
-
-def _background_score(texture: Texture, levels: Levels, commonest: int) -> float:
-    """Setting a value aside pays if it comes in flat regions, rather than scattered among the rest."""
-    if texture.flat_background < texture.seen / 200:
-        return -math.inf
-    return math.log2((texture.background + 1) / (texture.background_rim + 1) / 8)
-
-
 def _find_markers(levels: Levels) -> list[int]:
     """Levels at the ends of the range that are no measurements, such as a detector's gaps."""
     keys, counts, count = levels.keys, levels.counts, len(levels.keys)
@@ -123,19 +112,23 @@ def _stands_apart(distance: int, span: int, count: int) -> bool:
     return distance > LARGEST_TOP // 4 > span or (distance > span / 4 + 8 and count > 16)
 
 
-def _rank_score(levels: Levels, distances: np.ndarray, step: int) -> float:
+@kernel
+def _rank_score(distances: np.ndarray, counts: np.ndarray, step: float) -> float:
     """Ranks save the bits that would be spent on unused neighbouring levels, and cost a table."""
-    bits = np.log2(distances // step, dtype=np.float32)
-    saved = float((np.minimum(bits[1:], bits[:-1]) * levels.counts[1:-1]).sum())
-    table = float(bits.sum()) + 2 * np.count_nonzero(bits) + len(bits) / 2 + 32
-    return math.log2((saved + 1) / table / 1.2)
+    saved, table, before = 1.0, 32.0, 0.0
+    for index in range(len(distances)):
+        bits = math.log2(distances[index] / step) if distances[index] > step else 0.0
+        saved += min(bits, before) * counts[index]
+        table += bits + (2.5 if bits else 0.5)
+        before = bits
+    return math.log2(saved / table / 0.8) / 1.5
 
 
 def number_by_split(
     keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, judge: Judge
 ) -> Numbering:
     keys = (
-        np.require(keys, np.int64, "CW")
+        np.require(keys, np.int64, "CAW")
         if gaps is None
         else np.where(gaps, np.int64(keys.flat[gaps.argmin()]), keys)
     )

@@ -1,6 +1,7 @@
 """What passes between the value mapping and the predictors, which it does not call itself."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -30,18 +31,19 @@ Plan = list[bytes | Job]
 Predict = Callable[[str, memoryview, Shape, int, np.ndarray | None], np.ndarray]
 
 
+@dataclass
 class Judge:
-    """Takes the encoder's choices and notes the close ones, so that a patient caller can try both ways."""
+    """Takes the encoder's choices and notes how close they were, so that a caller can try the other way."""
 
-    def __init__(self, reversed_choices: frozenset[str] = frozenset(), for_sweep: bool = False) -> None:
-        self.reversed_choices = reversed_choices
-        self.for_sweep = for_sweep  # that predictor needs planes that are linear in the user's values
-        self.scores: dict[str, float] = {}
+    patient: bool = False  # size counts for more than speed
+    for_sweep: bool = False  # that predictor needs planes that are linear in the user's values
+    reversed_choice: str | None = None
+    scores: dict[str, float] = field(default_factory=dict)
 
     def decide(self, choice: str, score: float) -> bool:
         """Yes if `score` is positive. Between -1 and 1 it is a close call."""
         self.scores[choice] = score
-        return (score > 0) != (choice in self.reversed_choices)
+        return (score > 0) != (choice == self.reversed_choice)
 
     @property
     def closest_call(self) -> str | None:

@@ -9,11 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
+from nextpix.machine.jit import kernel
 from nextpix.values.plan import damaged, read_number
 from nextpix.values.words import as_words, blockwise, fold, with_sign_of
 from nextpix.varint import Reader, signed_varint, varint
 
-WHOLE, BITS, LATTICE, LOGARITHMIC, GRID = range(5)
+WHOLE, BITS, LATTICE, LOGARITHMIC, GRID, PLANE_RANKS = range(6)
 LATTICE_EXPONENTS = range(-1000, 901)
 MOST_PER_BINADE = 1 << 40
 
@@ -32,6 +33,10 @@ class Scale:
 
     def values(self, keys: np.ndarray) -> np.ndarray:
         return keys.astype(self.dtype, copy=False)
+
+    def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+        """The values of a whole segment."""
+        return self.values(keys)
 
     def to_bytes(self) -> bytes:
         return b""
@@ -96,8 +101,9 @@ class IntegerLattice(_Pointwise):
 
     def _values(self, keys: np.ndarray) -> np.ndarray:
         values = keys.astype(self.dtype) * self.step
-        values[keys > self._limits.max // self.step] = self._limits.max
-        values[keys < -(-self._limits.min // self.step)] = self._limits.min
+        highest, lowest = self._limits.max // self.step, -(-self._limits.min // self.step)
+        if keys.max() > highest or keys.min() < lowest:
+            values[keys > highest], values[keys < lowest] = self._limits.max, self._limits.min
         return values
 
     def to_bytes(self) -> bytes:
@@ -160,7 +166,7 @@ class FloatLattice(_Pointwise):
         return values
 
     def to_bytes(self) -> bytes:
-        return varint(self.width - 1) + signed_varint(self.exponent)
+        return varint(self.width) + signed_varint(self.exponent)
 
 
 class Logarithmic(_Pointwise):
@@ -176,18 +182,34 @@ class Logarithmic(_Pointwise):
     def _keys(self, values: np.ndarray) -> np.ndarray:
         words = as_words(values.astype(np.float64))
         mantissas = (words & ((1 << 52) - 1) | 1023 << 52).view(np.float64)
-        places = np.rint((np.sqrt(3 * mantissas - 2) - 1) * self.per_binade).astype(np.int64)
-        return with_sign_of(words, (words >> 52 & 2047) * self.per_binade + places)
+        _to_logarithmic_keys(words, mantissas, self.per_binade)
+        return words
 
     def _values(self, keys: np.ndarray) -> np.ndarray:
-        magnitudes = fold(keys)
-        binades = magnitudes // self.per_binade
-        t = (magnitudes - binades * self.per_binade) / self.per_binade
-        powers = (np.minimum(binades, 2047) << 52 | keys & (-1 << 63)).view(np.float64)
-        return powers * (1 + t * (2 + t) / 3)
+        powers, mantissas = keys.astype(np.int64), np.empty(len(keys))
+        _from_logarithmic_keys(powers, mantissas, self.per_binade)
+        return powers.view(np.float64) * mantissas
 
     def to_bytes(self) -> bytes:
         return varint(self.per_binade)
+
+
+@kernel
+def _to_logarithmic_keys(words: np.ndarray, mantissas: np.ndarray, per_binade: int) -> None:
+    for index in range(len(words)):
+        place = np.int64(np.rint((np.sqrt(3 * mantissas[index] - 2) - 1) * per_binade))
+        words[index] = ((words[index] >> 52 & 2047) * per_binade + place) ^ words[index] >> 63
+
+
+@kernel
+def _from_logarithmic_keys(keys: np.ndarray, mantissas: np.ndarray, per_binade: int) -> None:
+    """Each key becomes the bits of a signed power of two."""
+    for index in range(len(keys)):
+        magnitude = np.float64(min(keys[index] ^ keys[index] >> 63, 2047 * per_binade))
+        binade = np.floor(magnitude / per_binade)  # exact, as the numbers are below 2^52
+        t = (magnitude - binade * per_binade) / per_binade
+        keys[index] = np.int64(binade) << 52 | keys[index] >> 63 << 63
+        mantissas[index] = 1 + t * (2 + t) / 3
 
 
 def lowest_lattice_exponent(dtype: np.dtype) -> int:
@@ -213,7 +235,7 @@ def read_scale(reader: Reader, code: int, dtype: np.dtype) -> Scale:
     elif code == BITS:
         return read_bits_scale(reader, dtype)
     elif code == LATTICE:
-        width = read_number(reader, 0, 255, "lattice width") + 1
+        width = read_number(reader, 1, 255, "lattice width")
         exponent = read_number(
             reader, lowest_lattice_exponent(dtype), LATTICE_EXPONENTS[-1], "lattice exponent"
         )

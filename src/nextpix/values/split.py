@@ -31,7 +31,6 @@ class Split(NamedTuple):
         return np.array(firsts[::-1], np.int64)
 
     def coarse(self, keys: np.ndarray) -> np.ndarray:
-        """Of int64 keys, which the function may not be given read-only."""
         coarse = np.empty(keys.shape, np.int64)
         _coarsen(keys.reshape(-1), coarse.reshape(-1), self._firsts, *self)
         return coarse

@@ -1,5 +1,6 @@
 """Samples as bits, and other small tools for whole arrays."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -41,12 +42,27 @@ def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return blockwise(lambda block: table.take(block, mode="clip"), indices, table.dtype)
 
 
+@functools.lru_cache(32)
 def scattered(size: int, count: int) -> np.ndarray:
     """`count` different places below `size`, evenly spread but in step with no row length."""
-    if count >= size:
-        return np.arange(size)
-    steps = np.arange(count)
-    return steps * size // count + (steps * 2654435761 >> 12) % (size // count)
+    places = np.arange(min(size, count))
+    if count < size:
+        places = places * size // count + (places * 2654435761 >> 12) % (size // count)
+    places.flags.writeable = False
+    return places
+
+
+def sample_of(array: np.ndarray, count: int = 4096) -> np.ndarray:
+    return array.take(scattered(array.size, count))
+
+
+def tally(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with counts, in a third of its time. The sample must hold no NaN."""
+    ordered = np.sort(sample)
+    is_edge = np.ones(len(ordered) + 1, bool)
+    np.not_equal(ordered[1:], ordered[:-1], is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    return ordered[edges[:-1]], edges[1:] - edges[:-1]
 
 
 def either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
