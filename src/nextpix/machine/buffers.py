@@ -7,6 +7,10 @@ from numpy.typing import DTypeLike
 
 _CACHE_LINE = 64
 
+# Freeing one large block raises glibc's thresholds. Until then it hands a chunk's working arrays back to
+# the system each time, and faulting them in again costs a fifth of the time. No page of it is touched.
+np.empty(24 << 20, np.uint8)
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line; numpy promises only 16 bytes."""

@@ -2,6 +2,8 @@
 
 The file holds a working graph for other tools. nextpix reads only the tensors and parameters, and builds
 the graph afresh, so a file cannot make it run anything else or open another file.
+
+`onnx` is slow to import, so it is imported where it is used.
 """
 
 import json
@@ -9,9 +11,6 @@ import math
 from typing import Any
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
 
 from nextpix.errors import ModelError
 from nextpix.models.model import Model
@@ -19,13 +18,12 @@ from nextpix.models.model import Model
 LARGEST_FILE = 64 << 20
 _MOST_TENSORS = 256
 _FORMAT = 1
-_DTYPES = {
-    helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code)
-    for code in ("i1", "u1", "i2", "u2", "i4", "i8", "f4", "f8")
-}
+_DTYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 11: "f8"}  # by ONNX's numbers
 
 
 def to_onnx(model: Model) -> bytes:
+    from onnx import helper
+
     proto = _graph_proto(model, every_tensor=True)
     about = {
         "format": _FORMAT,
@@ -43,7 +41,9 @@ def runnable_graph(model: Model) -> bytes:
     return _graph_proto(model, every_tensor=False).SerializeToString()
 
 
-def _graph_proto(model: Model, every_tensor: bool) -> onnx.ModelProto:
+def _graph_proto(model: Model, every_tensor: bool) -> Any:
+    from onnx import helper, numpy_helper
+
     nodes, constants = model.graph.nodes(model)
     used = {name for node in nodes for name in node.input}
     tensors = {name: tensor for name, tensor in sorted(model.tensors.items()) if every_tensor or name in used}
@@ -64,6 +64,9 @@ def _graph_proto(model: Model, every_tensor: bool) -> onnx.ModelProto:
 
 
 def from_onnx(content: bytes, expected_sha256: str | None = None) -> Model:
+    import onnx
+    from google.protobuf.message import DecodeError
+
     subject = f"model {expected_sha256}" if expected_sha256 else "the model file"
     advice = "Restore it from a copy, or use a file made by `nextpix train`."
     if len(content) > LARGEST_FILE:
