@@ -22,6 +22,8 @@ def filters(
     from nextpix.cli.sheet import write_sheet
     from nextpix.predictors import sweep
 
-    images = sweep.filters(nextpix.load_model(model), weights, count)
+    loaded = nextpix.load_model(model)
+    # Pixels that hardly ever vary have the largest weights, and would drown the ones that matter.
+    images = sweep.filters(loaded, weights, count) * loaded.sample(256).std(0)
     peaks = np.abs(images).max((1, 2), keepdims=True)
     write_sheet(output, 0.5 + 0.5 * images / np.where(peaks > 0, peaks, 1))

@@ -18,7 +18,9 @@ def train(
         list[str], Argument(help="HDF5, zarr, .npy or .npz files, pictures, or folders of them.")
     ],
     output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="The .onnx file to write.")],
-    kind: Annotated[str, Option(help="intensity, category, sweep or autoencoder.")] = "intensity",
+    kind: Annotated[
+        str | None, Option(help="intensity, category, sweep or autoencoder. Default: as the data needs.")
+    ] = None,
     level: Annotated[str, Option(help="fast, default or max: the size of the network.")] = "default",
     start: Annotated[str | None, Option(help="Start from this model, not the shipped one.")] = None,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Start from random weights.")] = False,
@@ -85,6 +87,7 @@ def train(
             progress=lambda done, loss: bar.update(task, completed=done, loss=loss),
             **options,
         )
+        bar.update(task, completed=1)
     trained.save(output)
     typer.echo(f"Wrote {output} ({output.stat().st_size:,} bytes), model {trained.model.sha256}")
     if trained.gain:

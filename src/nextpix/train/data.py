@@ -63,7 +63,8 @@ def hold_back(
     if len(arrays) >= _ARRAYS_TO_HOLD_BACK_WHOLE and share * len(arrays) >= 0.5:
         chosen = set(random.choice(len(arrays), math.ceil(share * len(arrays)), replace=False))
         return [a for k, a in enumerate(arrays) if k not in chosen], [arrays[k] for k in sorted(chosen)]
-    training, held_back = [], []
+    training: list[np.ndarray] = []
+    held_back: list[np.ndarray] = []
     for array in arrays:
         array = array.reshape(array.shape[next((k for k, n in enumerate(array.shape[:-2]) if n > 1), -2) :])
         count = min(math.ceil(share * len(array)), len(array) - 1)

@@ -5,6 +5,7 @@ Each kind has a module here with `fit(arrays, start, budget, **options) -> Model
 """
 
 import inspect
+import itertools
 import math
 import os
 import time
@@ -18,7 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextpix import models
+from nextpix import chunk, models
 from nextpix.api import LoadedModel, load_model
 from nextpix.errors import SettingsError
 from nextpix.models.model import ROLES
@@ -27,6 +28,8 @@ from nextpix.settings import BOUNDS, Settings
 from nextpix.train import gain
 from nextpix.train.data import hold_back, sample
 from nextpix.train.loop import Budget
+
+_ARRAYS_TO_LOOK_AT = 16
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Trained:
 
 def train(
     data: Any,
-    kind: str = "intensity",
+    kind: str | None = None,
     *,
     level: str = "default",
     start: models.ModelSource | None = None,
@@ -57,16 +60,15 @@ def train(
 ) -> Trained:
     """Train a model on `data`: an array, an HDF5 or zarr dataset, a file or folder, or a list of those.
 
+    Without a `kind`, it is that of `start`, or the one that the codec would use for this data.
     `array` picks arrays in files by name, with wildcards, and `threshold` makes them binary. Data beyond
     `max_bytes` is sampled. The share `held_back` is kept out of training, to measure the gain. Training
     takes `seconds`, of this process's CPU time if `cpu_clock`. `options` belong to the kind of model.
     """
     Settings.of(level=level)
     _check_arguments(kind, start, from_scratch, seconds, seed, held_back)
-    trainer = import_module(f"nextpix.train.{kind}")
-    fit_options = _checked_options(kind, trainer.fit, level, options)
     first = None if start is None else models.load(start)
-    if first is not None and first.role != kind:
+    if first is not None and kind not in (None, first.role):
         raise SettingsError(f"cannot train a model of kind {kind!r} starting from {first}")
 
     random = np.random.default_rng(seed)
@@ -74,6 +76,9 @@ def train(
     if threshold is not None:
         arrays = [values >= threshold for values in arrays]
     arrays, unseen = hold_back(arrays, held_back, random)
+    kind = kind or (first.role if first else _usual_role(arrays))
+    trainer = import_module(f"nextpix.train.{kind}")
+    fit_options = _checked_options(kind, trainer.fit, level, options)
     shipped = _shipped_start(trainer, kind, arrays, level, options)
     if first is None and not from_scratch:
         first = shipped
@@ -88,9 +93,9 @@ def train(
 
 
 def _check_arguments(
-    kind: str, start: Any, from_scratch: bool, seconds: float, seed: int, held_back: float
+    kind: str | None, start: Any, from_scratch: bool, seconds: float, seed: int, held_back: float
 ) -> None:
-    if kind not in ROLES:
+    if kind not in (None, *ROLES):
         raise SettingsError(f"kind must be one of {', '.join(ROLES)}, not {kind!r}")
     if start is not None and from_scratch:
         raise SettingsError("give a model to start from, or train from scratch, but not both")
@@ -100,6 +105,17 @@ def _check_arguments(
         raise SettingsError(f"seed must be a whole number from 0 to 2^63 - 1, not {seed!r}")
     if not 0 <= held_back <= 0.5:
         raise SettingsError(f"the share held back must be from 0 to 0.5, not {held_back!r}")
+
+
+def _usual_role(arrays: list[np.ndarray]) -> str:
+    """The role of the model that the codec would use for most of the data, from a look at some of it."""
+    bits = {"intensity": 0, "category": 0}
+    for array in arrays[:: -(-len(arrays) // _ARRAYS_TO_LOOK_AT)]:
+        for job in itertools.islice(chunk.predictor_inputs(array, Settings()), 4):
+            bits[job.role] += job.planes.size * max(
+                job.top.bit_length(), 1
+            )  # a map of gaps counts for little
+    return max(bits, key=lambda role: bits[role])
 
 
 def _checked_options(kind: str, fit: Callable, level: str, options: dict[str, Any]) -> dict[str, Any]:

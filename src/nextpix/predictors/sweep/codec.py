@@ -64,7 +64,7 @@ def sample(model: Model, n: int, seed: int) -> np.ndarray:
     # Far more words than the images can be expected to need, then a state with its top bit set.
     words = math.ceil(planes.size * (top.bit_length() + 1) / 32) + 64
     noise = section(b"") + np.random.default_rng(seed).bytes(4 * words + 4) + b"\xff"
-    walk(new_decoder(noise), planes, None, top, lowest, step, model)
+    walk(new_decoder(noise), planes, None, top, lowest, step, model, drawing=True)
     if not model.params["components"]:
         return planes.astype(bool)
     values = lowest + step * planes

@@ -1,7 +1,7 @@
 """Coding one pixel: a Bernoulli bit, or a mixture of free Gaussians by halving the range of levels.
 
 Halving needs no table of frequencies, and no escape: whatever the numbers, NaN included, each decision
-gets a chance that the coder can take.
+gets a chance that the coder can take, no less than `least` out of `TOTAL`.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from nextpix.entropy.coder import TOTAL, Coder, code_bit
 from nextpix.machine.jit import inline
 from nextpix.models.roles.sweep import CDF_PER_SIGMA, CDF_REACH, LARGEST_LOG
 
-_UNIFORM_SHARE = 1 / 65536  # bounds the cost of a value that the mixture rules out
+_UNIFORM_SHARE = 2.0**-20  # bounds the cost of a value that the mixture rules out
 
 
 @inline
@@ -30,13 +30,13 @@ def _exp(x: float) -> float:
 
 
 @inline
-def _code_decision(coder: Coder, share_of_one: float, bit: int) -> int:
-    return code_bit(coder, np.int64(clamp(share_of_one * TOTAL + 0.5, 1.0, TOTAL - 1.0)), bit)
+def _code_decision(coder: Coder, least: float, share_of_one: float, bit: int) -> int:
+    return code_bit(coder, np.int64(clamp(share_of_one * TOTAL + 0.5, least, TOTAL - least)), bit)
 
 
 @inline
-def code_bernoulli(coder: Coder, logit: float, bit: int) -> int:
-    return _code_decision(coder, 1 / (1 + _exp(-logit)), bit)
+def code_bernoulli(coder: Coder, least: float, logit: float, bit: int) -> int:
+    return _code_decision(coder, least, 1 / (1 + _exp(-logit)), bit)
 
 
 @inline
@@ -59,7 +59,7 @@ def _mass_below(mixture: np.ndarray, normal_cdf: np.ndarray, edge: float) -> flo
     for c in range(count):
         sigmas = clamp((edge - mixture[count + c]) * mixture[2 * count + c], -CDF_REACH, CDF_REACH)
         place = (sigmas + CDF_REACH) * CDF_PER_SIGMA
-        point = min(np.int64(place), len(normal_cdf) - 2)
+        point = min(int(place), len(normal_cdf) - 2)
         mass += mixture[c] * (
             normal_cdf[point] + (place - point) * (normal_cdf[point + 1] - normal_cdf[point])
         )
@@ -69,6 +69,7 @@ def _mass_below(mixture: np.ndarray, normal_cdf: np.ndarray, edge: float) -> flo
 @inline
 def code_mixture(
     coder: Coder,
+    least: float,
     mixture: np.ndarray,
     normal_cdf: np.ndarray,
     origin: float,
@@ -83,7 +84,7 @@ def code_mixture(
     while low < high:
         mass = _mass_below(mixture, normal_cdf, origin + step * (split - 0.5))
         mass += _UNIFORM_SHARE * split / (top + 1)
-        if _code_decision(coder, (through - mass) / (through - below), np.int64(level >= split)):
+        if _code_decision(coder, least, (through - mass) / (through - below), np.int64(level >= split)):
             low, below = split, mass
         else:
             high, through = split - 1, mass

@@ -45,6 +45,7 @@ class _Job(NamedTuple):
     top: int
     origin: float  # a level lies at origin + step * level, in the model's units
     step: float
+    least: float  # chance of any decision
     visits: np.ndarray  # (steps, 3): the step, and its row and column in the tile
     history: np.ndarray  # (BATCH, views * pixels): what the network may see of each tile
     outputs: np.ndarray  # of one pixel
@@ -58,8 +59,12 @@ def walk(
     origin: float,
     step: float,
     model: Model,
+    drawing: bool = False,
 ) -> None:
-    """Code `planes`, which the decoder fills. Level n stands for the user's value `origin + step * n`."""
+    """Code `planes`, which the decoder fills. Level n stands for the user's value `origin + step * n`.
+
+    A codec must leave a chance for any value. `drawing` leaves none, which keeps stray pixels out of samples.
+    """
     (count, height, width), tile = planes.shape, (model.params["height"], model.params["width"])
     rows, columns = np.divmod(model.tensors["order"].astype(np.int64), tile[1])
     # A step that lies outside every tile changes nothing, so small images cost only their own pixels.
@@ -72,6 +77,7 @@ def walk(
         int(top),
         (origin - lowest) / spread,
         step / spread,
+        0.0 if drawing else 1.0,
         visits,
         np.zeros((BATCH, tables.means.size), np.int16),
         np.zeros(tables.output_bias.shape[1]),
@@ -151,8 +157,10 @@ def _code_pixel(
     for o in range(len(job.outputs)):
         job.outputs[o] = ports.sums[image, o] * tables.output_scale[k, o] + tables.output_bias[k, o]
     if len(job.outputs) == 1:
-        return code_bernoulli(coder, job.outputs[0], level)
-    return code_mixture(coder, job.outputs, tables.normal_cdf, job.origin, job.step, job.top, level)
+        return code_bernoulli(coder, job.least, job.outputs[0], level)
+    return code_mixture(
+        coder, job.least, job.outputs, tables.normal_cdf, job.origin, job.step, job.top, level
+    )
 
 
 @inline

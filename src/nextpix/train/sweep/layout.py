@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Layout:
 
     @classmethod
     def of_model(cls, model: Model) -> "Layout":
-        stored = model.params | model.tensors
+        stored: dict[str, Any] = model.params | model.tensors
         return cls(**{name: stored[name] for name in cls.__annotations__})
 
     def stored(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:

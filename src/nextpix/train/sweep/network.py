@@ -56,11 +56,10 @@ class SweepNetwork(nn.Module):
         pixels, _, window = self.R.shape
         shared = self.shared_R.index_select(0, self.get_buffer("offsets")).view(pixels, window, -1)
         changes = {"U": self.U, "V": self.V, "R": self.R + shared.transpose(1, 2), "b": self.b}
-        starts = {name: getattr(self, f"start_{name}", None) for name in changes}
-        return {
-            name: change if starts[name] is None else starts[name] + change
-            for name, change in changes.items()
-        }
+        for name in changes:
+            if hasattr(self, f"start_{name}"):
+                changes[name] = changes[name] + self.get_buffer(f"start_{name}")
+        return changes
 
     def _bias(self) -> Tensor:
         return self.get_buffer("start_c") + self.c * self.get_buffer("gain")

@@ -35,13 +35,32 @@ def value_range(arrays: list[np.ndarray]) -> tuple[tuple[float, float], bool]:
     return (float(ends[0]), float(ends[1])), not has_more
 
 
-def cut(arrays: list[np.ndarray], tile: tuple[int, int]) -> Iterator[np.ndarray]:
+def sample(
+    arrays: list[np.ndarray],
+    tile: tuple[int, int],
+    background: float | None,
+    abs_error: float,
+    random: np.random.Generator,
+    most_pixels: int,
+) -> Iterator[np.ndarray]:
+    """About `most_pixels` in stacks of tiles, in order. With a `background`, it is 0 and all else 1."""
+    share = most_pixels / sum(array.size for array in arrays)
+    for stack in _cut(arrays, tile):
+        if share < 1:
+            stack = stack[np.sort(random.permutation(len(stack))[: math.ceil(share * len(stack))])]
+        if background is not None:
+            yield np.where(np.isnan(stack), np.nan, stack > background)
+        else:
+            yield np.rint(stack / (2 * abs_error)) * 2 * abs_error if abs_error else stack
+
+
+def _cut(arrays: list[np.ndarray], tile: tuple[int, int]) -> Iterator[np.ndarray]:
     """Stacks of float64 tiles, with NaN in the gaps and past an image's edge."""
     for piece in _pieces(arrays):
         padding = [(0, 0), (0, -piece.shape[1] % tile[0]), (0, -piece.shape[2] % tile[1])]
         padded = np.pad(piece, padding, constant_values=np.nan)
-        tiles = padded.reshape(-1, tile[0], padded.shape[2] // tile[1], tile[1]).swapaxes(1, 2)
-        tiles = tiles.reshape(-1, *tile)
+        blocks = padded.reshape(-1, tile[0], padded.shape[2] // tile[1], tile[1]).swapaxes(1, 2)
+        tiles = blocks.reshape(-1, *tile)
         yield tiles[~np.isnan(tiles).all((1, 2))]
 
 
