@@ -30,7 +30,7 @@ def walk(
     first_row: int,
     most_words: int,
 ) -> int:
-    """Code rows from `first_row` until the end, or until the encoder passes `most_words`. Returns the next."""
+    """Code rows from `first_row` until the end, or until the encoder passes `most_words`; return the next."""
     rows, stride = volume.shape
     width = stride - 2 * PAD
     for number in range(first_row, rows):

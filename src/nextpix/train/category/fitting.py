@@ -31,7 +31,7 @@ def fit(
     general: bool = False,
     rate: float | None = None,
 ) -> Model:
-    """`aligned` is for stacks of small images, such as digits, and `general` adds made-up masks and labels."""
+    """`aligned` is for stacks of small images, such as digits; `general` adds made-up masks and labels."""
     if rate is not None and not (isinstance(rate, (int, float)) and 0 < rate < 1):
         raise SettingsError(f"rate must be a number between 0 and 1, not {rate!r}")
     random = np.random.default_rng(budget.seed)
