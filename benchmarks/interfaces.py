@@ -2,8 +2,8 @@
 
     python benchmarks/interfaces.py [CORPUS] [--sections interfaces chunks ...] [--level default]
 
-With CORPUS, the data is its largest microscopy or medical plane and volume, mirrored where a chunk is larger.
-Without, it is a photograph from scikit-image with shot noise. Stores are written to a temporary folder.
+With CORPUS, the data is its largest microscopy or medical plane and volume, mirrored and dithered where
+more is needed. Without, it is a photograph from scikit-image with shot noise.
 """
 
 import argparse
@@ -56,7 +56,10 @@ class Data:
     def of_shape(self, shape: tuple[int, ...]) -> np.ndarray:
         source = self.plane if len(shape) == 2 else self.volume
         padding = [(0, max(wanted - length, 0)) for wanted, length in zip(shape, source.shape, strict=True)]
-        return np.ascontiguousarray(np.pad(source, padding, "symmetric")[tuple(map(slice, shape))])
+        array = np.ascontiguousarray(np.pad(source, padding, "symmetric")[tuple(map(slice, shape))])
+        if any(after for _, after in padding):  # or a codec could win by finding the repeats
+            array ^= np.random.default_rng(0).integers(0, 2, shape, array.dtype)
+        return array
 
     def frames(self, count: int) -> np.ndarray:
         return self.of_shape((512 * count, 512)).reshape(count, 512, 512)
