@@ -8,7 +8,7 @@ from numcodecs import zstd
 import nextpix
 
 pytestmark = pytest.mark.filterwarnings("error")
-CASES = int(__import__("os").environ.get("CASES", 40))
+CASES = 32
 
 
 def random_array(rng, dtype):

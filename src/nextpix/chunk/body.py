@@ -49,12 +49,14 @@ def crop(samples: np.ndarray, least_saved: int) -> tuple[int, bytes, np.ndarray]
 
 def reduce(samples: np.ndarray, settings: Settings) -> tuple[int, bytes, np.ndarray]:
     """(flags, fields, what is left to code)."""
-    flags, fields = 0, b""
+    flags, fields, shape = 0, b"", planes.find_repeats(_words(samples))
+    if math.prod(shape) == 1:
+        return REPEATED, varint(*shape), samples[_corner(shape)]
     if settings.model is None or settings.model.role not in ("category", "sweep"):  # those may know places
         # A mask's empty margin costs less than the fields would.
         least_saved = samples.size * 3 // 4 if samples.dtype.kind == "b" else samples.size // 256 + 16
         flags, fields, samples = crop(samples, least_saved)
-    shape = planes.find_repeats(_words(samples))
+    shape = planes.find_repeats(_words(samples)) if flags else shape
     if shape != samples.shape:
         flags, fields, samples = flags | REPEATED, fields + varint(*shape), samples[_corner(shape)]
     return flags, fields, samples

@@ -66,4 +66,4 @@ def _keeps_the_regions(values: np.ndarray, points: np.ndarray) -> bool:
     before, after = (
         np.count_nonzero(each.take(places) != each.take(places - 1)) for each in (values, points)
     )
-    return before < len(places) // 3 and after >= 0.75 * before
+    return bool(before < len(places) // 3 and after >= 0.75 * before)

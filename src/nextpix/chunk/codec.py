@@ -175,7 +175,7 @@ def _decode_body(reader: Reader, about: header.Header, predictors: Predictors) -
 
 
 def _view_of(out: Any, about: header.Header) -> np.ndarray:
-    """An array of the chunk's shape and dtype is filled by index, and any other buffer in the chunk's order."""
+    """An array like the chunk is filled by index, and any other buffer in the chunk's order."""
     size = np.prod(about.shape, dtype=np.int64) * about.dtype.itemsize
     try:
         array = out if isinstance(out, np.ndarray) else np.frombuffer(out, np.uint8)

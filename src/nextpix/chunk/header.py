@@ -2,7 +2,7 @@
 
 import math
 import struct
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xxhash
@@ -36,7 +36,7 @@ class ModelEntry(NamedTuple):
 class Header(NamedTuple):
     shape: Shape
     dtype: np.dtype
-    order: str
+    order: Literal["C", "F"]
     settings: dict
     models: list[ModelEntry]
     description: memoryview
@@ -59,9 +59,12 @@ def model_for(role: str, settings: Settings) -> models.Model:
     """The user's model takes over its own role, and the level fills the others."""
     if settings.model is not None and settings.model.role == role:
         return settings.model
-    return models.shipped(
-        f"{role}-{'textbook' if role == 'autoencoder' and settings.bottleneck else settings.level}"
+    name = (
+        "autoencoder-textbook"
+        if role == "autoencoder" and settings.bottleneck
+        else f"{role}-{settings.level}"
     )
+    return models.shipped(name if name in INDEX else f"{role}-default")
 
 
 def _past_limits(shape: Shape, dtype: np.dtype) -> str | None:
@@ -139,7 +142,9 @@ def read_header(reader: Reader) -> Header:
     settings = {"level": LEVELS[level], **(_read_loss(reader, str(_LOSSES[loss])) if loss else {})}
     entries = [_read_model_entry(reader) for _ in range(counts & 3)]
     description = reader.data[_DESCRIPTION_FROM : reader.position]
-    return Header(shape, dtype, "CF"[bool(kind & _FORTRAN)], settings, entries, description, stored_checksum)
+    return Header(
+        shape, dtype, "F" if kind & _FORTRAN else "C", settings, entries, description, stored_checksum
+    )
 
 
 def _dtype(kind: int) -> np.dtype:

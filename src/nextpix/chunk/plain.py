@@ -10,6 +10,7 @@ from nextpix.chunk.prediction import Coded
 from nextpix.machine.jit import kernel
 from nextpix.machine.simd import get, put
 from nextpix.values.plan import Shape, damaged
+from nextpix.varint import Reader
 
 _LEVEL = 1
 _SMALLEST_SAMPLED = 1 << 15  # bytes
@@ -36,7 +37,7 @@ def may_be_smaller_plain(samples: np.ndarray, dtype: np.dtype, size: int) -> boo
 @kernel
 def _count_repeated_anchors(raw: np.ndarray, table: np.ndarray) -> int:
     """Anchors are picked by a hash of the last 16 bytes, so a repeat has the same ones at any distance."""
-    window = latest = count = 0
+    window, latest, count = np.int64(0), np.int64(0), 0
     for index in range(len(raw)):
         window = (window << 4) + (np.int64(get(raw, index)) + 1) * 0x2545F4914F6CDD1D
         if window >> (64 - _ANCHOR_BITS) == 0 and window != latest:
@@ -65,9 +66,21 @@ def decode_plainly(form: int, stored: memoryview, shape: Shape, dtype: np.dtype)
             raise damaged(f"it holds {len(stored)} bytes of samples, not {size}")
         raw = np.frombuffer(stored, np.uint8).copy()
     else:
-        raw = np.zeros(size, np.uint8)  # Zstandard may not write beyond it, whatever its frame says
+        if _stated_size(stored) != size:
+            raise damaged(f"its Zstandard frame does not hold {size} bytes")
+        raw = np.zeros(size, np.uint8)
         try:
             zstd.decompress(stored, raw)
         except (MemoryError, OverflowError, RuntimeError, ValueError) as error:
             raise damaged(f"Zstandard cannot read it ({error})") from error
     return raw.view(dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape)
+
+
+def _stated_size(frame: memoryview) -> int | None:
+    """From the frame's header, as RFC 8878 lays it out. numcodecs accepts a frame that is too short."""
+    reader = Reader(frame)
+    descriptor = reader.take(5)[4]
+    is_single, size_code = descriptor >> 5 & 1, descriptor >> 6
+    reader.take(1 - is_single + (0, 1, 2, 4)[descriptor & 3])
+    field = reader.take((is_single, 2, 4, 8)[size_code])
+    return int.from_bytes(field, "little") + 256 * (size_code == 1) if field else None

@@ -26,7 +26,7 @@ class Exceptions(NamedTuple):
 
 
 def plan_exceptions(values: np.ndarray, gaps: np.ndarray) -> Plan:
-    """A few are listed by place. Many get a map, whose ids are 0, the common kinds, and one for all others."""
+    """A few are listed by place. Many get a map, with an id for each common kind and one for the rest."""
     words = as_words(values)[gaps]
     if len(words) <= gaps.size // 1024 + 4:
         return [varint(_PLACES, len(words)), write_steps(np.flatnonzero(gaps)), write_steps(words)]

@@ -88,7 +88,7 @@ def _share(mask: np.ndarray | None) -> float:
 
 
 def frequent_values(values: np.ndarray, found: Survey) -> np.ndarray | None:
-    """Where values recur among otherwise unique ones, such as a dry day's zero. A map costs less than their bits."""
+    """Where a value recurs among unique ones, like a dry day's zero. A map costs less than its bits."""
     if len(found.distinct) < 4 * _MOST_FREQUENT:
         return None
     least = max(int(found.counts.sum()) // 400, 8 * int(found.counts.sum()) // len(found.counts))

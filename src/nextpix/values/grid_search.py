@@ -19,10 +19,10 @@ def find_grid(
     values: np.ndarray, gaps: np.ndarray | None, distinct: np.ndarray, bits: Bits, each_plane: bool
 ) -> Grid | None:
     """`distinct` are the sorted values of a sample. GRIB files, for one, pack each plane on its own grid."""
-    if line := _fit_line(distinct, bits):
-        return Grid(bits, np.array([line]))
+    line = _fit_line(distinct, bits)
+    common = Grid(bits, np.array([line])) if line else None
     if not each_plane or len(values) == 1 or values[0].size < _SMALLEST_PLANE:
-        return None
+        return common
 
     def fit_plane(index: int) -> tuple[float, float] | None:
         sample = sample_of(values[index], _PLANE_SAMPLE)
@@ -30,12 +30,11 @@ def find_grid(
             tally(sample if gaps is None else sample[~sample_of(gaps[index], _PLANE_SAMPLE)])[0], bits
         )
 
-    if not fit_plane(len(values) // 2):
-        return None
-    lines = [fit_plane(index) for index in range(len(values))]
-    return Grid(
-        bits, np.array([line or _finest_line(plane, bits) for line, plane in zip(lines, values, strict=True)])
-    )
+    middle = fit_plane(len(values) // 2)
+    if not middle or (line and middle[1] < 1.9 * line[1]):
+        return common
+    lines = [fit_plane(index) or line or _finest_line(plane, bits) for index, plane in enumerate(values)]
+    return Grid(bits, np.array(lines))
 
 
 def _finest_line(plane: np.ndarray, bits: Bits) -> tuple[float, float]:
@@ -83,14 +82,14 @@ def _tidied(distinct: np.ndarray, offset: float, step: float) -> tuple[float, fl
     def exact_hits(line: tuple[float, float]) -> int:
         points = np.rint((distinct - np.float64(line[0])) / line[1]) * line[1] + line[0]
         with np.errstate(over="ignore"):
-            return np.count_nonzero(points.astype(distinct.dtype) == distinct)
+            return int(np.count_nonzero(points.astype(distinct.dtype) == distinct))
 
     return max(lines, key=exact_hits) if len(lines) > 1 else lines[0]
 
 
 @inline
 def _refined_step(points: np.ndarray, step: float, noise: float) -> tuple[float, float]:
-    """From ever longer distances between neighbours: (step, how far off it may be). Zero if they do not fit."""
+    """From ever longer distances between neighbours: (step, its doubt). Zero if they do not fit."""
     doubt = 2 * noise
     for _ in range(3):
         length = multiples = runs = tested = fitting = 0.0
@@ -136,7 +135,13 @@ def _fit(points: np.ndarray, guess: float, noise: float) -> tuple[float, float]:
     step, doubt = _refined_step(points, guess, noise)
     if not step:
         return 0.0, 0.0
-    offset, reach = points[len(points) // 2], max(step / (8 * doubt), 4.0)
+    anchor = len(points) // 2
+    while anchor + 2 < len(points) and abs(points[anchor + 1] - points[anchor] - step) > 2 * noise:
+        anchor += 1  # a point one step from its neighbour is surely on the grid
+    offset, reach = (
+        points[anchor if anchor + 2 < len(points) else len(points) // 2],
+        max(step / (8 * doubt), 4.0),
+    )
     allowed = len(points) // 64 + 1
     while True:
         offset, step, _ = _regress(points, offset, step, step / 3, reach)

@@ -60,8 +60,7 @@ class Grid(Scale):
             far |= gaps
         near = ~far if far.any() else ...
         words, numbered = as_words(values)[near], self._numbered(keys, near, self._most_keys(keys, near))
-        if numbered is None:
-            return differs
+        assert numbered
         ids, distinct = numbered
         chosen = np.empty(len(distinct), words.dtype)
         chosen[ids] = words
@@ -73,7 +72,9 @@ class Grid(Scale):
         values, points = values[coded], self.values(keys)[coded]
         if (as_words(values) == as_words(points)).all():
             return self
-        ids, distinct = self._numbered(keys, coded, self._most_keys(keys, coded))
+        numbered = self._numbered(keys, coded, self._most_keys(keys, coded))
+        assert numbered
+        ids, distinct = numbered
         examples = np.empty(len(distinct), np.intp)
         examples[ids.reshape(-1)] = np.arange(ids.size)
         corrections = self.bits.keys(values.take(examples)) - self.bits.keys(points.take(examples))

@@ -37,18 +37,21 @@ class Levels(NamedTuple):
         )
 
 
-def find_levels(keys: np.ndarray, gaps: np.ndarray | None) -> Levels | None:
-    """None if there are too many for a table to pay. Some sample must lie outside the gaps."""
+def find_levels(keys: np.ndarray, gaps: np.ndarray | None, thorough: bool = True) -> Levels | None:
+    """None if there are very many, or, unless `thorough`, too many for a table to pay.
+
+    Some sample must lie outside the gaps.
+    """
     if gaps is not None:
         stand_in = int(gaps.argmin())
         keys = np.where(gaps, keys.flat[stand_in], keys)
     lowest = keys.min()
     span = int(keys.max()) - int(lowest) + 1
-    dense = span <= min(4 * keys.size, 1 << 21) + 1024
+    dense = span <= min(4 * keys.size, 1 << 21) + (1 << 16)
     if dense:
         # Both wrap alike on their way to 32 bits, so the difference is right.
         ids = np.subtract(keys, lowest, dtype=np.int32, casting="unsafe")
-    elif numbered := _number_if_few(keys):
+    elif numbered := _number_if_few(keys, min(keys.size if thorough else keys.size // 2 + 16, _MOST_HASHED)):
         ids, distinct = numbered
         span = len(distinct)
     else:
@@ -61,19 +64,18 @@ def find_levels(keys: np.ndarray, gaps: np.ndarray | None) -> Levels | None:
     return Levels(slots + int(lowest) if dense else distinct[slots], counts[slots], slots, ids, span, dense)
 
 
-def _number_if_few(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    most = min(keys.size // 2 + 16, _MOST_HASHED)
+def _number_if_few(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
     _, counts = tally(sample_of(keys))
     once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
-    likely = len(counts) + once * (once - 1) // (2 * twice + 2)  # Chao's estimate of the number of kinds
-    return None if likely > most else number_distinct(keys, min(most, 16 * int(likely) + 4096))
+    likely = int(len(counts) + once * (once - 1) // (2 * twice + 2))  # Chao's estimate of the number of kinds
+    return None if min(likely, keys.size) > most else number_distinct(keys, min(most, 16 * likely + 4096))
 
 
 def number_distinct(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
     """Number the different keys as they first appear: (numbers, keys). None if there are over `most`."""
     bits = (2 * most).bit_length()
     ids, distinct = np.empty(keys.shape, np.int32), np.empty(most, np.int64)
-    flat = np.require(keys.reshape(-1), np.int64, "CAW")
+    flat = np.require(keys.reshape(-1), np.int64, ["C", "A", "W"])
     count = _number(flat, ids.reshape(-1), distinct, np.zeros(1 << bits, np.int32), _SALT)
     return None if count < 0 else (ids, distinct[:count])
 

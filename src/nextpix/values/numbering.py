@@ -1,21 +1,23 @@
 """Numberings: how keys become planes of 0..top. The encoder's choices among them are made here."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from nextpix.machine.jit import kernel
-from nextpix.values.levels import Levels
+from nextpix.values.levels import Levels, find_levels
 from nextpix.values.lists import write_steps
+from nextpix.values.markers import find_markers
 from nextpix.values.plan import LARGEST_TOP, Job, Judge
+from nextpix.values.scales import WHOLE, Scale
 from nextpix.values.split_choice import choose_split
-from nextpix.values.texture import background_score, category_score, look_at
-from nextpix.values.words import either
+from nextpix.values.texture import category_score, look_at
+from nextpix.values.words import either, sample_of
 from nextpix.varint import signed_varint, varint
 
 SAME, LINEAR, TABLE, SPLIT = range(4)
-_MOST_MARKERS = 3  # at each end of the range
 
 
 class Numbering(NamedTuple):
@@ -24,51 +26,57 @@ class Numbering(NamedTuple):
     job: Job  # its gaps may be more than were asked for
 
 
-def number_levels(
-    levels: Levels, gaps: np.ndarray | None, judge: Judge, linear_is_fine: bool = True
+def choose_numbering(
+    keys: np.ndarray,
+    gaps: np.ndarray | None,
+    scale: Scale,
+    judge: Judge,
+    frequent: Callable[[], np.ndarray | None],
+) -> Numbering:
+    """`frequent` finds further samples to set aside if the keys have to be split."""
+    levels = find_levels(keys, gaps, thorough=scale.dtype.kind != "f")
+    if levels is not None:
+        if len(levels.keys) <= 2:
+            return _as_categories(
+                levels, gaps, reverse=int(levels.counts.argmax()) == 1 and not judge.for_sweep
+            )
+        texture = look_at(levels)
+        if not judge.for_sweep and judge.decide("category", category_score(texture, judge.patient)):
+            return _as_categories(levels, gaps, reverse=False)
+        if (markers := find_markers(levels, texture, scale.code == WHOLE, judge)) is not None:
+            gaps, levels = either(gaps, levels.relabel(markers)), levels.without(markers)
+        if numbering := _as_intensities(levels, gaps, scale.per_binade is None, judge):
+            return numbering
+        del levels
+    more_gaps = either(gaps, frequent())
+    return _as_split(
+        keys, gaps if more_gaps is None or more_gaps.all() else more_gaps, scale.per_binade, judge
+    )
+
+
+def _as_intensities(
+    levels: Levels, gaps: np.ndarray | None, is_linear: bool, judge: Judge
 ) -> Numbering | None:
-    """None if the keys are better split."""
-    if len(levels.keys) == 1:
-        planes = np.broadcast_to(np.uint8(0), levels.ids.shape)
-        return Numbering(TABLE, write_steps(levels.keys), Job("category", planes, 0, gaps))
-    commonest = int(levels.counts.argmax())
-    if len(levels.keys) == 2:
-        return _as_categories(levels, gaps, reverse=commonest == 1 and not judge.for_sweep)
-    texture = look_at(levels)
-    if not judge.for_sweep and judge.decide("category", category_score(texture, judge.patient)):
-        return _as_categories(levels, gaps, reverse=False)
-    markers = _find_markers(levels)
-    if (
-        not judge.for_sweep
-        and commonest not in markers
-        and judge.decide("background", background_score(texture))
-    ):
-        markers.append(commonest)
-    if markers and len(set(markers)) < len(levels.keys) - 1:
-        dropped = np.zeros(len(levels.keys), bool)
-        dropped[markers] = True
-        gaps = either(gaps, levels.relabel(dropped))
-        levels = levels.without(dropped)
-    distances = (levels.keys[1:] - levels.keys[:-1]).view(np.uint64)
-    closest = int(distances.min())
-    step = 1 if closest == 1 else int(np.gcd.reduce(distances))
-    top = (int(levels.keys[-1]) - int(levels.keys[0])) // step
-    linear_is_fine &= top <= LARGEST_TOP and step < 1 << 63
-    has_holes = top >= len(levels.keys)
-    if (
-        has_holes
-        and not judge.for_sweep
-        and judge.decide("rank", _rank_score(distances, levels.counts, float(step if linear_is_fine else 1)))
-    ):
-        ranks = levels.relabel(np.arange(len(levels.keys), dtype=np.int32))
-        return Numbering(TABLE, write_steps(levels.keys), Job("intensity", ranks, len(levels.keys) - 1, gaps))
-    if not linear_is_fine and (has_holes or step > 1):
+    """None if the keys are better split. `is_linear`: they are linear in the values, as a float's are not."""
+    keys = levels.keys
+    distances = (keys[1:] - keys[:-1]).view(np.uint64)
+    step = 1 if distances.min() == 1 else int(np.gcd.reduce(distances))
+    top = (int(keys[-1]) - int(keys[0])) // step
+    excess_bits = (top // (LARGEST_TOP + 1)).bit_length() if is_linear else 0
+    fits = is_linear and not excess_bits and step < 1 << 63
+    has_holes = top >= len(keys)
+    if has_holes and not judge.for_sweep:
+        score = _rank_score(distances, levels.counts, float(step if fits else 1), excess_bits)
+        if judge.decide("rank", score):
+            ranks = levels.relabel(np.arange(len(keys), dtype=np.int32))
+            return Numbering(TABLE, write_steps(keys), Job("intensity", ranks, len(keys) - 1, gaps))
+    if not fits and (has_holes or step >> 63):
         return None
-    if levels.dense and step == 1 and not markers:
+    if levels.dense and top == levels.span - 1:
         planes = levels.ids
     else:
-        planes = levels.relabel(((levels.keys - levels.keys[0]).view(np.uint64) // step).astype(np.int32))
-    return _linear(int(levels.keys[0]), step, Job("intensity", planes, top, gaps))
+        planes = levels.relabel(((keys - keys[0]).view(np.uint64) // step).astype(np.int32))
+    return _linear(int(keys[0]), step, Job("intensity", planes, top, gaps))
 
 
 def _linear(base: int, step: int, job: Job) -> Numbering:
@@ -83,58 +91,46 @@ def _as_categories(levels: Levels, gaps: np.ndarray | None, reverse: bool) -> Nu
     has_holes = int(levels.keys[-1]) - int(levels.keys[0]) > top
     dtype = np.uint8 if top < 256 else np.int32
     if levels.dense and not has_holes and not reverse:
-        return _linear(
-            int(levels.keys[0]), 1, Job("category", levels.ids.astype(dtype, copy=False), top, gaps)
-        )
+        planes = levels.ids.astype(dtype, copy=False)
+        return _linear(int(levels.keys[0]), 1, Job("category", planes, top, gaps))
     planes = levels.relabel(np.arange(top + 1).astype(dtype)[order])
     return Numbering(TABLE, write_steps(levels.keys[order]), Job("category", planes, top, gaps))
 
 
-def _find_markers(levels: Levels) -> list[int]:
-    """Levels at the ends of the range that are no measurements, such as a detector's gaps."""
-    keys, counts, count = levels.keys, levels.counts, len(levels.keys)
-    ends = min(_MOST_MARKERS, (count - 2) // 2)
-    lows, highs = keys[: ends + 1].tolist(), keys[count - 1 - ends :].tolist()
-    span = highs[0] - lows[-1] + 1
-    markers: list[int] = []
-    for index in range(ends):
-        if _stands_apart(lows[index + 1] - lows[index], span, counts[index]):
-            markers += range(index + 1)
-        if _stands_apart(highs[-1 - index] - highs[-2 - index], span, counts[-1 - index]):
-            markers += range(count - 1 - index, count)
-    # Photon counters write -1 and -2 for pixels that count nothing.
-    if -2 <= lows[0] < 0 and keys[-1] > 8 and counts[keys.searchsorted(-1)] > 0:
-        markers += range(keys.searchsorted(0))
-    return markers
-
-
-def _stands_apart(distance: int, span: int, count: int) -> bool:
-    return distance > LARGEST_TOP // 4 > span or (distance > span / 4 + 8 and count > 16)
-
-
 @kernel
-def _rank_score(distances: np.ndarray, counts: np.ndarray, step: float) -> float:
-    """Ranks save the bits that would be spent on unused neighbouring levels, and cost a table."""
-    saved, table, before = 1.0, 32.0, 0.0
+def _rank_score(distances: np.ndarray, counts: np.ndarray, step: float, excess_bits: int) -> float:
+    """Ranks save the bits that would go on unused neighbouring levels, or be split off, and cost a table."""
+    saved, table, before, samples = 1.0, 32.0, 0.0, 1
     for index in range(len(distances)):
         bits = math.log2(distances[index] / step) if distances[index] > step else 0.0
-        saved += min(bits, before) * counts[index]
+        saved += min(bits, before) * counts[index] + excess_bits * (counts[index] - 1)
         table += bits + (2.5 if bits else 0.5)
-        before = bits
-    return math.log2(saved / table / 0.8) / 1.5
+        before, samples = bits, samples + counts[index]
+    # Ranks also draw in the tails, which is worth a little.
+    return min(math.log2(saved / table / 0.8) / 1.5, 8 * (saved - table) / samples + 1)
 
 
-def number_by_split(
-    keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, judge: Judge
-) -> Numbering:
-    keys = (
-        np.require(keys, np.int64, "CAW")
-        if gaps is None
-        else np.where(gaps, np.int64(keys.flat[gaps.argmin()]), keys)
-    )
+def _as_split(keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, judge: Judge) -> Numbering:
+    if gaps is not None:
+        keys = np.where(gaps, keys.flat[gaps.argmin()], keys)
+    keys = np.require(keys, np.int64, ["C", "A", "W"])
+    if per_binade is None and (numbering := _as_multiples(keys, gaps)):
+        return numbering
     split = choose_split(keys, gaps, per_binade, judge.for_sweep)
     coarse = split.coarse(keys)
     base = int(coarse.min())
     planes = np.subtract(coarse, np.int64(base), dtype=np.int32, casting="unsafe")
     fields = signed_varint(base) + split.write(keys, coarse, gaps)
     return Numbering(SPLIT, fields, Job("intensity", planes, int(coarse.max()) - base, gaps))
+
+
+def _as_multiples(keys: np.ndarray, gaps: np.ndarray | None) -> Numbering | None:
+    """For keys with too many levels to count that a common divisor makes small enough."""
+    base = int(keys.min())
+    step = int(np.gcd.reduce((sample_of(keys, 256) - base).view(np.uint64)))
+    if not 1 < step < 1 << 63 or (top := (int(keys.max()) - base) // step) > LARGEST_TOP:
+        return None
+    planes = (keys - base).view(np.uint64) // step
+    if (planes.view(np.int64) * step + base != keys).any():
+        return None
+    return _linear(base, step, Job("intensity", planes.astype(np.int32), top, gaps))

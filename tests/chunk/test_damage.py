@@ -1,0 +1,124 @@
+"""Damaged and hostile chunks give an error that names the cause, and never wrong samples."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import chunk_modes
+import numpy as np
+import pytest
+from made_arrays import image
+from numcodecs import zstd
+
+import nextpix
+from nextpix import CorruptDataError, ModelError, NextpixError, chunk
+from nextpix.chunk.header import seal
+from nextpix.predictors import intensity
+from nextpix.varint import varint
+
+FAULTS = Path(__file__).parents[2] / "benchmarks" / "faults.py"
+U1, PREDICTED, CUT = 1, 2, 16
+
+
+def sealed(rest):
+    return b"\x01" + seal([rest]) + rest
+
+
+def forged(shape, body, models=()):
+    return sealed(bytes(4) + varint(U1, len(shape) << 5 | len(models), *shape, *models) + body)
+
+
+def test_every_truncation_and_every_flipped_byte_is_refused():
+    blob = nextpix.encode(image((16, 16)))
+    for place in range(len(blob)):
+        for damaged in (blob[:place], blob[:place] + bytes([blob[place] ^ 16]) + blob[place + 1 :]):
+            with pytest.raises(CorruptDataError):
+                nextpix.decode(damaged)
+    with pytest.raises(CorruptDataError):
+        nextpix.decode(blob + b"\0")
+
+
+def run_campaign(count, **environment):
+    command = [sys.executable, FAULTS, "--count", str(count)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_share_of_the_fault_campaign():
+    assert "| splice | yes |" in run_campaign(1500)
+
+
+@pytest.mark.slow
+def test_a_larger_share_with_bounds_checks():
+    assert "bounds checks on" in run_campaign(6000, NUMBA_BOUNDSCHECK="1")
+
+
+def test_a_newer_format_or_an_unknown_model_says_to_upgrade():
+    with pytest.raises(NextpixError, match=r"format 2.*upgrade"):
+        nextpix.decode(b"\x02" + nextpix.encode(image())[1:])
+    with pytest.raises(ModelError, match=r"model 99.*upgrade"):
+        nextpix.decode(forged((4, 4), bytes([PREDICTED, 0, 1]), models=[99]))
+
+
+@pytest.mark.parametrize(
+    ("blob", "cause"),
+    [
+        (forged((1 << 31,), b"\0"), "at most 2147483647 bytes"),
+        (forged((1 << 62, 1 << 62), b"\0"), "at most 2147483647 bytes"),
+        (forged((0, 1 << 62, 1 << 62), b"\0"), "no array can have"),
+        (forged((1,) * 65, b"\0\0"), "64 axes"),
+        (forged((1 << 30,), b"\0\0"), "1 bytes of samples"),
+        (forged((1 << 30,), bytes([PREDICTED, 0, 0])), "a segment holds at most"),
+        (forged((1 << 30,), bytes([PREDICTED | CUT, 1, 0, 0])), "cut short"),
+        (forged((100,), b"\x01" + zstd.compress(bytes(50_000_000), 1)), "Zstandard"),
+        (forged((1 << 30,), b"\x01" + zstd.compress(bytes(100), 1)), "Zstandard"),
+        (forged((100,), bytes([PREDICTED, 0, 1, 0])), "lists none"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_hostile_chunks_are_refused_before_memory_is_taken(blob, cause):
+    tracemalloc.start()
+    try:
+        with pytest.raises(CorruptDataError, match=cause):
+            nextpix.decode(blob)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("expected", [((64, 32), "<u2"), ((64, 64), "<i2"), ((64, 64), ">u2")])
+def test_a_chunk_at_odds_with_its_store_is_refused(expected):
+    with pytest.raises(CorruptDataError, match="the store's chunks"):
+        chunk.decode(nextpix.encode(image()), expected=(expected[0], np.dtype(expected[1])))
+
+
+def test_a_decoder_that_falls_out_of_step_raises_and_leaves_out_alone(monkeypatch):
+    def nudged(*arguments, **options):
+        planes = honest(*arguments, **options)
+        planes[0, 30, 30] ^= 1
+        return planes
+
+    blob, out, honest = nextpix.encode(image()), np.zeros((64, 64), "u2"), intensity.decode
+    monkeypatch.setattr(intensity, "decode", nudged)
+    with pytest.raises(CorruptDataError, match="decoded samples"):
+        nextpix.decode(blob, out=out)
+    assert not out.any()
+
+
+def test_the_checksum_of_the_samples_covers_the_header():
+    blob = bytearray(nextpix.encode(image()))
+    blob[7] += 1  # u2 becomes i2, with the same bits
+    with pytest.raises(CorruptDataError, match="decoded samples"):
+        nextpix.decode(sealed(bytes(blob[3:])))
+
+
+def test_a_missing_or_different_model_is_named_by_its_hash():
+    model = chunk_modes.own_model()
+    blob = nextpix.encode(image(), model=model)
+    assert nextpix.info(blob)["models"] == [{"role": "intensity", "name": None, "sha256": model.sha256}]
+    for other in (None, "intensity-fast"):
+        with pytest.raises(ModelError, match=model.sha256):
+            nextpix.decode(blob, model=other)

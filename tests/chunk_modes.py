@@ -1,0 +1,141 @@
+"""Small chunks that between them use every part of the format, every shipped model and every level."""
+
+import functools
+from unittest import mock
+
+import numpy as np
+from made_arrays import INTEGERS, drawing, field, image, labels
+
+from nextpix import chunk, models
+from nextpix.chunk import body
+from nextpix.models.shipped_names import INDEX
+from nextpix.settings import LEVELS, Settings
+from nextpix.values import plane_ranks
+
+SMALL = (24, 28)
+
+
+def own_model():
+    """A model that nextpix does not ship, and that needs no file."""
+    shipped = models.shipped("intensity-fast")
+    return models.Model(shipped.role, shipped.params | {"own": 1}, shipped.tensors)
+
+
+def with_holes(array, *markers):
+    array = array.copy()
+    for number, marker in enumerate(markers):
+        array[..., 4 + 7 * number : 10 + 7 * number, 5:20] = marker
+    return array
+
+
+def packed(shape, step, offset):
+    """Sixteen-bit numbers, unpacked in single precision."""
+    return np.rint(300 * field(shape)).astype("f4") * np.float32(step) + np.float32(offset)
+
+
+def digits():
+    y, x = np.mgrid[-14:14, -14:14]
+    return np.array([(380 - 150 * np.abs(np.hypot(y, 1.4 * x) - size)).clip(0, 255) for size in (6, 8)], "u1")
+
+
+def lossless_modes():
+    rng, smooth = np.random.default_rng(0), field(SMALL).astype("f4")
+    spotted, wide = image(SMALL, "u4"), image(SMALL, "i8")
+    spotted[3, 4] = spotted[20, 9] = 2**32 - 1
+    wide[rng.random(SMALL) < 0.02] += 2**40
+    untidy = with_holes(packed((40, 40), 0.125, 0), np.nan)
+    untidy[30, :3] = rng.normal(size=3)
+    stretched = np.stack(
+        [np.rint(8 * field((40, 40), seed) + 20) * gain for seed, gain in [(0, 2.3), (1, 3.1)]]
+    )
+    yield from ((f"{dtype}", image(SMALL, dtype) // 2) for dtype in (*INTEGERS, "f2"))
+    yield from {
+        "empty": np.zeros((3, 0), "f4"),
+        "scalar": np.array(7, "u2"),
+        "noise": rng.integers(0, 256, (8, 8), np.uint8),
+        "tiled-noise": np.tile(rng.integers(0, 256, (1, 31), np.uint8), (1, 40)),
+        "constant": np.full((50, 60), -1.5),
+        "big-endian": image(SMALL, ">u2"),
+        "padded": np.pad(image(SMALL), [(0, 9), (0, 5)], constant_values=77),
+        "grey-as-colour": image(SMALL, "u1")[..., None].repeat(3, -1),
+        "photograph": image((*SMALL, 3), "u1"),
+        "drawing": drawing(SMALL),
+        "drawing-with-alpha": np.dstack([drawing(SMALL), labels(SMALL)]),
+        "signal": image((700,)),
+        "time-series": image((60, 3, 4)),
+        "four-axes": image((2, 1, 3, 14, 16)),
+        "mask": field(SMALL) > 0.3,
+        "mostly-true": field((3, *SMALL)) < 0.6,
+        "labels": labels((2, *SMALL)).astype("u8") * 0x0123456789ABCDEF,
+        "common-divisor": image(SMALL) * 64 + 5,
+        "sparse-levels": (image((40, 40)) // 4 * 7.3).astype("u2"),
+        "stretched-channels": stretched.astype("u1"),
+        "detector": with_holes(rng.poisson(30, (3, *SMALL)).astype("i4"), -1, -2),
+        "hot-pixels": spotted,
+        "far-outliers": wide,
+        "wide-integers": (field(SMALL) * 2.0**50).astype("i8"),
+        "floats": smooth,
+        "doubles": field(SMALL),
+        "wide-floats": np.exp(20 * smooth),
+        "tiny-floats": np.where(rng.random(SMALL) < 0.02, smooth * 1e-42, smooth).astype("f4"),
+        "rounded-mantissas": smooth.astype("f2").astype("f4"),
+        "no-data": with_holes(smooth, np.nan, 1e20),
+        "whole-floats": image(SMALL).astype("f8"),
+        "grid": packed((40, 40), 0.0137, 273.15),
+        "grid-with-strays": untidy,
+        "grid-for-each-plane": np.stack([packed(SMALL, step, 7) for step in (0.011, 0.0173, 0.029)]),
+        "dictionary": np.sort(rng.normal(size=40))[image(SMALL) // 7],
+        "complex": smooth + 1j * smooth[::-1],
+        "double-complex": np.pad(field(SMALL) + 1j * field(SMALL, 1), [(0, 3), (0, 0)]),
+    }.items()
+
+
+def lossy_modes():
+    smooth, picture = field(SMALL).astype("f4"), image((40, 48), "u1")
+    yield (
+        "abs-integers",
+        np.minimum(picture.astype(int) * 2, 255).astype("u1"),
+        {"abs_error": 5, "keep": [110]},
+    )
+    yield "abs-floats", with_holes(smooth, np.nan, -9999.9), {"abs_error": 0.01, "keep": [-9999.9]}
+    yield "abs-coarse-floats", (smooth * 30 + 250).astype("f2"), {"abs_error": 0.7}
+    yield "abs-complex", smooth + 1j * smooth[::-1], {"abs_error": 0.01}
+    yield "rel-integers", image(SMALL) * 97, {"rel_error": 0.02}
+    yield "rel-floats", smooth, {"rel_error": 0.01}
+    yield "rel-fine-doubles", field(SMALL), {"rel_error": 1e-14}
+    yield "rms-no-data", with_holes(field((40, 48), noise=0).astype("f4"), np.nan), {"rms_error": 0.02}
+    yield "rms-colour", image((32, 32, 3), "u1"), {"rms_error": 4}
+    yield "rms-padded-volume", np.pad(field((9, 24, 24), noise=0), [(0, 2)] * 3), {"rms_error": 0.02}
+    yield "bottleneck", picture, {"bottleneck": 5}
+
+
+def model_modes():
+    for level in LEVELS:
+        yield f"intensity-{level}", image((3, *SMALL)), {"level": level}
+        yield f"category-{level}", labels((2, *SMALL)), {"level": level}
+        yield f"category-{level}-mask", field(SMALL) > 0.3, {"level": level}
+        yield f"category-{level}-drawing", drawing(SMALL), {"level": level}
+        yield f"autoencoder-{level}", field((40, 48), noise=0), {"level": level, "rms_error": 0.02}
+    for name in INDEX:
+        if "mnist" in name:
+            yield name, digits() >= 128 if "binary" in name else digits(), {"model": name}
+    yield "own-model", image(SMALL), {"model": own_model()}
+
+
+@functools.cache
+def chunks():
+    """name -> (array, chunk)."""
+    modes = [
+        *((name, array, {"level": "fast"}) for name, array in lossless_modes()),
+        *lossy_modes(),
+        *model_modes(),
+    ]
+    with mock.patch.object(plane_ranks, "_SMALLEST_PLANE", 1):
+        made = {
+            name: (array, chunk.encode(array, Settings.of(**settings))) for name, array, settings in modes
+        }
+    array = image((2, 30, 40))
+    made["fortran-order"] = array, chunk.encode(array, Settings(), "F")
+    with mock.patch.object(body, "_USUAL_SEGMENT", 700):
+        made["segments"] = array, chunk.encode(array, Settings())
+    return made
