@@ -11,6 +11,7 @@ import nextpix
 import nextpix.hdf5
 import nextpix.zarr
 from nextpix.cli import main
+from nextpix.convert.sources import open_source
 
 
 def awkward_fields():
@@ -94,3 +95,13 @@ def test_filters_draws_a_sheet(tmp_path, weights):
 def test_other_models_cannot_be_drawn(tmp_path, capsys, command):
     assert run(command, "intensity-max", "-o", tmp_path / "a.png") == 1
     assert "only sweep models" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("target", ["b.h5", "b.zarr"])
+def test_the_converter_takes_a_sweep_model(tmp_path, target):
+    digits = nextpix.load_model("sweep-mnist-binary").sample(100, 0)
+    np.savez(tmp_path / "a.npz", digits=digits)
+    assert run("convert", tmp_path / "a.npz", tmp_path / target, "--model", "sweep-mnist-binary") == 0
+    with open_source(tmp_path / target) as source:
+        assert np.array_equal(source.arrays[0][...], digits)
+        assert source.arrays[0].stored_bytes < 0.9 * len(nextpix.encode(digits))

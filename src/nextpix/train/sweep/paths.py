@@ -68,8 +68,7 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.numpy() for tensor in tensors]
 
 
-@intrinsic(prefer_literal=True)
-def _on_stack(typing: Any, vectors: Any) -> Any:
+def _type_on_stack(typing: Any, vectors: Any) -> Any:
     """An array of a constant count of vectors, which LLVM keeps in registers."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -80,6 +79,9 @@ def _on_stack(typing: Any, vectors: Any) -> Any:
         return array._getvalue()
 
     return (types.float32[::1](vectors), emit) if isinstance(vectors, types.Literal) else None
+
+
+_on_stack: Any = intrinsic(prefer_literal=True)(_type_on_stack)
 
 
 @functools.cache
