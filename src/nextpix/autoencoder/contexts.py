@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.autoencoder.stage import ABSENT, Bands
+from nextpix.machine.buffers import aligned_zeros
 from nextpix.machine.jit import inline
 from nextpix.machine.simd import (
     LANES,
@@ -40,7 +41,7 @@ class Taps(NamedTuple):
     scales: np.ndarray  # float32 (taps)
     means: np.ndarray  # float32 (taps)
     ends: np.ndarray  # int64 (groups): where each group's taps end
-    sums: np.ndarray  # float32 (groups, LANES)
+    sums: np.ndarray  # float32 (taps + 1, LANES): the running sum of magnitudes
     words: np.ndarray  # int32 (inputs / 4, LANES): the network's inputs, four bytes a word
 
 
@@ -53,7 +54,7 @@ def new_taps(model: Model) -> Taps:
         np.zeros(taps, np.float32),
         np.zeros(taps, np.float32),
         np.zeros(groups, np.int64),
-        np.zeros((groups, LANES), np.float32),
+        aligned_zeros((taps + 1, LANES), np.float32),
         np.zeros((groups // 4 + 1, LANES), np.int32),
     )
 
@@ -100,16 +101,12 @@ def select_taps(
 @inline
 def weigh(taps: Taps, latents: np.ndarray, place: int) -> tuple[Vec, Vec]:
     """The weighted sums of the taps' magnitudes and of their values."""
-    total, mean, tap = floats(0), floats(0), 0
-    for group in range(len(taps.ends)):
-        part = floats(0)
-        while tap < get(taps.ends, group):
-            values = load(latents, place + get(taps.offsets, tap))
-            part += magnitude(values) * get(taps.scales, tap)
-            mean += values * get(taps.means, tap)
-            tap += 1
-        store(taps.sums, group * LANES, part)
-        total += part
+    total, mean = floats(0), floats(0)
+    for tap in range(get(taps.ends, len(taps.ends) - 1)):
+        values = load(latents, place + get(taps.offsets, tap))
+        total += magnitude(values) * get(taps.scales, tap)
+        mean += values * get(taps.means, tap)
+        store(taps.sums, (tap + 1) * LANES, total)
     return total, mean
 
 
@@ -118,11 +115,12 @@ def prepare_inputs(taps: Taps, total: Vec, step: float, codes: int) -> Vec:
     """Each group's share of the scale, the scale and the codes, as bytes. Returns the scale's bits."""
     floored = total + step * SCALE_FLOOR
     inverse = floats(1) / floored
-    last = len(taps.words) - 1
+    last, before = len(taps.words) - 1, floats(0)
     for word in range(last):
         packed = ints(0)
         for byte in range(4):
-            share = load(taps.sums, (4 * word + byte) * LANES) * inverse + SHARE_FLOOR
+            after = load(taps.sums, get(taps.ends, 4 * word + byte) * LANES)
+            share, before = (after - before) * inverse + SHARE_FLOOR, after
             packed |= ((reinterpret(share) >> 18) - ((ONE >> 18) - 7 * 32)) << 8 * byte
         store(taps.words, word * LANES, packed)
     scale_bits = reinterpret(floored / step) - ONE

@@ -20,9 +20,10 @@ _ERROR_BITS = 6  # the target is 32 to 64 units, so that rounding to whole units
 _STEP_UNIT = 1 / 64
 _LEAST_STEP, _GREATEST_STEP = 4, 1 << 20
 _TOLERANCES = {"fast": 0.02, "default": 0.004, "max": 0.001}  # how far under the target the error may land
+_NEAR = 0.03  # among trials that land this near, the smallest wins
 _MOST_TRIALS = 12
 _USUAL_STEP = 2.3  # times the target
-_SAMPLE = 1 << 15  # latents of a segment that the first guess looks at
+_SAMPLE = 1 << 15  # latents that the first guess looks at
 
 
 class _Trial(NamedTuple):
@@ -43,18 +44,20 @@ def encode(
         return None
     aim_in_units = aim / math.ldexp(1, scaling.exponent)
     coder = Encoder(array, exact, model, scaling, _USUAL_STEP * aim_in_units)
-    tolerance, trials, best = _TOLERANCES[level], [], None
-    step = _step_for(coder.latents, aim_in_units)
+    tolerance, step = _TOLERANCES[level], _step_for(coder.latents, aim_in_units)
+    trials: list[_Trial] = []
+    best, best_rank = None, (math.inf, 0)
     while len(trials) < _MOST_TRIALS and all(step != trial.step for trial in trials):
         result = coder.encode(step)
         error = rms_of(array, result[1], exact)
         trials.append(_Trial(step, error / aim))
-        if error <= target and (best is None or error > best[0] or len(result[0]) < 0.99 * len(best[1][0])):
-            best = error, result
-        if error <= target and error >= aim * (1 - tolerance):
+        rank = max(1 - error / aim, _NEAR), len(result[0])
+        if error <= target and rank < best_rank:
+            best, best_rank = result, rank
+        if aim * (1 - tolerance) <= error <= target:
             break
         step = _next_step(trials, coder.latents, 1 - tolerance / 2)
-    return best and best[1]
+    return best
 
 
 class Encoder:
@@ -80,7 +83,7 @@ class Encoder:
         plan = planner.choose_plan(model, samples, self._view[box].shape[-3], step)
         pyramid = segment.analyse(plan, samples)
         self._only = pyramid if len(self._boxes) == 1 else None
-        return plan, _sample_of(pyramid, self._view.size // (_SAMPLE * len(self._boxes)) | 1)
+        return plan, _sample_of(pyramid, self._view.size // _SAMPLE | 1)
 
     def encode(self, step: float, observer: segment.Observer | None = None) -> tuple[bytes, np.ndarray]:
         result = np.empty(self._array.shape, self._array.dtype)
@@ -123,14 +126,22 @@ def _next_step(trials: list[_Trial], squares: np.ndarray, aim: float) -> float:
     over = min((trial for trial in trials if trial.error > aim), default=None)
     if under and over:
         share = (aim - under.error) / (over.error - under.error)
-        return _storable(under.step + (over.step - under.step) * min(max(share, 0.05), 0.95))
+        step = under.step + (over.step - under.step) * min(max(share, 0.05), 0.95)
+        # With few latents the error jumps about, and then steps near the jump are as good a guess as any.
+        is_jump = over.error - under.error > 4 * (over.step / under.step - 1)
+        return _storable(
+            step * (1 + is_jump * (over.error - under.error) * 2 * (len(trials) * 0.618 % 1 - 0.5))
+        )
     ratio = min(max(aim / max(last.error, 1e-9), 0.25), 2)
+    here = _expected_error(squares, last.step)
     # Overshoot more with each trial, so that the target is soon enclosed.
-    return _step_for(squares, _expected_error(squares, last.step) * ratio ** (1.3 ** (len(trials) - 1)))
+    boldness = 1.4 ** (len(trials) - 1)
+    guess, least = _step_for(squares, here * ratio**boldness), last.step * ratio**boldness
+    return _storable(max(guess, least) if ratio > 1 else min(guess, least))
 
 
 def _storable(step: float) -> float:
-    return float(np.float32(round(step / _STEP_UNIT) * _STEP_UNIT))
+    return float(np.float32(round(min(max(step, _LEAST_STEP), _GREATEST_STEP) / _STEP_UNIT) * _STEP_UNIT))
 
 
 def decode(reader: Reader, shape: tuple[int, ...], dtype: np.dtype, model: Model) -> np.ndarray:

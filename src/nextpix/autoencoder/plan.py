@@ -31,7 +31,7 @@ class Plan:
     def depth_axes(self) -> list[Axis]:
         axes, length = [], self.shape[0] // self.channels
         for bank in self.depth_banks:
-            axes.append(Axis(self.model, bank, length))
+            axes.append(Axis.of(self.model, bank, length))
             length = axes[-1].blocks
         return axes
 

@@ -16,9 +16,9 @@ from nextpix.models.roles import autoencoder as role
 _IDENTITY, _PAIRS = 0, 1  # banks
 _SAMPLE = 1 << 18  # samples that a choice looks at
 _PATCH = 128
-_NEGLIGIBLE_TOP = 1 / 4096  # latents at the top, for each bit of the segment
-BIAS = {}
-KAPPA = 1.0
+_NEGLIGIBLE_TOP = 1 / 1024  # latents at the top, for each bit of the segment
+# Bands of longer blocks tell more about each other, which the rough count does not see.
+_DISCOUNT = 0.025  # for each doubling
 
 
 def choose_plan(model: Model, samples: np.ndarray, inner: int, step: float) -> Plan:
@@ -80,7 +80,7 @@ def _split(
 ) -> tuple[tuple[int, int], float, np.ndarray]:
     """One stage: its two banks, the bits of its higher bands, and its lowest band."""
     block = role.blocks(model)[bank]
-    y, x = (Axis(model, bank if fits(block, length) else _IDENTITY, length) for length in planes.shape[1:])
+    y, x = (Axis.of(model, bank if fits(block, length) else _IDENTITY, length) for length in planes.shape[1:])
     latents = x.analyse(y.analyse(planes, turn=True), turn=True)
     low = latents[:, : y.blocks, : x.blocks].copy()
     latents[:, : y.blocks, : x.blocks] = 0
@@ -116,8 +116,9 @@ def _image_banks(model: Model, planes: np.ndarray, step: float) -> tuple[tuple[i
                 and block <= max(planes.shape[1:])
                 and all(n == 1 or n >= block for n in planes.shape[1:])
             ):
+                climb = block.bit_length() - 1
                 own_banks, own_bits, _ = _split(model, bank, planes, step)
-                options[-1].append((own_banks, own_bits * BIAS.get(block, 1), block.bit_length() - 1))
+                options[-1].append((own_banks, own_bits * (1 - _DISCOUNT * (climb - 1)), climb))
         planes, total = low, total + bits
     ways: dict[int, tuple[float, tuple[tuple[int, int], ...]]] = {len(options): (0.0, ())}
     for height in reversed(range(len(options))):
@@ -130,7 +131,7 @@ def _image_banks(model: Model, planes: np.ndarray, step: float) -> tuple[tuple[i
 
 
 def _bits(latents: np.ndarray, step: float) -> float:
-    return _sum_logarithms(latents.reshape(-1), np.float32((KAPPA / step) ** 2)) / 2
+    return _sum_logarithms(latents.reshape(-1), np.float32(step**-2)) / 2
 
 
 @kernel

@@ -160,7 +160,7 @@ def rms_of(array: np.ndarray, other: np.ndarray, exact: np.ndarray | None) -> fl
 
 def _inpainted(samples: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Fill the gaps from a picture of half the size, and smooth them. Smooth gaps cost few bits."""
-    planes, height, width = samples.shape
+    _, height, width = samples.shape
     if known.all() or height * width == 1:
         return np.where(known, samples, np.float32(0))
     padding = [(0, 0), (0, height % 2), (0, width % 2)]

@@ -22,8 +22,12 @@ from nextpix.models.session import borrow_session
 from nextpix.varint import Reader, section, varint
 
 LOUD = 2.0  # steps
-_TOP_STEP = np.float32(1.75)  # steps
+_TOP_STEP = np.float32(1.5)  # steps
 _LONGEST_NUMBER = 32  # bits
+_LARGEST_TOP = 1 << 28  # so that its differences fit
+_WAYS = 4  # they decode side by side, and cost about 25 bytes
+_LEAST_FOR_WAYS = 16_000  # latents larger than a step, which take about a byte each
+_STRIDE = 17
 _NO_TARGETS = np.zeros(0, np.float32)
 _NO_LOG = np.zeros((0, 3), np.int32)
 
@@ -53,29 +57,37 @@ def encode(pyramid: Pyramid, step: float, observer: Observer | None = None) -> t
     plan = pyramid.plan
     most = sum(map(len, pyramid.targets))
     coder, gaps = rans.new_encoder(most, 96 * most), np.empty(most + 1, np.int64)
-    top = np.rint(pyramid.top / (_TOP_STEP * np.float32(step))).astype(np.int64)
-    samples, wakings = _run(plan, step, top, coder, gaps, pyramid.targets, observer)
+    large = sum(np.count_nonzero(np.abs(targets[::_STRIDE]) > step) for targets in pyramid.targets)
+    ways = _WAYS if large * _STRIDE >= _LEAST_FOR_WAYS else 1
+    top = (
+        np.rint(pyramid.top / (_TOP_STEP * np.float32(step)))
+        .clip(-_LARGEST_TOP, _LARGEST_TOP)
+        .astype(np.int64)
+    )
+    samples, wakings = _run(plan, step, top, coder, ways, gaps, pyramid.targets, observer)
     differences = np.diff(np.diff(top, axis=1, prepend=0), axis=2, prepend=0).ravel()
     numbers = np.concatenate([np.abs(2 * differences) - (differences < 0), gaps[:wakings]])
     number_coder = rans.new_encoder(0, 64 * len(numbers))
     _code_numbers(number_coder, numbers)
-    return plan.to_bytes() + varint(wakings) + section(rans.finish(number_coder)) + rans.finish(
-        coder
-    ), samples
+    streams = section(rans.finish(number_coder)) + rans.finish(coder, ways)
+    return plan.to_bytes() + varint(ways, wakings) + streams, samples
 
 
 def decode(payload: memoryview, model: Model, shape: tuple[int, int, int], step: float) -> np.ndarray:
     reader = Reader(payload)
     plan = read_plan(reader, model, shape)
-    wakings, stream, top_size = reader.varint(), reader.section(), math.prod(plan.top_shape)
-    if 2 * (wakings + top_size) > 8 * len(stream):
-        raise CorruptDataError("the chunk is damaged: the autoencoder's numbers are cut short")
+    ways, wakings, stream = reader.varint(), reader.varint(), reader.section()
+    top_size = math.prod(plan.top_shape)
+    if ways not in (1, _WAYS) or 2 * (wakings + top_size) > 8 * len(stream):
+        raise CorruptDataError("the chunk is damaged: the autoencoder's counts do not fit its streams")
     numbers = np.full(top_size + wakings + 1, walk.NEVER, np.int64)
     _code_numbers(rans.new_decoder(stream), numbers[:-1])
     folded = numbers[:top_size].reshape(plan.top_shape)
     top = (folded >> 1 ^ -(folded & 1)).cumsum(1).cumsum(2)
     targets = [_NO_TARGETS] * len(plan.stages)
-    return _run(plan, step, top, rans.new_decoder(reader.rest()), numbers[top_size:], targets, None)[0]
+    return _run(
+        plan, step, top, rans.new_decoder(reader.rest(), ways), ways, numbers[top_size:], targets, None
+    )[0]
 
 
 @functools.lru_cache(maxsize=8)
@@ -91,6 +103,7 @@ def _run(
     step: float,
     top: np.ndarray,
     coder: Coder,
+    ways: int,
     gaps: np.ndarray,
     all_targets: list[np.ndarray],
     observer: Observer | None,
@@ -102,6 +115,7 @@ def _run(
     with borrow_session(part(model, "predictor"), symbols.CAPACITY) as session:
         walker = walk.Walker(
             coder,
+            np.zeros(ways, np.int64),
             _tables(model),
             contexts.new_taps(model),
             symbols.new_batch(),
@@ -112,6 +126,7 @@ def _run(
             np.zeros(LANES, np.float32),
             np.zeros(LANES, np.int32),
             relatives,
+            np.zeros(len(relatives), np.bool_),
             gaps,
             np.array([0, 0, gaps[0] if coder.decoding else 0], np.int64),
             step32,

@@ -5,7 +5,7 @@ are coded, the place of the lowest band holds one guide, and a spare row of band
 """
 
 import functools
-from dataclasses import dataclass
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,8 @@ from nextpix.models.roles import autoencoder as role
 from nextpix.models.roles.autoencoder import GUIDE_X, GUIDE_Y, PASSES, REACH
 
 
-@dataclass(frozen=True)
 class _Rows(ImageAxis):
-    @property
-    def size(self) -> int:
-        return super().size + 2 * self.half
+    spare_bands = 1
 
 
 class Bands(NamedTuple):
@@ -36,14 +33,13 @@ class Bands(NamedTuple):
 ABSENT = 1 << 40
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     y: ImageAxis
     x: ImageAxis
 
     @classmethod
     def of(cls, model: role.Model, banks: tuple[int, int], shape: tuple[int, int]) -> "Stage":
-        return cls(_Rows(model, banks[0], shape[0]), ImageAxis(model, banks[1], shape[1]))
+        return cls(_Rows.of(model, banks[0], shape[0]), ImageAxis.of(model, banks[1], shape[1]))
 
     @property
     def low_shape(self) -> tuple[int, int]:
@@ -52,7 +48,7 @@ class Stage:
     def analyse(self, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The latents, with zeros in place of the lowest band, and that band."""
         latents = self.x.analyse(self.y.analyse(planes, turn=True), turn=True)
-        low_band = (slice(None), *np.ix_(*_low_places(self)))
+        low_band = (slice(None), *np.ix_(self.y.low_places, self.x.low_places))
         low = np.ascontiguousarray(latents[low_band])
         latents[low_band] = 0
         return latents, low
@@ -60,25 +56,22 @@ class Stage:
     def guided_latents(self, low: np.ndarray) -> np.ndarray:
         """Zeros to decode into, and the guides: the fine detail of the lowest band, along each axis."""
         shape = (len(low), self.y.size, self.x.size)
-        latents = np.zeros(np.prod(shape) + LANES, np.float32)  # a vector may run over the end
+        latents = np.zeros(math.prod(shape) + LANES, np.float32)  # a vector may run over the end
         below = 2 * self.y.bands * self.y.half * self.x.size
         guide = self.y.model.tensors["guide"]
-        _place_guides(latents, self.y.size, self.x.size, below, low, *_low_places(self), guide)
+        _place_guides(
+            latents, self.y.size, self.x.size, below, low, self.y.low_places, self.x.low_places, guide
+        )
         return latents
 
     def synthesise(self, latents: np.ndarray, low: np.ndarray) -> np.ndarray:
         """The planes. `latents` is flat, and is changed."""
         shaped = latents[:-LANES].reshape(len(low), self.y.size, self.x.size)
-        _place_low(shaped, low, *_low_places(self))
+        _place_low(shaped, low, self.y.low_places, self.x.low_places)
         return self.x.synthesise(self.y.synthesise(shaped, turn=True), turn=True)
 
 
-@functools.lru_cache(maxsize=64)
-def _low_places(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
-    return stage.y.place(0, np.arange(stage.y.blocks)), stage.x.place(0, np.arange(stage.x.blocks))
-
-
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=16)
 def bands_of(stage: Stage) -> Bands:
     y, x, model = stage.y, stage.x, stage.y.model
     v, u = np.divmod(np.arange(1, y.bands * x.bands)[:, None, None], x.bands)  # (bands, 1, 1)

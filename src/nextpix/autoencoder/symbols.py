@@ -8,10 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nextpix.autoencoder.intrinsics import load_triples
 from nextpix.entropy import coder as rans
 from nextpix.entropy.coder import TOTAL, Coder
 from nextpix.machine.jit import inline
-from nextpix.machine.simd import count_at_most, get, put
+from nextpix.machine.simd import (
+    LANES,
+    count_at_most,
+    floats,
+    get,
+    ints,
+    load,
+    maximum,
+    minimum,
+    put,
+    store,
+    where,
+)
 from nextpix.models.graphs.transform import LARGEST_INPUT
 from nextpix.models.roles.autoencoder import LEVELS, LEVELS_PER_OCTAVE, OUTPUTS, POINTS, SYMBOLS
 
@@ -55,19 +68,17 @@ def _clamped(value: float, lowest: float, highest: float) -> float:
 @inline
 def pick_tables(tables: Tables, batch: Batch, sums: np.ndarray, count: int) -> None:
     scales, biases = tables.output_scale, tables.output_bias
-    (a, b, c), (d, e, f) = (scales[0], scales[1], scales[2]), (biases[0], biases[1], biases[2])
     last_level = LEVELS - 1 + LARGEST_SHIFT * LEVELS_PER_OCTAVE
-    for row in range(count):
-        bits = get(batch.scale_bits, row)
-        own_level = np.float32(bits) * np.float32(LEVELS_PER_OCTAVE / (1 << 23))
-        level = np.int32(_clamped(np.float32(get(sums, OUTPUTS * row)) * a + d + own_level, 0, last_level))
-        shape = np.int32(_clamped(np.float32(get(sums, OUTPUTS * row + 1)) * b + e, 0, tables.shapes - 1))
-        gain = np.float32(get(sums, OUTPUTS * row + 2)) * c + f
-        shift = max(level - (LEVELS - LEVELS_PER_OCTAVE), 0) >> 2
+    for row in range(0, count, LANES):
+        bits, (first, second, third) = load(batch.scale_bits, row), load_triples(sums, OUTPUTS * row)
+        own_level = floats(bits) * (LEVELS_PER_OCTAVE / (1 << 23))
+        level = ints(minimum(maximum(first * scales[0] + biases[0] + own_level, 0), last_level))
+        shape = ints(minimum(maximum(second * scales[1] + biases[1], 0), tables.shapes - 1))
+        shift = maximum(level - (LEVELS - LEVELS_PER_OCTAVE), 0) >> 2
         table = (level - shift * LEVELS_PER_OCTAVE) * tables.shapes + shape
-        put(batch.tables, row, 2 * (LEVELS * tables.shapes if bits == WOKEN else table))
-        put(batch.shifts, row, shift)
-        put(batch.means, row, get(batch.means, row) * gain)
+        store(batch.tables, row, 2 * where(bits == WOKEN, LEVELS * tables.shapes, table))
+        store(batch.shifts, row, shift)
+        store(batch.means, row, load(batch.means, row) * (third * scales[2] + biases[2]))
 
 
 @inline
@@ -94,19 +105,27 @@ def _code_rest(coder: Coder, symbol: int, shift: int, index: int) -> int:
 
 
 @inline
-def code_indices(coder: Coder, tables: Tables, batch: Batch, count: int, state: int) -> int:
-    """Returns the trellis's state afterwards."""
-    position, rans_state = get(coder.registers, rans.POSITION), get(coder.registers, rans.STATE)
+def code_indices(
+    coder: Coder, tables: Tables, batch: Batch, count: int, states: np.ndarray, turn: int
+) -> None:
+    """Rows are dealt in turn to the ways, from way `turn`. Each way has its own state in the trellis."""
+    registers = coder.registers
+    position = get(registers, rans.POSITION)
     for row in range(count):
+        way = (turn + row) & (len(states) - 1)
+        state = get(states, way)
         table, shift = get(batch.tables, row) + (state & 1), np.int64(get(batch.shifts, row))
         if coder.decoding:
-            symbol = count_at_most(tables.starts, table * SYMBOLS, rans_state) - 1
+            symbol = count_at_most(tables.starts, table * SYMBOLS, get(registers, rans.STATE + way)) - 1
         else:
             symbol = symbol_of(bin_of(get(batch.indices, row), shift))
         start = np.int64(get(tables.starts, table * SYMBOLS + symbol))
         size = (np.int64(get(tables.starts, table * SYMBOLS + symbol + 1)) - start) & (TOTAL - 1)
         if coder.decoding:
-            position, rans_state = rans.advance(coder.words, position, rans_state, start, size)
+            position, advanced = rans.advance(
+                coder.words, position, get(registers, rans.STATE + way), start, size
+            )
+            put(registers, rans.STATE + way, advanced)
         else:
             put(coder.words, position, rans.pack_interval(start, size))
             position += 1
@@ -115,10 +134,8 @@ def code_indices(coder: Coder, tables: Tables, batch: Batch, count: int, state: 
             index = _code_rest(coder, symbol, shift, np.int64(get(batch.indices, row)))
         put(batch.tables, row, table)
         put(batch.indices, row, index)
-        state = np.int64(get(tables.transitions, 2 * state + (index & 1)))
-    put(coder.registers, rans.POSITION, position)
-    put(coder.registers, rans.STATE, rans_state)
-    return state
+        put(states, way, get(tables.transitions, 2 * state + (index & 1)))
+    put(registers, rans.POSITION, position)
 
 
 @inline

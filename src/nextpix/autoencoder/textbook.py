@@ -10,7 +10,7 @@ from nextpix.autoencoder.samples import Scaling, ends_of
 from nextpix.autoencoder.transform import Wiring
 from nextpix.errors import CorruptDataError, ModelError
 from nextpix.models import Model
-from nextpix.models.roles.autoencoder import LAYER_UNIT, WEIGHT_UNIT
+from nextpix.models.roles.autoencoder import LAYER_UNIT, WEIGHT_UNIT, part
 from nextpix.models.shipped_names import INDEX, NAMES_BY_ID
 from nextpix.predictors import intensity
 from nextpix.varint import Reader, section, signed_varint, varint
@@ -74,7 +74,7 @@ def _layer(model: Model, name: str, source: np.ndarray, wanted: int) -> np.ndarr
     outputs, inputs = (np.arange(count)[None] for count in model.tensors[name].shape)
     given = inputs < source.shape[1]
     wiring = Wiring(inputs * given, given.astype(np.float32), np.where(outputs < wanted, outputs, -1), wanted)
-    outputs = transform.apply(model, name, wiring, np.ascontiguousarray(source), turn=False)
+    outputs = transform.apply(part(model, name), wiring, np.ascontiguousarray(source), turn=False)
     return outputs * np.float32(WEIGHT_UNIT // LAYER_UNIT)
 
 

@@ -1,16 +1,37 @@
-"""Running a linear transform along one axis of an array, through onnxruntime."""
+"""Running a linear transform along one axis of an array, through onnxruntime.
+
+The unit of work is a cell: one vector of the wiring, on sixteen neighbouring lines. Cells fill the columns
+of the session's input. Those that hold only zeros, which are many at low rates, skip it.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from nextpix.autoencoder.intrinsics import load_narrowed, store_rounded, transpose_square
 from nextpix.machine.jit import inline, kernel
-from nextpix.machine.simd import get, put
+from nextpix.machine.simd import (
+    LANES,
+    floats,
+    get,
+    load,
+    magnitude,
+    mask_bits,
+    maximum,
+    minimum,
+    prefetch,
+    put,
+    store,
+)
 from nextpix.models import Model
 from nextpix.models.call import run_network
 from nextpix.models.graphs.transform import COLUMNS, LARGEST_INPUT
-from nextpix.models.roles.autoencoder import WEIGHT_UNIT, part
+from nextpix.models.roles.autoencoder import WEIGHT_UNIT
 from nextpix.models.session import borrow_session
+
+_CELLS = COLUMNS // LANES
+
+Origin = tuple[int, int, int]  # of a cell: its item, its vector and its first line
 
 
 class Wiring(NamedTuple):
@@ -22,60 +43,83 @@ class Wiring(NamedTuple):
     length: int  # of the axis afterwards
 
 
-def apply(model: Model, name: str, wiring: Wiring, source: np.ndarray, turn: bool) -> np.ndarray:
-    """Transform the middle axis of `source`, float32 (a, n, b). With `turn`, that axis becomes the last."""
+def apply(part: Model, wiring: Wiring, source: np.ndarray, turn: bool) -> np.ndarray:
+    """Transform the middle axis of `source`, float32 (a, n, b). With `turn`, that axis becomes the last.
+
+    Turning needs a transform of sixteen outputs. Places that no output goes to are zero.
+    """
     count, _, lines = source.shape
-    shape = (count, lines, wiring.length) if turn else (count, wiring.length, lines)
-    is_full = np.count_nonzero(wiring.targets >= 0) == wiring.length
-    target = (np.empty if is_full else np.zeros)(shape, np.float32)
-    with borrow_session(part(model, name), 1, 1) as session:
-        _apply(session.handles, session.inputs[0], session.outputs[0], wiring, source, target, turn)
+    target = np.zeros((count, lines, wiring.length) if turn else (count, wiring.length, lines), np.float32)
+    cells, square = np.empty((_CELLS, 3), np.int64), np.zeros(LANES * LANES, np.float32)
+    with borrow_session(part, 1, 1) as session:
+        _apply(
+            session.handles, *session.inputs, *session.outputs, wiring, source, target, turn, cells, square
+        )
     return target
 
 
 @inline
 def _load(
-    inputs: np.ndarray, column: int, wiring: Wiring, source: np.ndarray, run: int, line: int, count: int
-) -> None:
-    _, length, lines = source.shape
-    vectors, width = wiring.sources.shape
-    item, vector = divmod(run, vectors)
-    largest = np.float32(LARGEST_INPUT)
+    inputs: np.ndarray, cell: int, wiring: Wiring, source: np.ndarray, origin: Origin, square: np.ndarray
+) -> int:
+    """Returns whether the cell holds anything but zeros."""
+    (item, vector, line), (_, length, lines) = origin, source.shape
+    width, count, largest = wiring.sources.shape[1], min(lines - line, LANES), floats(0)
+    ahead = min(vector + 2, len(wiring.sources) - 1)
     for k in range(width):
-        first = (item * length + wiring.sources[vector, k]) * lines + line
-        sign = wiring.signs[vector, k]
-        for at in range(count):
-            value = get(source, first + at) * sign
-            value = value if value < largest else largest
-            put(inputs, k * COLUMNS + column + at, np.rint(value if value > -largest else -largest))
+        first = (item * length + get(wiring.sources, vector * width + k)) * lines + line
+        prefetch(source, (item * length + get(wiring.sources, ahead * width + k)) * lines + line + LANES - 1)
+        if first + LANES <= source.size:  # lanes beyond the last line are never stored
+            values = load(source, first)
+        else:
+            for lane in range(count):
+                put(square, lane, get(source, first + lane))
+            values = load(square, 0)
+        values = maximum(
+            minimum(values * get(wiring.signs, vector * width + k), LARGEST_INPUT), -LARGEST_INPUT
+        )
+        store_rounded(inputs, k * COLUMNS + cell * LANES, values)
+        largest = maximum(largest, magnitude(values))
+    return mask_bits(largest > 0.5) & ((1 << count) - 1) != 0
 
 
 @inline
-def _store(
-    outputs: np.ndarray,
-    column: int,
-    wiring: Wiring,
-    target: np.ndarray,
-    turn: bool,
-    run: int,
-    line: int,
-    count: int,
+def _store_rows(
+    outputs: np.ndarray, cell: int, wiring: Wiring, target: np.ndarray, origin: Origin, square: np.ndarray
 ) -> None:
-    vectors, width = wiring.targets.shape
-    item, vector = divmod(run, vectors)
-    origin, pitch = item * target.shape[1] * target.shape[2], target.shape[2]
-    if turn:
-        for at in range(count):
-            first = origin + (line + at) * pitch
-            for k in range(width):
-                place = get(wiring.targets, vector * width + k)
-                if place >= 0:
-                    put(target, first + place, get(outputs, k * COLUMNS + column + at) * (1 / WEIGHT_UNIT))
-        return
-    for k in range(width):
-        first = origin + wiring.targets[vector, k] * pitch + line
-        for at in range(count if wiring.targets[vector, k] >= 0 else 0):
-            put(target, first + at, get(outputs, k * COLUMNS + column + at) * (1 / WEIGHT_UNIT))
+    (item, vector, line), (_, length, lines) = origin, target.shape
+    for k in range(wiring.targets.shape[1]):
+        place = wiring.targets[vector, k]
+        if place >= 0:
+            values = load_narrowed(outputs, k * COLUMNS + cell * LANES) * (1 / WEIGHT_UNIT)
+            first = (item * length + place) * lines + line
+            if line + LANES <= lines:
+                store(target, first, values)
+            else:
+                store(square, 0, values)
+                for lane in range(lines - line):
+                    put(target, first + lane, get(square, lane))
+
+
+@inline
+def _store_turned(
+    outputs: np.ndarray, cell: int, wiring: Wiring, target: np.ndarray, origin: Origin, square: np.ndarray
+) -> None:
+    (item, vector, line), (_, lines, length) = origin, target.shape
+    place, in_order = wiring.targets[vector, 0], True
+    for k in range(LANES):
+        store(square, k * LANES, load_narrowed(outputs, k * COLUMNS + cell * LANES) * (1 / WEIGHT_UNIT))
+        in_order &= get(wiring.targets, vector * LANES + k) == place + k
+    transpose_square(square, 0)
+    for lane in range(min(lines - line, LANES)):
+        first = (item * lines + line + lane) * length
+        if in_order:
+            store(target, first + place, load(square, lane * LANES))
+        else:
+            for k in range(LANES):
+                own = get(wiring.targets, vector * LANES + k)
+                if own >= 0:
+                    put(target, first + own, get(square, lane * LANES + k))
 
 
 @kernel
@@ -87,19 +131,25 @@ def _apply(
     source: np.ndarray,
     target: np.ndarray,
     turn: bool,
+    cells: np.ndarray,
+    square: np.ndarray,
 ) -> None:
-    # A run is one vector of the wiring on all the lines of one item. Runs are laid end to end in the columns.
-    lines = source.shape[2]
-    total = len(source) * len(wiring.sources) * lines
-    for start in range(0, total, COLUMNS):
-        end = min(start + COLUMNS, total)
-        for storing in range(2):
-            if storing:
-                run_network(handles, 1)
-            for run in range(start // lines, (end - 1) // lines + 1):
-                first = max(start, run * lines)
-                line, count = first - run * lines, min(end, (run + 1) * lines) - first
-                if storing:
-                    _store(outputs, first - start, wiring, target, turn, run, line, count)
-                else:
-                    _load(inputs, first - start, wiring, source, run, line, count)
+    vectors, lines = len(wiring.sources), source.shape[2]
+    left, filled = len(source) * vectors * -(-lines // LANES), 0
+    for item in range(len(source)):
+        # A band of lines at a time: a whole turned row of cells would touch too many pages.
+        for start in range(0, lines, 4 * LANES):
+            for vector in range(vectors):
+                for line in range(start, min(start + 4 * LANES, lines), LANES):
+                    cells[filled, 0], cells[filled, 1], cells[filled, 2] = item, vector, line
+                    filled += _load(inputs, filled, wiring, source, (item, vector, line), square)
+                    left -= 1
+                    if filled == _CELLS or (filled and not left):
+                        run_network(handles, 1)
+                        for cell in range(filled):
+                            origin = cells[cell, 0], cells[cell, 1], cells[cell, 2]
+                            if turn:
+                                _store_turned(outputs, cell, wiring, target, origin, square)
+                            else:
+                                _store_rows(outputs, cell, wiring, target, origin, square)
+                        filled = 0

@@ -70,13 +70,21 @@ def _price_branches(search: Search, tables: Tables, batch: Batch, row: int, resi
 
 @inline
 def choose_indices(
-    search: Search, tables: Tables, batch: Batch, count: int, state: int, step: float, targets: np.ndarray
+    search: Search,
+    tables: Tables,
+    batch: Batch,
+    rows: tuple[int, int, int],
+    state: int,
+    step: float,
+    targets: np.ndarray,
 ) -> None:
+    """For the rows of one way, in `range(*rows)`."""
+    first, count, ways = rows
     states, costs = len(search.arrivals), search.costs
     for other in range(states):
         put(costs, other, 0 if other == state else np.inf)
     before, after, least = 0, states, np.float32(0)
-    for row in range(count):
+    for row in range(first, count, ways):
         residual = (get(targets, get(batch.places, row)) - get(batch.means, row)) / step
         _price_branches(search, tables, batch, row, residual)
         floor, least = least, np.float32(np.inf)  # subtracting the least cost keeps float32 precise
@@ -92,7 +100,7 @@ def choose_indices(
     for other in range(states):
         if get(costs, before + other) == least:
             state = other
-    for row in range(count - 1, -1, -1):
+    for row in range(first + (count - 1 - first) // ways * ways, -1, -ways):
         arrival = get(search.arrivals, 2 * state + get(search.choices, row * states + state))
         put(batch.indices, row, get(search.candidates, 4 * row + (arrival & 3)))
         state = arrival >> 1

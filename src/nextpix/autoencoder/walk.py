@@ -5,33 +5,48 @@ are wide. A latent whose taps are all small is quiet: it is zero and skips the n
 wakes it. The counts of quiet latents between woken ones are stored apart.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from nextpix.autoencoder import contexts, symbols, trellis
 from nextpix.autoencoder.contexts import Taps
+from nextpix.autoencoder.intrinsics import count_bits
 from nextpix.autoencoder.stage import Bands
 from nextpix.autoencoder.symbols import CAPACITY, WOKEN, Batch, Tables
 from nextpix.autoencoder.trellis import Search
-from nextpix.entropy.coder import Coder
+from nextpix.entropy.coder import Coder, code_raw
 from nextpix.machine.jit import inline, kernel
-from nextpix.machine.simd import LANES, get, load, magnitude, mask_bits, put, store
+from nextpix.machine.simd import (
+    LANES,
+    floats,
+    get,
+    lane_numbers,
+    load,
+    magnitude,
+    mask_bits,
+    maximum,
+    put,
+    store,
+    total,
+    where,
+)
 from nextpix.models.call import run_network
 from nextpix.models.roles.autoencoder import PASSES
 
 # Places in `Walker.registers`. SLEEPERS counts quiet latents: since the last woken one, or until the next.
-TRELLIS_STATE, WAKINGS, SLEEPERS = range(3)
+TURN, WAKINGS, SLEEPERS = range(3)
 NEVER = 1 << 40
+_LEAST_FLAGGED = 256  # latents in a band's first pass, from which the band has a flag that says it is empty
+_FAINT = 1.6  # steps
 
 
 class Walker(NamedTuple):
     """What lasts through all the stages of a segment."""
 
     coder: Coder
+    states: np.ndarray  # int64: of the trellis, for each of the coder's ways
     tables: Tables
     taps: Taps
     batch: Batch
@@ -42,16 +57,12 @@ class Walker(NamedTuple):
     lanes: np.ndarray  # float32 (LANES)
     lane_bits: np.ndarray  # int32 (LANES)
     relatives: np.ndarray
+    is_empty: np.ndarray  # for each plane, the flag of the band that it is in
     gaps: np.ndarray  # int64: the quiet latents before each woken one. The decoder's end with NEVER.
     registers: np.ndarray
     step: np.float32
     quiet: np.float32  # a sum of magnitudes below it makes a latent quiet
     loud: np.float32  # the encoder wakes a quiet latent above it
-
-
-@intrinsic
-def _count_bits(typing: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, sig, args: builder.ctpop(args[0])
 
 
 @inline
@@ -60,7 +71,7 @@ def _wake(walker: Walker, quiet: int, targets: np.ndarray, place: int) -> int:
     registers, decoding, woken = walker.registers, walker.coder.decoding, 0
     sleepers, wakings = get(registers, SLEEPERS), get(registers, WAKINGS)
     loud = 0 if decoding else mask_bits(magnitude(load(targets, place)) > walker.loud) & quiet
-    while loud or (decoding and sleepers < _count_bits(quiet)):
+    while loud or (decoding and sleepers < count_bits(quiet)):
         lane = quiet & -quiet
         quiet ^= lane
         if (sleepers == 0) if decoding else (loud & lane != 0):
@@ -70,7 +81,7 @@ def _wake(walker: Walker, quiet: int, targets: np.ndarray, place: int) -> int:
             sleepers = get(walker.gaps, wakings) if decoding else 0
         else:
             sleepers += -1 if decoding else 1
-    put(registers, SLEEPERS, sleepers + (-1 if decoding else 1) * _count_bits(quiet))
+    put(registers, SLEEPERS, sleepers + (-1 if decoding else 1) * count_bits(quiet))
     put(registers, WAKINGS, wakings)
     return woken
 
@@ -81,11 +92,11 @@ def _add_rows(
 ) -> int:
     """Add to the batch those of sixteen latents that are to be coded. Returns its new length."""
     taps, batch = walker.taps, walker.batch
-    total, mean = contexts.weigh(taps, latents, place)
-    awake = mask_bits(total >= walker.quiet) & inside
+    scale, mean = contexts.weigh(taps, latents, place)
+    awake = mask_bits(scale >= walker.quiet) & inside
     coded = awake | _wake(walker, inside & ~awake, targets, place)
     if coded:
-        store(walker.lane_bits, 0, contexts.prepare_inputs(taps, total, walker.step, codes))
+        store(walker.lane_bits, 0, contexts.prepare_inputs(taps, scale, walker.step, codes))
         store(walker.lanes, 0, mean)
     words = len(taps.words)
     while coded:
@@ -100,16 +111,38 @@ def _add_rows(
     return count
 
 
+@inline
+def _is_faint(walker: Walker, bands: Bands, targets: np.ndarray, corner: int, pitch: int) -> bool:
+    """Whether coding a band would hardly lower the error."""
+    rows, columns = (
+        2 * bands.extents[0, 0] + 1,
+        2 * bands.extents[0, 1] + 1,
+    )  # both halves, and the zeros between
+    gain, enough = floats(0), (1 + rows * columns / 2048) * walker.step**2
+    for y in range(rows):
+        for x in range(0, columns, LANES):
+            values = load(targets, corner + y * pitch + x)
+            excess = maximum(values * values - (_FAINT * walker.step) ** 2, 0)
+            gain += where(lane_numbers() < columns - x, excess, 0)
+        if total(gain) > enough:
+            return False
+    return True
+
+
 @kernel
 def _code_batch(
     walker: Walker, count: int, latents: np.ndarray, targets: np.ndarray, log: np.ndarray
 ) -> None:
-    tables, batch, state = walker.tables, walker.batch, get(walker.registers, TRELLIS_STATE)
+    tables, batch, states, turn = walker.tables, walker.batch, walker.states, get(walker.registers, TURN)
     run_network(walker.handles, count)
     symbols.pick_tables(tables, batch, walker.sums, count)
-    if not walker.coder.decoding:
-        trellis.choose_indices(walker.search, tables, batch, count, state, walker.step, targets)
-    put(walker.registers, TRELLIS_STATE, symbols.code_indices(walker.coder, tables, batch, count, state))
+    for first in range(0 if walker.coder.decoding else min(len(states), count)):
+        state = get(states, (turn + first) & (len(states) - 1))
+        trellis.choose_indices(
+            walker.search, tables, batch, (first, count, len(states)), state, walker.step, targets
+        )
+    symbols.code_indices(walker.coder, tables, batch, count, states, turn)
+    put(walker.registers, TURN, turn + count)
     symbols.store_values(tables, batch, count, walker.step, latents)
     for row in range(count if len(log) else 0):
         place = get(batch.places, row)
@@ -128,15 +161,26 @@ def walk(
 ) -> None:
     """Fill `latents`. Only the encoder has `targets`, and only training has a `log` of what was coded."""
     planes, band_count = len(walker.relatives), len(bands.corners)
+    has_flags = bands.extents[0, 0] * bands.extents[0, 1] >= _LEAST_FLAGGED
     for time in range(planes + band_count - 1):
+        first, end = max(time - band_count + 1, 0), min(time + 1, planes)
+        for plane in range(first, end):
+            corner = plane * area + bands.corners[time - plane, 0]
+            is_faint = (
+                has_flags and not walker.coder.decoding and _is_faint(walker, bands, targets, corner, pitch)
+            )
+            walker.is_empty[plane] = code_raw(walker.coder, np.int64(has_flags), is_faint)
         for number in range(len(PASSES)):
             rows, columns, count = bands.extents[number, 0], bands.extents[number, 1], 0
-            for plane in range(max(time - band_count + 1, 0), min(time + 1, planes) if rows * columns else 0):
+            for plane in range(first, end):
+                if walker.is_empty[plane] or not rows * columns:
+                    continue
                 band = time - plane
+                corner = plane * area + bands.corners[band, number]
                 codes = contexts.select_taps(walker.taps, bands, walker.relatives, area, plane, band, number)
                 for y in range(rows):
                     for x in range(0, columns, LANES):
-                        place = plane * area + bands.corners[band, number] + y * pitch + x
+                        place = corner + y * pitch + x
                         inside = (1 << min(columns - x, LANES)) - 1
                         count = _add_rows(walker, latents, targets, place, inside, codes, count)
                         if count > CAPACITY - LANES:

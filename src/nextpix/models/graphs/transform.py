@@ -14,7 +14,7 @@ from nextpix.models.model import Model
 
 LARGEST_INPUT = 1 << 30
 LARGEST_ROW_SUM = 1 << 23
-COLUMNS = 256  # vectors in one row of a port
+COLUMNS = 272  # vectors in one row of a port; a power of two would crowd the cache
 
 
 class _MatrixPort(Port):

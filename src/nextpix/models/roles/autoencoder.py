@@ -118,7 +118,7 @@ def _transforms(model: Model) -> list[Transform]:
 
 def _analysis_tile(filters: np.ndarray) -> np.ndarray:
     """The matrix from the samples around a tile to its latents, block by block."""
-    block, length = filters.shape
+    block = len(filters)
     return np.vstack([np.pad(filters, [(0, 0), (at, TILE - block - at)]) for at in range(0, TILE, block)])
 
 

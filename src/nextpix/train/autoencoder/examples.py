@@ -14,7 +14,7 @@ from nextpix.train.autoencoder.sources import STEP
 from nextpix.train.loop import Budget
 
 _QUIET_SHARE = 0.1  # how often a latent that skipped the network is drawn, against one that did not
-_MOST_OF_A_CROP = 12_000
+_MOST_OF_A_CROP = 5000
 
 
 class Examples(NamedTuple):
@@ -49,25 +49,26 @@ class Tally:
 def observe(
     model: Model, crops: Iterator[np.ndarray], random: np.random.Generator, budget: Budget, wanted: int
 ) -> tuple[list[Examples], Tally]:
-    """Encode crops until the budget ends. If examples are `wanted`, that many end it sooner, and none later."""
+    """Encode crops until the budget ends, or until there are as many examples as `wanted`, if any are."""
     tally, examples = Tally(model), []
     for crop in crops:
         stages: list[tuple] = []
         plan = planner.choose_plan(model, crop, len(crop), STEP)
         segment.encode(segment.analyse(plan, crop), STEP, lambda *seen: stages.append(seen))  # noqa: B023
         coded = [np.flatnonzero(log[:, 0] >= 0) for *_, log in stages]
-        share = min(_MOST_OF_A_CROP / (sum(map(len, coded)) + _QUIET_SHARE * crop.size), 0.5)
+        # Cheap crops count as much as dear ones, since sizes are compared as ratios.
+        share = min(_MOST_OF_A_CROP / (sum(map(len, coded)) + _QUIET_SHARE * crop.size / 2), 1)
         for (stage, relatives, targets, latents, log), places in zip(stages, coded, strict=True):
             tally.add(log[places], (targets[places] - latents[places]) / STEP)
             if wanted:
-                examples.append(_draw(stage, relatives, targets, latents, log[:, 0] >= 0, share, random))
+                examples.append(draw(stage, relatives, targets, latents, log[:, 0] >= 0, share, random))
         drawn = sum(len(part.targets) for part in examples)
         if drawn > wanted or (budget.spent() >= 1 and (drawn or not wanted)):
             break
     return examples, tally
 
 
-def _draw(
+def draw(
     stage: Stage,
     relatives: np.ndarray,
     targets: np.ndarray,

@@ -3,6 +3,8 @@
 A bank is a cosine transform of each block, after layers that mix the two halves around each block's edge.
 Whatever the weights, that can be inverted exactly, its filters are symmetric or antisymmetric in turn, and
 a constant lands in the lowest band alone.
+
+The bank of two bands is not trained. Very smooth fields need its vanishing moments to be exact.
 """
 
 import functools
@@ -18,9 +20,7 @@ from nextpix.models.roles.autoencoder import WEIGHT_UNIT
 from nextpix.train.autoencoder.sources import STEP, Source, crops
 from nextpix.train.loop import Budget, optimise
 
-_LAYERS = {2: 8, 4: 4, 8: 2, 16: 2}  # for each length of block
-# Descent does not find a good wavelet from nothing. These maximise the coding gain on power-law spectra.
-_FIRST_WAVELET = (-0.6816, 0.0567, 0.9296, -3.51, 0.3592, -0.6387, -0.2185, 3.3123)
+_LAYERS = {4: 4, 8: 2}  # for each length of block
 _PATCH = 64
 _BATCH = 12
 _PATCHES_A_SECOND = 100
@@ -34,20 +34,15 @@ class Bank(nn.Module):
         super().__init__()
         self.block, half = block, block // 2
         self.logarithms = nn.Parameter(torch.zeros(_LAYERS[block], 2, half, half, dtype=torch.float64))
-        self.speed = 0.1 if block == 2 else 1  # the wavelet's layers nearly cancel, so small changes count
         with torch.no_grad():
-            if block == 2:
-                self.logarithms[:, 1, 0, 0] = torch.tensor(_FIRST_WAVELET) / self.speed
-            else:
-                self.logarithms[0, 1] = _lapped_rotation(half)
+            self.logarithms[0, 1] = _lapped_rotation(half)
 
     def forward(self) -> Filters:
-        """Each synthesis filter has unit energy."""
         half = self.block // 2
         eye = torch.eye(half).to(self.logarithms)
         varying = eye - 1 / half
         sums = varying @ self.logarithms[:, 0] @ varying
-        mixers = torch.linalg.matrix_exp(self.speed * torch.stack([sums, self.logarithms[:, 1]], 1))
+        mixers = torch.linalg.matrix_exp(torch.stack([sums, self.logarithms[:, 1]], 1))
         butterfly = torch.cat([torch.cat([eye, eye.flip(1)], 1), torch.cat([eye, -eye.flip(1)], 1)])
         analysis = synthesis = _cosines(self.block).to(eye)
         for pair in mixers:
@@ -56,8 +51,25 @@ class Bank(nn.Module):
                 (nn.functional.pad(filters, (half, half)).unflatten(1, (-1, self.block)) @ matrix).flatten(1)
                 for filters, matrix in ((analysis, layer), (synthesis, layer.inverse().T))
             )
-        norms = synthesis.norm(dim=1, keepdim=True)
-        return analysis * norms, synthesis / norms
+        return _normalised(analysis, synthesis)
+
+
+def _normalised(analysis: Tensor, synthesis: Tensor) -> Filters:
+    """Each synthesis filter gets unit energy, so that one step suits all bands."""
+    norms = synthesis.norm(dim=1, keepdim=True)
+    return analysis * norms, synthesis / norms
+
+
+def _wavelet() -> Filters:
+    """The 10/18 wavelet: the maximally flat half-band filter of order 14, split into two nearly alike."""
+    roots = np.sort_complex(np.roots([math.comb(6 + k, k) for k in range(6, -1, -1)]))
+    lowpass = []
+    for zeros, own in ((5, roots[2:4]), (9, roots[[0, 1, 4, 5]])):
+        factors = [[0.5, 0.5]] * zeros + [[-0.25, 0.5 - root, -0.25] for root in own]
+        taps = functools.reduce(np.convolve, factors).real
+        lowpass.append(np.pad(taps * math.sqrt(2) / taps.sum(), (18 - len(taps)) // 2))
+    (short, long), signs = lowpass, (-1.0) ** np.arange(18)
+    return _normalised(*torch.from_numpy(np.array([[short, long * signs], [long, short * signs]])))
 
 
 def _cosines(length: int) -> Tensor:
@@ -104,7 +116,7 @@ def _coded(patches: Tensor, first: Filters, later: Filters) -> tuple[Tensor, Ten
 
 def _patches(sources: list[Source], count: int, random: np.random.Generator) -> Tensor:
     patches = []
-    for crop in itertools.islice(crops(sources, random, 16 * _PATCH**2), count):
+    for crop in itertools.islice(crops(sources, random, 16 * _PATCH**2, magnified_share=0), count):
         plane = crop[random.integers(len(crop))] if len(crop) != 3 else crop.sum(0) / math.sqrt(3)
         plane = np.pad(plane, [(0, max(_PATCH - n, 0)) for n in plane.shape], "symmetric")
         y, x = random.integers(0, np.subtract(plane.shape, _PATCH), endpoint=True)
@@ -113,19 +125,16 @@ def _patches(sources: list[Source], count: int, random: np.random.Generator) -> 
     return torch.from_numpy(np.array(patches, np.float32))
 
 
-def first_filters() -> dict[str, np.ndarray]:
-    return _export([Bank(block) for block in _LAYERS])
-
-
 def fit(sources: list[Source], budget: Budget) -> dict[str, np.ndarray]:
     count = max(round(_PATCHES_A_SECOND * min(budget.seconds, 100)), _BATCH)
     patches = _patches(sources, count, np.random.default_rng(budget.seed)).to(budget.device)
     banks = [Bank(block).to(budget.device) for block in _LAYERS]
+    analysis, synthesis = (filters.to(budget.device) for filters in _wavelet())
+    wavelet = analysis, synthesis
 
     def batch_loss(progress: float) -> Tensor:
-        batch, filters = patches[torch.randint(len(patches), (_BATCH,))], [bank() for bank in banks]
-        wavelet = filters[0][0].detach(), filters[0][1].detach()
-        pairs = [_coded(batch, own, wavelet if k else own) for k, own in enumerate(filters)]
+        batch = patches[torch.randint(len(patches), (_BATCH,))]
+        pairs = [_coded(batch, first, wavelet) for first in (wavelet, *(bank() for bank in banks))]
         costs = torch.stack([rate + errors.square().sum((1, 2)) / _NOISE for rate, errors in pairs])
         relative = costs / (costs.detach().amin(0) + _PATCH**2 / 8)
         # The encoder picks a bank for each chunk, so a bank learns most from the patches that it suits.
@@ -136,7 +145,7 @@ def fit(sources: list[Source], budget: Budget) -> dict[str, np.ndarray]:
 
 
 def _export(banks: list[Bank]) -> dict[str, np.ndarray]:
-    pairs = [(torch.ones(1, 1), torch.ones(1, 1)), *(bank() for bank in banks)]
+    pairs = [(torch.ones(1, 1), torch.ones(1, 1)), _wavelet(), *(bank() for bank in banks)]
     return {
         f"{name}{number}": np.rint(filters.detach().cpu().numpy() * WEIGHT_UNIT).astype(np.int32)
         for number, pair in enumerate(pairs)

@@ -1,4 +1,4 @@
-"""The order of work: filters, then the predictor and its tables in turns, since each changes the other's data."""
+"""The order of work: filters, then the predictor and its tables in turns, since each changes the other."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,8 +15,8 @@ from nextpix.train.autoencoder.predictor import Predictor
 from nextpix.train.autoencoder.sources import crops, sources_of
 from nextpix.train.loop import Budget, optimise
 
-_FILTER_SHARE = 0.3
-_BATCH = 2048
+_FILTER_SHARE = 0.08
+_BATCH = 1024
 _MOST_EXAMPLES = 4_000_000
 
 
@@ -52,9 +52,11 @@ def fit(
     random = np.random.default_rng(budget.seed)
     trainer = _Trainer(banks, layout.LEVELS[level], start, crops(sources, random), random, budget)
     if start is None:
-        trainer.train_network(_part(budget, 0.15))
-        trainer.count_symbols(_part(budget, 0.05), 2)
-    trainer.train_network(_part(budget, 0.8))
+        trainer.train_network(_part(budget, 0.1))
+        trainer.count_symbols(_part(budget, 0.03), 2)
+    trainer.train_network(_part(budget, 0.2))
+    trainer.count_symbols(_part(budget, 0.03), 2)
+    trainer.train_network(_part(budget, 0.86))
     trainer.count_symbols(_part(budget, 1), 4)
     return trainer.model()
 
@@ -81,7 +83,7 @@ class _Trainer:
         self._tensors = banks | layout.fixed_tensors(level) | tables.first_tables()
         kinds = sum(len(banks[f"synthesis{bank}"]) for bank in range(self._banks))
         self._predictor = Predictor(self._tensors["groups"], kinds, level.hidden)
-        if start is not None and np.array_equal(start.tensors["taps"], self._tensors["taps"]):
+        if start is not None and start.tensors["taps"].shape == self._tensors["taps"].shape:
             self._predictor.start_from(start)
             if start.tensors["starts"].shape == self._tensors["starts"].shape:
                 self._tensors |= {name: start.tensors[name] for name in ("starts", "points")}
@@ -92,7 +94,7 @@ class _Trainer:
         return Model("autoencoder", params | {"banks": self._banks}, self._tensors | tensors)
 
     def train_network(self, budget: Budget) -> None:
-        parts, _ = observe(self.model(), self._crops, self._random, _part(budget, 0.3), _MOST_EXAMPLES)
+        parts, _ = observe(self.model(), self._crops, self._random, _part(budget, 0.22), _MOST_EXAMPLES)
         columns = [
             torch.from_numpy(np.concatenate(column)).to(budget.device) for column in zip(*parts, strict=True)
         ]
@@ -106,7 +108,7 @@ class _Trainer:
             picks = torch.randint(len(columns[0]), (_BATCH,), device=budget.device)
             return predictor.loss(*(column.index_select(0, picks) for column in columns))
 
-        optimise(predictor.parameters(), batch_loss, budget, 0.008, after_step=stack.clip_weights)
+        optimise(predictor.parameters(), batch_loss, budget, 0.006, after_step=stack.clip_weights)
         if not stack.weight_units:
             stack.quantise()
 

@@ -9,14 +9,14 @@ from nextpix.models.roles.autoencoder import BAND_BEFORE, GUIDE_X, GUIDE_Y, OWN,
 
 class Level(NamedTuple):
     hidden: tuple[int, ...]
-    fine_groups: bool
+    looks_far: bool
     parity_checks: tuple[int, int]  # the polynomials of Ungerboeck's code with that many states
     quiet: float
 
 
 LEVELS = {
-    "fast": Level((16,), False, (0o5, 0o2), 0.3),
-    "default": Level((32,), False, (0o13, 0o4), 0.15),
+    "fast": Level((16,), False, (0o5, 0o2), 0.35),
+    "default": Level((32,), False, (0o13, 0o4), 0.2),
     "max": Level((64, 32), True, (0o45, 0o10), 0.02),
 }
 
@@ -33,7 +33,7 @@ def _at(source: int, dv: int, du: int, places: list[tuple[int, int]]) -> list[Ta
     return [(source, dv, du, dy, dx) for dy, dx in places]
 
 
-def _groups(number: int) -> list[list[list[Tap]]]:
+def _groups(number: int, looks_far: bool) -> list[list[list[Tap]]]:
     """The taps of a pass: twelve groups, made of 28 finer ones."""
     nearest = [[], _FALLING + _RISING, _ROW + _COLUMN, _ROW + _COLUMN][number]
     farther = [[], [], _WIDE + _TALL, _FALLING + _RISING][number]
@@ -42,15 +42,24 @@ def _groups(number: int) -> list[list[list[Tap]]]:
         near = _at(OWN, 0, -1, _FALLING) + _at(OWN, -1, 0, _RISING)
     if number < 2:
         far = _at(OWN, 0, -1, _RISING) + _at(OWN, -1, 0, _FALLING)
+
+    def extra(taps: list[Tap]) -> list[Tap]:
+        return taps if looks_far else [_UNUSED] * len(taps)
+
     return [
         [near[:1], near[1:2]],
         [near[2:3], near[3:]],
         [far[:2], far[2:4]],
         [_at(OWN, 0, -1, _HERE)],
         [_at(OWN, -1, 0, _HERE)],
-        [_at(OWN, 0, -1, _ROW), _at(OWN, 0, -1, _COLUMN), _at(OWN, -1, 0, _ROW), _at(OWN, -1, 0, _COLUMN)],
-        [_at(OWN, -1, -1, _HERE), _at(OWN, -1, 1, _HERE), _at(OWN, -1, 2, _HERE)],
-        [_at(OWN, 0, -2, _HERE), _at(OWN, -2, 0, _HERE), _at(OWN, -2, 1, _HERE)],
+        [
+            _at(OWN, 0, -1, _ROW),
+            extra(_at(OWN, 0, -1, _COLUMN)),
+            extra(_at(OWN, -1, 0, _ROW)),
+            _at(OWN, -1, 0, _COLUMN),
+        ],
+        [_at(OWN, -1, -1, _HERE), _at(OWN, -1, 1, _HERE), extra(_at(OWN, -1, 2, _HERE))],
+        [_at(OWN, 0, -2, _HERE), _at(OWN, -2, 0, _HERE), extra(_at(OWN, -2, 1, _HERE))],
         [_at(GUIDE_X, 0, 0, _HERE), _at(GUIDE_X, 0, 0, _ROW)],
         [_at(GUIDE_Y, 0, 0, _HERE), _at(GUIDE_Y, 0, 0, _COLUMN)],
         [_at(PLANE_BEFORE, 0, 0, _HERE), _at(PLANE_BEFORE, 0, 0, _ROW + _COLUMN)],
@@ -59,8 +68,13 @@ def _groups(number: int) -> list[list[list[Tap]]]:
 
 
 def fixed_tensors(level: Level) -> dict[str, np.ndarray]:
-    taps = [[tap for group in _groups(number) for fine in group for tap in fine] for number in range(4)]
-    groups = [[fine] for group in _groups(0) for fine in group] if level.fine_groups else _groups(0)
+    taps = [
+        [tap for group in _groups(number, level.looks_far) for fine in group for tap in fine]
+        for number in range(4)
+    ]
+    groups = _groups(0, True)
+    if level.looks_far:
+        groups = [[fine] for group in groups for fine in group]
     return {
         "taps": np.array(taps, np.int8),
         "groups": np.array([k for k, group in enumerate(groups) for fine in group for _ in fine], np.uint8),

@@ -16,6 +16,7 @@ UNIT_LEVEL = 14  # the level whose scale is one step
 _FIRST_SCALE = 0.06
 _CODE_UNIT = 16
 _MEAN_UNIT = 0.1
+_STEEPEST = 12
 _HALF_BIN = 0.8  # steps
 
 
@@ -53,18 +54,25 @@ class Predictor(nn.Module):
         with torch.no_grad():
             self.rows[..., -BAND_CODES:].normal_(0, 0.2)
 
-    def _table(self) -> Tensor:
+    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
         scales, means, codes = (self.rows + self.shared / AXES).split([self.taps, self.taps, BAND_CODES], -1)
-        codes = rounded((32 + _CODE_UNIT * codes).clamp(0, 255 // AXES))
-        scales = (scales + math.log(_FIRST_SCALE) / AXES).clamp(-16, 5)
-        return torch.cat([scales, (_MEAN_UNIT * means).clamp(-16, 16), codes], -1)
+        return (
+            (scales + math.log(_FIRST_SCALE) / AXES).clamp(-16, 5),
+            (_MEAN_UNIT * means).clamp(-16, 16),
+            rounded((32 + _CODE_UNIT * codes).clamp(0, 255 // AXES)),
+        )
 
     def forward(self, taps: Tensor, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The mean, the level, the shape from 0 to 1, and the taps' own estimate of the scale."""
         axes = torch.arange(AXES, device=taps.device) * self.kinds
         numbers = (kinds[:, :AXES].long() + axes) * len(PASSES) + kinds[:, AXES:]
-        rows = nn.functional.embedding_bag(numbers, self._table().flatten(0, 2), mode="sum")
-        scales, means, codes = rows.split([self.taps, self.taps, BAND_CODES], 1)
+        # A product with ones and zeros is much faster than a lookup, in the backward pass.
+        chosen = taps.new_zeros(len(taps), AXES * self.kinds * len(PASSES)).scatter_(1, numbers, 1)
+        scales, means, codes = (chosen @ table.flatten(0, 2) for table in self._tables())
+        if means.requires_grad:  # in smooth fields a tap can be a thousand times the scale
+            means.register_hook(
+                lambda gradient: gradient.clamp(-_STEEPEST / len(taps), _STEEPEST / len(taps))
+            )
         sums = (taps.abs() * scales.exp()) @ self.grouping
         total = sums.sum(1, keepdim=True) + SCALE_FLOOR
         octaves = _rough_log2(total)
@@ -86,8 +94,7 @@ class Predictor(nn.Module):
         params, tensors = self.stack.export()
         units = np.array([LEVELS_PER_OCTAVE, SHAPES, 1], np.float32)
         origins = np.array([UNIT_LEVEL, 0.4 * SHAPES, 1], np.float32)
-        table = self._table().detach().cpu().numpy()
-        scales, means, codes = np.split(table, [self.taps, 2 * self.taps], -1)
+        scales, means, codes = (table.detach().cpu().numpy() for table in self._tables())
         return params | {"shapes": SHAPES}, tensors | {
             "output_scale": tensors["output_scale"] * units,
             "output_bias": tensors["output_bias"] * units + origins,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from nextpix.errors import SettingsError
 STEP = 64.0  # in samples
 _NO_DATA = (-9999, -999)
 _HUGE = 1e9  # beyond it, the commonest extreme value is taken for a fill value
-_LARGEST_CROP = 1 << 18
+_BLUR_REACH = 4
 
 
 class Source(NamedTuple):
@@ -40,22 +39,36 @@ def sources_of(arrays: list[np.ndarray]) -> list[Source]:
 
 
 def crops(
-    sources: list[Source], random: np.random.Generator, most: int = _LARGEST_CROP
+    sources: list[Source], random: np.random.Generator, most: int = 1 << 17, magnified_share: float = 0.15
 ) -> Iterator[np.ndarray]:
     """Endless (planes, rows, columns) of samples, flipped and turned at random, to be coded with `STEP`."""
     while True:
         for number in random.permutation(len(sources)):
             values, gaps, scaling = sources[number]
-            box = _random_box(values.shape, most, random)
-            finest = 2.4 if values.dtype.itemsize == 1 else 4.2  # decades below the range
-            step = 2 * scaling.radius * 10 ** -random.uniform(1.2, finest - 0.3)
-            step = max(step, 0 if values.dtype.kind == "f" else 1.5)
-            fraction, exponent = math.frexp(step / STEP)
-            samples = replace(scaling, exponent=exponent).to_samples(
-                values[box], None if gaps is None else gaps[box]
-            )
-            samples = np.flip(samples, [axis for axis in (1, 2) if random.random() < 0.5]) / fraction
-            yield np.ascontiguousarray(samples.swapaxes(1, 2) if random.random() < 0.5 else samples)
+            is_magnified = random.random() < magnified_share
+            zoom = 2 ** random.uniform(1, 5) if is_magnified else 1
+            box = _random_box(values.shape, max(int(most / zoom**2), 8 * _BLUR_REACH**2), random)
+            unit = scaling.fitted(0)
+            samples = unit.to_samples(values[box], None if gaps is None else gaps[box])
+            samples = _magnified(samples, zoom, most) if is_magnified else samples
+            finest = 2.1 if values.dtype.itemsize == 1 and not is_magnified else 4  # decades below the range
+            step = float(np.ptp(samples) or 1) * 10 ** -random.uniform(1.2, finest)
+            if values.dtype.kind != "f" and not is_magnified:
+                step = max(step, math.ldexp(1.5, -unit.exponent))
+            samples = np.flip(samples - samples.mean(), [axis for axis in (1, 2) if random.random() < 0.5])
+            samples = samples.swapaxes(1, 2) if random.random() < 0.5 else samples
+            yield np.ascontiguousarray(samples * (STEP / step), np.float32)
+
+
+def _magnified(samples: np.ndarray, zoom: float, most: int) -> np.ndarray:
+    """A very smooth field, as simulations give and few collections hold."""
+    for _ in range(2):
+        length = samples.shape[1]
+        edge = min(_BLUR_REACH, (length - 1) / 3)
+        places = np.arange(edge, length - edge, 1 / zoom)[: max(math.isqrt(most // len(samples)), 16)]
+        weights = np.exp(-0.5 * np.subtract.outer(places, np.arange(length)) ** 2)
+        samples = (weights / weights.sum(1, keepdims=True) @ samples).swapaxes(1, 2)
+    return samples
 
 
 def _random_box(shape: tuple[int, ...], most: int, random: np.random.Generator) -> tuple[slice, ...]:

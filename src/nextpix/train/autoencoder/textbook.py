@@ -43,7 +43,7 @@ def _second_moments(sources: list[Source], block: int, random: np.random.Generat
 
 
 def _descend(moments: Tensor, bottleneck: int, budget: Budget) -> Tensor:
-    """The second layer's weights. L-BFGS, since a block's mean is thousands of times its weakest component."""
+    """The second layer's weights. L-BFGS copes with components whose strengths differ a thousandfold."""
     decoder = torch.linalg.qr(torch.randn(len(moments), bottleneck, dtype=moments.dtype)).Q.contiguous()
     encoder = decoder.T.contiguous().requires_grad_()
     optimiser = torch.optim.LBFGS(
