@@ -1,5 +1,6 @@
 """The `nextpix` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -12,8 +13,8 @@ from nextpix.cli.doctor import doctor, plugin_path
 from nextpix.cli.estimate import estimate
 from nextpix.cli.filters import filters
 from nextpix.cli.info import info
-from nextpix.cli.plain import plain
 from nextpix.cli.sample import sample
+from nextpix.cli.terminal import print_json, say
 from nextpix.cli.train import train
 from nextpix.cli.verify import verify
 from nextpix.errors import NextpixError
@@ -51,8 +52,13 @@ for _command in (estimate, convert, verify, restore, info, train, sample, filter
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # A file of many datasets makes many objects that all stay alive, and collecting would keep visiting them.
+    gc.set_threshold(100_000)
+    words = with_shards_value(sys.argv[1:] if arguments is None else arguments)
     try:
-        app(args=with_shards_value(sys.argv[1:] if arguments is None else arguments), prog_name="nextpix")
+        app(args=words, prog_name="nextpix")
     except (NextpixError, OSError) as error:
-        print(f"nextpix: {plain(error)}", file=sys.stderr)
+        if "--json" in words:
+            print_json({"ok": False, "error": str(error)})
+        say(f"nextpix: {error}", error=True)
         sys.exit(1)

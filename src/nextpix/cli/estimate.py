@@ -21,7 +21,7 @@ def estimate(
     jobs: arguments.Jobs = None,
     json: arguments.Json = False,
 ) -> None:
-    """Predict the size, the time and the cost of one read at each level. Nothing is written."""
+    """Predict the size, the time and the cost of one read at each level."""
     from nextpix import convert as converter
 
     lossy = arguments.lossy_settings(

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nextpix.convert.sources import detect, places
+from nextpix.convert.sources import detect, places, unknown_format
 from nextpix.convert.sources.model import reading
 from nextpix.convert.workspace import SUFFIX
 from nextpix.errors import NextpixError, SettingsError
@@ -34,10 +34,13 @@ _FORMAT_BY_SUFFIX = dict.fromkeys(_HDF5_SUFFIXES, "hdf5") | {
     ".tif": "tiff",
     ".tiff": "tiff",
 }
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 _SUFFIX_BY_FORMAT = {"hdf5": ".h5", "zarr": ".zarr", "tiff": ".ome.tif"}
 # A file with one of these that cannot be opened is damaged. Other suffixes also have older, other formats.
 _MUST_BE_READABLE = (".h5", ".hdf5", ".he5", ".nc4", ".cxi", ".h5ad", ".tif", ".tiff", ".npy", ".npz")
 _OLDER_FORMATS = {".nc": (b"CDF",), ".nxs": (b"\x0e\x03\x13\x01", b"<")}
+
+NOT_A_STORE = "it is not a zarr store: its root has no zarr.json, .zgroup or .zarray"
 
 Location = str | os.PathLike[str]
 
@@ -71,6 +74,8 @@ def sources_under(location: Location) -> Iterator[Item]:
         kind = detect(location)
     if kind != "folder":
         return iter([Item(location, Path(), kind or "file")])
+    if (item := _item(location, Path())).error:
+        return iter([item])
     return (item for item in _tree(location, Path(), location, ()) if item.format not in ("folder", "link"))
 
 
@@ -95,12 +100,10 @@ def lay_out(
         if kind == "folder":
             return _named(list(_tree(listed[0], path, listed[0], ())), to, restoring, ())
         if kind is None:
-            raise SettingsError(
-                f"{listed[0]} is not HDF5, netCDF-4, zarr, TIFF, .npy, .npz or a picture, or it is damaged"
-            )
+            raise unknown_format(listed[0])
     elif format_of(path) and not (path.is_dir() and detect(str(path)) == "folder"):
         raise SettingsError(f"with several sources the target must be a folder, not {path}")
-    items = []
+    items: list[Item] = []
     for source in listed:
         item = _item(source, path / places.name_of(source))
         if item.format == "folder":
@@ -155,7 +158,19 @@ def _tree(folder: str, target: Path, root: str, above: tuple[str, ...]) -> Itera
         elif item.format == "folder":
             yield from _tree(source, item.target, root, above)
         else:
-            yield item
+            yield _unless_better_as_it_is(item) if item.format == "tiff" else item
+
+
+def _unless_better_as_it_is(item: Item) -> Item:
+    """Camera raw files and slide scans are TIFF inside, but hold more than its tags say."""
+    from nextpix.convert.sources import tiff
+
+    try:
+        with reading(item.source):
+            is_kept = not item.source.lower().endswith(_TIFF_SUFFIXES) or tiff.would_grow(item.source)
+    except NextpixError as error:
+        return replace(item, error=str(error))
+    return replace(item, format="file") if is_kept else item
 
 
 def _item(source: str, target: Path) -> Item:
@@ -164,6 +179,8 @@ def _item(source: str, target: Path) -> Item:
         with reading(source):
             kind = detect(source)
             error = None if kind else _why_unreadable(source)
+        if kind == "folder" and source.lower().rstrip("/").endswith(".zarr"):
+            kind, error = None, NOT_A_STORE
     except (NextpixError, OSError) as failure:
         kind, error = None, str(failure)
     return Item(source, target, kind or "file", True, error)

@@ -11,7 +11,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,7 @@ class Address:
     location: str
     alone: bool
     run: str
+    zarr_array: str | None = None  # if set, only this one is opened
 
 
 def on_cluster(
@@ -72,6 +73,8 @@ def on_cluster(
 
     try:
         for work in works:
+            if source.format.startswith("zarr"):
+                address = replace(address, zarr_array=work.job.path)
             # Sent once, not with each task: it may hold a model of some megabytes.
             shared = client.submit(tuple, [_Opaque((address, work.job, work.store))], pure=False)
             for number, (block, indices) in enumerate(work.blocks(Resources(1))):
@@ -137,13 +140,19 @@ def _read(address: Address, job: Job, block: Region) -> np.ndarray:
         array = _open[address].nodes.get(job.path)
         if not isinstance(array, Array) or array.shape != job.layout.shape[: len(array.shape)]:
             raise NextpixError(f"a worker sees another {address.location} than this machine does")
-        return array.read(block[: len(array.shape)])[(..., *block[len(array.shape) :])]
+        return array.read_with_elements(block)
 
 
 def _opened_by_a_worker(address: Address) -> Source:
     if not places.is_url(address.location) and not os.path.exists(address.location):
         raise NextpixError(f"a worker cannot find {address.location}; every worker needs it at the same path")
-    return open_source(address.location, address.alone)
+    if address.zarr_array is None:
+        return open_source(address.location, address.alone)
+    from nextpix.convert.sources.zarr import ZarrSource
+
+    store = ZarrSource(address.location)
+    store.load_one(address.zarr_array)
+    return store
 
 
 def release_files(client: Any) -> None:

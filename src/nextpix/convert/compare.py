@@ -47,10 +47,11 @@ def _differences(node: Node, other: Node, same_format: bool, made_by_us: bool) -
     ignored = {LOSS_ATTRIBUTE}
     if made_by_us:
         ignored |= {*hdf5_dimensions.BOOKKEEPING, "CLASS", "NAME"} - node.attrs.keys()
-    types, other_types = (
-        one.traits.get("attribute types", {}) if same_format else {} for one in (node, other)
-    )
-    for name in sorted((node.attrs.keys() | other.attrs.keys()) - ignored):
+    types: dict[str, Any] = node.traits.get("attribute types", {}) if same_format else {}
+    other_types: dict[str, Any] = other.traits.get("attribute types", {}) if same_format else {}
+    for name in node.attrs | other.attrs:
+        if name in ignored:
+            continue
         if name not in other.attrs:
             yield f"lacks the attribute {name}"
         elif name not in node.attrs:
@@ -97,6 +98,8 @@ def _fill(array: Array, exact: bool) -> Any:
 
 
 def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return first == second
     return first is second or digest.canonical(first) == digest.canonical(second)
 
 

@@ -12,7 +12,7 @@ import xxhash
 
 from nextpix.convert import grid
 from nextpix.convert.grid import Index, Region, Shape
-from nextpix.convert.sources.model import Array, Link, Node, Reference, Source
+from nextpix.convert.sources.model import Array, Link, Node, Reference, Source, is_long_double
 from nextpix.errors import CorruptDataError
 
 DIGEST_ATTRIBUTE = "nextpix_digest"
@@ -46,7 +46,7 @@ def _samples(array: np.ndarray) -> bytes:
         return b"".join(_samples(array[name]) for name in dtype.names)
     if dtype.kind in "OTU":
         return b"".join(map(canonical, array.ravel().tolist()))
-    if dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16):  # has padding
+    if is_long_double(dtype):
         return " ".join(map(str, array.flat)).encode()
     return (array.astype(dtype.newbyteorder("<")) if dtype.byteorder == ">" else array).tobytes()
 
@@ -69,13 +69,12 @@ def cells_hash(
     region: Region, values: np.ndarray, cell: Shape, array: Array, written: set[Index] | None
 ) -> int:
     """The sum for the written cells in a region that is made of whole cells."""
-    return sum(
-        cell_hash(
-            index, values[(*grid.within(grid.region_of(index, cell, array.shape), region), ...)], array.fill
-        )
-        for index in grid.overlapping(region, cell)
-        if written is None or index in written
-    )
+    total = 0
+    for index in grid.overlapping(region, cell):
+        if written is None or index in written:
+            inside = grid.within(grid.region_of(index, cell, array.shape), region)
+            total += cell_hash(index, grid.cut(values, inside), array.fill)
+    return total
 
 
 def usual_cell(array: Array) -> Shape:

@@ -3,6 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
 
 Shape = tuple[int, ...]
 Index = tuple[int, ...]
@@ -41,6 +44,12 @@ def extent(region: Region) -> Shape:
 def within(inner: Region, outer: Region) -> Region:
     """`inner`, counted from the corner of `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+
+
+def cut(values: np.ndarray, region: Region) -> np.ndarray:
+    """`values[region]`, but an array even when it has no axes."""
+    key: Any = (*region, ...)
+    return values[key]
 
 
 def intersection(first: Region, second: Region) -> Region:

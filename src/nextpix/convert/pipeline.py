@@ -52,6 +52,10 @@ def convert_one(item: Item, options: Options, watch: Watch, client: Any = None) 
             except BaseException as error:
                 if isinstance(error, SettingsError) or not workspace.is_worth_keeping:
                     workspace.discard()
+                elif isinstance(error, OSError):
+                    raise NextpixError(
+                        f"cannot finish {item.target}: {error}. The same command resumes."
+                    ) from error
                 raise
             workspace.publish(built, options.overwrite)
         report.notes, report.left_out = view.notes, view.left_out

@@ -85,4 +85,4 @@ def written_bytes(array: Array) -> int:
     stored = None if array.tiny or array.virtual else array.list_chunks()
     if stored is None:
         return 0 if array.virtual else array.nbytes
-    return grid.volume(stored, array.shards or array.grain, array.shape) * array.dtype.itemsize
+    return grid.volume(stored, array.written_grain, array.shape) * array.dtype.itemsize

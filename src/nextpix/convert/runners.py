@@ -39,7 +39,7 @@ class Work:
 
 def by_array(results: Iterator[Unit | None]) -> Iterator[Unit]:
     """The units of the next array. A runner yields None after each array's last."""
-    return merged(iter(results.__next__, None))  # type: ignore[arg-type]
+    return merged(iter(results.__next__, None))
 
 
 def in_threads(works: list[Work], resources: Resources) -> Iterator[Unit | None]:

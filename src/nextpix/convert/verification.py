@@ -127,7 +127,7 @@ def _check_alone(item: Item, root: str, resources: Resources, watch: Watch) -> F
 
 def _open_target(location: str) -> Source:
     if os.path.isdir(location) and detect(location) != "zarr":
-        raise NextpixError("is not a zarr store: its root has no zarr.json, .zgroup or .zarray")
+        raise NextpixError(batch.NOT_A_STORE)
     return open_source(location)
 
 

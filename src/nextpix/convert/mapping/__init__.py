@@ -37,7 +37,7 @@ def translate(source: Source, format: str, only: Sequence[str] = ()) -> View:
 
 
 def without_our_attributes(node: Node) -> Node:
-    if not any(name.startswith(_OURS) for name in node.attrs):
+    if "nextpix_" not in "".join(node.attrs):
         return node
     attrs = {name: value for name, value in node.attrs.items() if not name.startswith(_OURS)}
     return dataclasses.replace(node, attrs=attrs)
@@ -49,7 +49,7 @@ def _chosen(nodes: list[Node], patterns: Sequence[str]) -> list[Node]:
     names = arrays | {link.path: link.to for link in nodes if _is_second_name(link) and link.to in arrays}  # type: ignore[attr-defined]
     wanted: set[str] = set()
     for pattern in (pattern.strip("/") for pattern in patterns):
-        found = {name for name in names if _matches(name, pattern)}
+        found = names.keys() & {pattern} or {name for name in names if _matches(name, pattern)}
         if not found:
             raise SettingsError(
                 f"{pattern!r} matches no array; there are {', '.join(map(show, list(arrays)[:12]))}"

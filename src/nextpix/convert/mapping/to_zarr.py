@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nextpix.convert.mapping import ome
 from nextpix.convert.mapping.view import (
     View,
     all_values,
@@ -20,20 +21,10 @@ from nextpix.convert.mapping.view import (
 )
 from nextpix.convert.sources import hdf5_dimensions
 from nextpix.convert.sources.json_values import to_json
-from nextpix.convert.sources.model import Array, Group, Link, Node, Note, join
+from nextpix.convert.sources.model import Array, Group, Link, Node, Note, holds_text, is_long_double, join
 
 TEXT = np.dtypes.StringDType()
 LINKS_ATTRIBUTE = "hdf5_links"
-_OME_KEYS = (
-    "multiscales",
-    "omero",
-    "labels",
-    "image-label",
-    "plate",
-    "well",
-    "bioformats2raw.layout",
-    "series",
-)
 _RESERVED = re.compile(r"\.+|zarr\.json|\.z(array|group|attrs|metadata)", re.IGNORECASE)
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
 
@@ -43,6 +34,7 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, Callable[[], bytes
     is_netcdf = source.format == "hdf5" and any(
         hdf5_dimensions.is_scale(node) or "_NCProperties" in node.attrs for node in nodes
     )
+    is_dataset = is_netcdf or any(array.dims for array in source.arrays)
     paths = _safe_paths([*(node.path for node in nodes), *side_files], view)
     for node in nodes:
         if isinstance(node, Link) or (isinstance(node, Array) and node.virtual):
@@ -52,13 +44,13 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, Callable[[], bytes
         elif not isinstance(node, Array):
             view.note(node.path, "is a named type, which zarr does not have")
         elif not hdf5_dimensions.is_placeholder(node):
-            view.put(_array(view, node, paths[node.path], is_netcdf), node.path)
+            view.put(_array(view, node, paths[node.path], is_netcdf, is_dataset), node.path)
     view.side_files = {paths[name]: content for name, content in side_files.items()}
     for name in view.side_files:
         if (folder := name.rpartition("/")[0]) not in view.nodes and source.format == "folder":
             view.add(Group(folder))
     if source.format.startswith("zarr"):
-        _move_ome_metadata(view)
+        ome.move_metadata(view)
     if any(source.nodes[""].traits.get("user block", b"")):
         view.nodes[""].attrs["hdf5_user_block"] = to_json(source.nodes[""].traits["user block"].rstrip(b"\0"))
         view.note("", "the user block becomes the attribute hdf5_user_block")
@@ -130,12 +122,17 @@ def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
     return attrs
 
 
-def _array(view: View, node: Array, path: str, is_netcdf: bool) -> Array:
+def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool) -> Array:
     attrs, mark = _attributes(view, node, is_netcdf), no_data_mark(view.source, node)
-    has_dims = bool(node.dims and all(node.dims)) or (not node.shape and (is_netcdf or node.dims == ()))
+    has_dims = bool(node.dims and all(node.dims)) or (not node.shape and is_dataset)
     array = _in_a_zarr_type(view, node, attrs)
     dims = (node.dims or ()) if has_dims and array.shape == node.shape else None
     attrs.pop("_ARRAY_DIMENSIONS", None)
+    if dims is None and any(node.dims or ()):
+        view.note(node.path, f"loses the names of its axes, {node.dims}, since zarr readers need all or none")
+    if mark is None and "_FillValue" in attrs and view.source.format == "hdf5":
+        attrs["hdf5_FillValue"] = attrs.pop("_FillValue")  # xarray would refuse the whole store
+        view.note(node.path, "attribute _FillValue: is not a number, and is renamed to hdf5_FillValue")
     fill = array.fill
     if view.format == "zarr2":
         attrs |= {} if dims is None else {"_ARRAY_DIMENSIONS": list(dims)}
@@ -164,7 +161,7 @@ def _as_xarray_stores_it(mark: np.generic) -> Any:
         return base64.b64encode(struct.pack("<d", number)).decode()
 
     if mark.dtype.kind == "c":
-        return [packed(mark.real), packed(mark.imag)]  # type: ignore[attr-defined]
+        return [packed(mark.real), packed(mark.imag)]
     return packed(mark) if mark.dtype.kind == "f" else mark.item()
 
 
@@ -179,14 +176,13 @@ def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:
             converted(outer, dtype.base, np.asarray),
             shape=outer.shape + inner,
             chunks=outer.grain + inner,
-            reader=lambda region: outer.read(region[: -len(inner)])[(..., *region[-len(inner) :])],
+            reader=lambda region: outer.read_with_elements(region),
         )
         dtype = dtype.base
-    metadata = dtype.metadata or {}
-    if "enum" in metadata:
-        attrs.setdefault("hdf5_enum", to_json(metadata["enum"]))
+    if dtype.metadata and "enum" in dtype.metadata:
+        attrs.setdefault("hdf5_enum", to_json(dtype.metadata["enum"]))
         view.note(array.path, "is an enumeration; its names go to the attribute hdf5_enum")
-    if metadata.get("vlen") in (str, bytes):
+    if holds_text(dtype):
         if all(isinstance(to_json(item), str) for item in all_values(array)):
             return converted(array, TEXT, each(bytes.decode, TEXT))
         view.note(array.path, "holds text that is not UTF-8, which stays bytes")
@@ -218,40 +214,4 @@ def _plain(dtype: np.dtype) -> np.dtype | None:
             if any(field is None for field in plain)
             else np.dtype(list(zip(dtype.names, plain, strict=True)))
         )
-    is_long = dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16)
-    return None if dtype.hasobject or is_long or not dtype.itemsize else np.dtype(dtype.str)
-
-
-def _move_ome_metadata(view: View) -> None:
-    """OME-Zarr 0.4 lives in zarr 2, and 0.5, with the same content under the key "ome", in zarr 3."""
-    groups = [node for node in view.nodes.values() if isinstance(node, Group)]
-    if not any("multiscales" in group.attrs or "ome" in group.attrs for group in groups):
-        return
-    for group in groups:
-        if view.format == "zarr2" and isinstance(group.attrs.get("ome"), dict):
-            content = {key: value for key, value in group.attrs.pop("ome").items() if key != "version"}
-            group.attrs |= {key: _versioned(key, value, {"version": "0.4"}) for key, value in content.items()}
-        elif view.format == "zarr3" and group.attrs.keys() & set(_OME_KEYS):
-            images = group.attrs.get("multiscales", [])
-            if any(image.get("version", "0.4") != "0.4" for image in images):
-                view.note(
-                    group.path, "has OME metadata older than 0.4, which OME readers expect only in zarr 2"
-                )
-                continue
-            content = {
-                key: _versioned(key, group.attrs.pop(key), {}) for key in _OME_KEYS if key in group.attrs
-            }
-            group.attrs["ome"] = {"version": "0.5", **content}
-            for image in images:
-                for dataset in image.get("datasets", []):
-                    level = view.nodes.get(join(group.path, dataset.get("path", "")))
-                    if isinstance(level, Array) and len(image.get("axes", [])) == len(level.shape):
-                        level.dims = tuple(axis["name"] for axis in image["axes"])
-
-
-def _versioned(key: str, value: Any, version: dict[str, str]) -> Any:
-    if key == "multiscales":
-        return [_versioned("", image, version) for image in value]
-    if not isinstance(value, dict):
-        return value
-    return {name: item for name, item in value.items() if name != "version"} | version
+    return None if dtype.hasobject or is_long_double(dtype) or not dtype.itemsize else np.dtype(dtype.str)

@@ -74,7 +74,7 @@ def all_values(array: Array) -> Any:
 
 def no_data_mark(source: Source, array: Array) -> Any:
     """The value that xarray masks, netCDF's `_FillValue`, wherever the source's format keeps it."""
-    value = array.attrs.get("_FillValue")
+    value: Any = array.attrs.get("_FillValue")
     if array.dtype.kind not in "biufc":
         return None
     if source.format == "zarr2" and "_ARRAY_DIMENSIONS" in array.attrs:

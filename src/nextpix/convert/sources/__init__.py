@@ -19,7 +19,6 @@ from nextpix.errors import SettingsError
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
-_FORMATS = "HDF5, netCDF-4, zarr, TIFF, .npy, .npz or a picture"
 _LARGEST_SIDE_FILE = 1 << 26
 
 
@@ -58,13 +57,19 @@ def detect(location: str) -> str | None:
     return "picture" if name.endswith(_PICTURE_SUFFIXES) and not name.startswith("._") else None
 
 
+def unknown_format(location: str) -> SettingsError:
+    hints = {".nc": "; `nccopy -k nc4` makes netCDF-4 of netCDF-3", ".mat": "; MATLAB saves HDF5 with -v7.3"}
+    hint = hints.get(os.path.splitext(location)[1].lower(), "")
+    return SettingsError(f"{location} is not HDF5, zarr, TIFF, .npy, .npz or a picture, or is damaged{hint}")
+
+
 def open_source(location: str | os.PathLike[str], alone: bool = False) -> Source:
     """Use the result in a `with` block. `alone` leaves out planes that a TIFF file finds in other files."""
     location = os.fspath(location)
     with reading(location):
         kind = detect(location)
         if kind is None:
-            raise SettingsError(f"{location} is not {_FORMATS}, or it is damaged")
+            raise unknown_format(location)
         source = _new_source(location, kind)
         with contextlib.ExitStack() as on_failure:
             on_failure.push(source)

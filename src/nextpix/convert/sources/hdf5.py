@@ -6,7 +6,6 @@ links, and is too slow for a file of many small datasets.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 from h5py import h5, h5a, h5d, h5g, h5l, h5o, h5p, h5s, h5z
 
 from nextpix.convert import grid
-from nextpix.convert.grid import Index, Region
+from nextpix.convert.grid import Index, Region, Shape
 from nextpix.convert.sources import hdf5_dimensions, hdf5_values, places
 from nextpix.convert.sources.hdf5_values import Type, raw, text
 from nextpix.convert.sources.model import Array, Group, Link, NamedType, Node, Source, join
@@ -141,10 +140,12 @@ class HDF5Source(Source):
             array.portable = False
             self.with_named_types.add(path)
         if kind.dtype.kind in "biufc":
-            fill = np.zeros(1, kind.dtype)
+            array.fill = kind.zero
             if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
-                creation.get_fill_value(fill)
-            array.fill = fill[0]
+                creation.get_fill_value(fill := np.zeros(1, kind.dtype))
+                array.fill = fill[0]
+        elif kind.dtype.hasobject and creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+            array.portable = False  # HDF5's copy would leave this fill value pointing into the old file
         if layout == h5d.CHUNKED:
             self._describe_chunks(array, space, creation)
         elif layout == h5d.VIRTUAL:
@@ -181,16 +182,18 @@ class HDF5Source(Source):
     def _keep_in_memory(self, array: Array, dataset: h5d.DatasetID, kind: Type) -> None:
         if kind.dtype.hasobject:
             return
-        values = _blank(array, grid.whole(array.shape))
-        with contextlib.suppress(OSError):  # a later read fails again, and names the array
+        values = _blank(array, array.shape)
+        try:
             if values.size:
                 dataset.read(h5s.ALL, h5s.ALL, values, mtype=kind.memory)
-            array.reader = lambda region: values[(*region, ...)]
-            self._kept_bytes += values.nbytes
+        except OSError:
+            return  # a later read fails again, and names the array
+        array.reader = functools.partial(grid.cut, values)
+        self._kept_bytes += values.nbytes
 
     def _read(self, array: Array, region: Region) -> np.ndarray:
         kind: Type = array.traits["type"]
-        values = _blank(array, region)
+        values = _blank(array, grid.extent(region))
         if values.size:
             dataset = self.open(array.path)
             dataset.read(*spaces(dataset, region), values, mtype=kind.memory)
@@ -252,10 +255,10 @@ def spaces(dataset: h5d.DatasetID, region: Region) -> tuple[h5s.SpaceID, h5s.Spa
     return h5s.create_simple(grid.extent(region)), in_file
 
 
-def _blank(array: Array, region: Region) -> np.ndarray:
+def _blank(array: Array, shape: Shape) -> np.ndarray:
     """A dataset may be set never to fill, and HDF5 then leaves its unwritten parts as it finds them."""
-    values = np.zeros(grid.extent(region), array.dtype)
-    if array.fill is not None and any(array.fill.tobytes()):
+    values = np.zeros(shape, array.dtype)
+    if array.fill is not None and array.fill is not array.traits["type"].zero:
         values[...] = array.fill
     return values
 

@@ -11,6 +11,7 @@ BOOKKEEPING = {
     *("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"),
     *("_Netcdf4Coordinates", "_Netcdf4Dimid", "_NCProperties", "_nc3_strict"),
 }
+_MARKS = {"CLASS", "DIMENSION_LIST", "DIMENSION_LABELS"}
 PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 
 
@@ -24,7 +25,7 @@ def is_placeholder(node: Node) -> bool:
 
 
 def name_dimensions(source: Source) -> None:
-    arrays = [array for array in source.arrays if array.attrs]
+    arrays = [array for array in source.arrays if not _MARKS.isdisjoint(array.attrs)]
     by_id = {
         int(array.attrs["_Netcdf4Dimid"]): _name(array.path)
         for array in arrays

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,10 @@ class Type:
     memory: h5t.TypeID
     has_references: bool
     ordinary: bool  # `dtype` says all that there is to say
+
+    @functools.cached_property
+    def zero(self) -> Any:
+        return np.zeros(1, self.dtype)[0]
 
     @staticmethod
     def of(stored: h5t.TypeID) -> Type:
@@ -69,6 +74,8 @@ def read_attribute(attribute: h5a.AttrID, kind: Type) -> Any:
     value = np.zeros(shape, kind.dtype)
     if value.size:
         attribute.read(value, mtype=kind.memory)
+    if not value.ndim and isinstance(item := value[()], bytes) and kind.dtype.hasobject:
+        return text(item)
     if value.dtype == object:
         value = replace_objects(value, lambda item: text(item) if isinstance(item, bytes) else item)
     return value[()]

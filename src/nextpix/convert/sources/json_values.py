@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert.sources.model import Reference
+from nextpix.convert.sources.model import Reference, is_long_double
 
 
 def to_json(value: Any, losses: set[str] | None = None) -> Any:
@@ -54,7 +54,7 @@ def _from_bytes(value: bytes, losses: set[str]) -> Any:
 
 def _from_numpy(value: np.ndarray, losses: set[str]) -> Any:
     dtype = value.dtype
-    is_long = dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16)
+    is_long = is_long_double(dtype)
     if dtype.kind not in "bOSUT" and (dtype.name not in ("int64", "float64") or dtype.metadata):
         losses.add("JSON has no such type")
     if value.ndim and (dtype.names or is_long or dtype.kind in "mM"):

@@ -89,14 +89,18 @@ class Array(Node):
 
     @property
     def numeric(self) -> bool:
-        """Whether a codec could take it. Long doubles are left out: their padding bits are arbitrary."""
-        kind, size = self.dtype.kind, self.dtype.itemsize
-        plain = kind in "biu" or (kind == "f" and size <= 8) or (kind == "c" and size <= 16)
-        return plain and self.ordinary and not self.virtual
+        """Whether a codec could take it."""
+        is_number = self.dtype.kind in "biufc" and not is_long_double(self.dtype)
+        return is_number and self.ordinary and not self.virtual
+
+    @property
+    def written_grain(self) -> Shape:
+        """What the store keeps as one object, and so writes or leaves out as a whole."""
+        return self.shards or self.grain
 
     @property
     def type_name(self) -> str:
-        return _type_name(self.dtype, (self.dtype.metadata or {}).get("vlen") in (str, bytes))
+        return _type_name(self.dtype, holds_text(self.dtype))
 
     @property
     def tiny(self) -> bool:
@@ -113,11 +117,19 @@ class Array(Node):
         stored = self.list_chunks()
         if stored is None:
             return None
-        return grid.covering(stored, self.shards or self.grain, cell, self.shape)
+        return grid.covering(stored, self.written_grain, cell, self.shape)
 
     def read(self, region: Region) -> np.ndarray:
-        with reading(f"array {show(self.path)}"):
+        try:
             return self.reader(region)
+        except Exception:
+            with reading(f"array {show(self.path)}"):
+                raise
+
+    def read_with_elements(self, region: Region) -> np.ndarray:
+        """Where each element is itself an array, `region` goes on to cut those."""
+        outer, inner = region[: len(self.shape)], region[len(self.shape) :]
+        return grid.cut(self.read(outer), (slice(None),) * len(outer) + inner)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         """`array[...]`, or a tuple of slices without steps."""
@@ -150,6 +162,16 @@ class Source(ExitStack):
     @property
     def arrays(self) -> list[Array]:
         return [node for node in self.nodes.values() if isinstance(node, Array)]
+
+
+def holds_text(dtype: np.dtype) -> bool:
+    """Whether this is h5py's type for strings of any length."""
+    return dtype.metadata is not None and dtype.metadata.get("vlen") in (str, bytes)
+
+
+def is_long_double(dtype: np.dtype) -> bool:
+    """Their padding bits are arbitrary, and other formats lack them."""
+    return dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16)
 
 
 @functools.lru_cache(maxsize=256)

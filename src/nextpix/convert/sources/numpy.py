@@ -1,5 +1,6 @@
 """`.npy` and `.npz` files, read in parts. Mapping them would count the whole file as used memory."""
 
+import functools
 import math
 import threading
 import zipfile
@@ -32,7 +33,7 @@ def load_npz(source: Source) -> None:
         # A key is any text, so a slash in it is part of the name and makes no group.
         name = member.filename.removesuffix(".npy").replace("%2F", "%252F").replace("/", "%2F") or "%"
         array = _array(name, source.enter_context(archive.open(member)))
-        array.measure = lambda size=member.compress_size: size  # type: ignore[misc]
+        array.measure = functools.partial(int, member.compress_size)
         array.codec = "deflate" if member.compress_type else "none"
         source.add(array)
 

@@ -25,7 +25,7 @@ def load(source: Source) -> None:
             mode = ImageMode.getmode(picture.mode)
             shape = (picture.height, picture.width, len(mode.bands))[: 3 if len(mode.bands) > 1 else 2]
             dtype, codec = np.dtype(mode.typestr), str(picture.format).lower()
-            attrs: dict[str, Any] = {"mode": picture.mode, **picture.info}
+            attrs: dict[Any, Any] = {"mode": picture.mode, **picture.info}
             attrs |= getattr(picture, "text", {})  # which a PNG may also hold after its pixels
             if picture.mode in ("P", "PA") and not irregular:
                 attrs["palette"] = np.reshape(picture.getpalette() or [], (-1, 3)).astype(np.uint8)

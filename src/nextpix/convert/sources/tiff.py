@@ -14,11 +14,13 @@ import tifffile
 from nextpix.convert.grid import Region
 from nextpix.convert.sources import places
 from nextpix.convert.sources.json_values import to_json
-from nextpix.convert.sources.model import Array, Group, Note, Source, join
+from nextpix.convert.sources.model import Array, Note, Source, join
 from nextpix.convert.sources.numpy import raw_reader
 from nextpix.errors import CorruptDataError
 from nextpix.stores.loss import LOSS_ATTRIBUTE
 
+_CALIBRATION = ("PhysicalSize", "TimeIncrement")
+_PHOTOGRAPHIC = ("JPEG", "JP2000", "WEBP")
 # These tags only say how the file lays out its pixels.
 _LAYOUT_TAGS = {
     *("ImageWidth", "ImageLength", "Compression", "Predictor", "PlanarConfiguration", "SampleFormat"),
@@ -45,21 +47,33 @@ def load(source: Source, alone: bool) -> None:
             source.notes.append(Note("", f"includes the planes in {', '.join(sorted(others))}"))
         if not series:
             raise CorruptDataError("it holds no image")
+        firsts = []  # the full-size level of each series
         for number, one in enumerate(series):
             folder = str(number) if len(series) > 1 else ""
-            if len(one.levels) > 1:
-                source.add(Group(folder))
-            for depth, level in enumerate(one.levels):
-                source.add(
-                    _array(source, file, join(folder, str(depth)) if one.is_pyramidal else folder, level)
-                )
-        if file.is_ome or file.pages.first.is_ome:
-            source.nodes[""].attrs["ome_xml"] = file.pages.first.description
-            _read_loss_records(source, file)
+            paths = (
+                [join(folder, str(depth)) for depth in range(len(one.levels))]
+                if one.is_pyramidal
+                else [folder]
+            )
+            levels = [
+                _array(source, file, path, level) for path, level in zip(paths, one.levels, strict=True)
+            ]
+            firsts.append(levels[0])
+            for level in levels:
+                source.add(level)
+        firsts[0].attrs |= _imagej_calibration(file)
+        if file.pages.first.is_ome:
+            _read_ome_images(source, file.pages.first.description, firsts)
         _name_stray_pages(source, file)
 
 
-def _open(source: Source, **flags: bool) -> tifffile.TiffFile:
+def would_grow(location: str) -> bool:
+    """Whether its pixels went through a lossy codec, after which no lossless one can match its size."""
+    with _errors_raised(), tifffile.TiffFile(location) as file:
+        return any(name in getattr(file.pages.first.compression, "name", "") for name in _PHOTOGRAPHIC)
+
+
+def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
     local = not places.is_url(source.location)
     handle = source.location if local else source.enter_context(places.open_binary(source.location))
     return source.enter_context(tifffile.TiffFile(handle, **flags))
@@ -143,15 +157,27 @@ def _tags(page: tifffile.TiffPage) -> dict[str, Any]:
     return tags
 
 
-def _read_loss_records(source: Source, file: tifffile.TiffFile) -> None:
-    """`restore` puts each array's attributes, with any record of loss, in its image's description."""
-    if LOSS_ATTRIBUTE not in file.pages.first.description:
-        return
-    images = ElementTree.fromstring(file.pages.first.description).findall("{*}Image")
-    for array, image in zip(source.arrays, images, strict=False):
-        description = image.findtext("{*}Description") or ""
-        if LOSS_ATTRIBUTE in description:
+def _read_ome_images(source: Source, xml: str, firsts: list[Array]) -> None:
+    """Each series' calibration, and any record of loss that `restore` put in its description."""
+    source.nodes[""].attrs["ome_xml"] = xml
+    images = ElementTree.fromstring(xml).findall("{*}Image")
+    for array, image in zip(firsts, images if len(images) == len(firsts) else (), strict=False):
+        for pixels in image.findall("{*}Pixels"):
+            sizes = {key: value for key, value in pixels.items() if key.startswith(_CALIBRATION)}
+            names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
+            array.attrs |= sizes | ({"channel_names": names} if names and all(names) else {})
+        if f'"{LOSS_ATTRIBUTE}"' in (description := image.findtext("{*}Description") or ""):
             array.attrs[LOSS_ATTRIBUTE] = json.loads(description).get(LOSS_ATTRIBUTE, "[]")
+
+
+def _imagej_calibration(file: tifffile.TiffFile) -> dict[str, Any]:
+    """Under the names that OME gives them."""
+    about = file.imagej_metadata or {}
+    if about.get("unit") not in ("micron", "um", "µm", "\\u00B5m"):
+        return {}
+    across, down = file.pages.first.resolution
+    sizes = {"X": across and 1 / across, "Y": down and 1 / down, "Z": about.get("spacing")}
+    return {f"PhysicalSize{axis}": str(size) for axis, size in sizes.items() if size}
 
 
 def _name_stray_pages(source: Source, file: tifffile.TiffFile) -> None:

@@ -50,12 +50,24 @@ class ZarrSource(Source):
         for path in sorted(self._node_paths(), key=lambda path: path.split("/")):
             if not any(folder in self.chunk_keys for folder in _folders(path) if path):
                 self._add_node(path)
+        if not self.sizes:
+            self.notes.append(
+                Note("", "the server cannot list the store, so any side files in it are not copied")
+            )
         if not self.nodes:
             raise CorruptDataError("it holds no zarr array or group")
         for key in self.sizes:
             self._classify(key)
 
-    def _open_store(self) -> None:
+    def load_one(self, path: str) -> None:
+        """For reading one array's values, without the cost of listing every chunk in the store."""
+        self._open_store(listing=False)
+        self.format = "zarr3" if self._document(join(path, "zarr.json")) else "zarr2"
+        self._add_node(path)
+
+    def _open_store(self, listing: bool = True) -> None:
+        from zarr.core.sync import sync
+
         location = self.location
         if places.is_url(location):
             url = (
@@ -66,18 +78,19 @@ class ZarrSource(Source):
             system, root = places.filesystem(url)
             self.store: Any = zarr.storage.FsspecStore.from_url(url, read_only=True)
             self.get = lambda key: system.cat_file(join(root.rstrip("/"), key))
-            sizes = {key: about.get("size") or 0 for key, about in places.remote_files(url).items()}
-            # A web server's index pages need not show everything.
-            is_web = "http" in system.protocol
-            self.sizes = sizes if not is_web and any(marker in sizes for marker in ZARR_MARKERS) else {}
+            if listing and "http" not in system.protocol:  # a web server's index pages need not show all
+                sizes = {key: about.get("size") or 0 for key, about in places.remote_files(url).items()}
+                self.sizes = sizes if any(marker in sizes for marker in ZARR_MARKERS) else {}
         elif os.path.isdir(location):
             self.store = zarr.storage.LocalStore(location, read_only=True)
             self.get = lambda key: _content(os.path.join(location, key))
-            self.sizes = {key: about.st_size for key, about in places.files_under(location)}
+            self.sizes = (
+                {key: about.st_size for key, about in places.files_under(location)} if listing else {}
+            )
         else:
             archive = self.enter_context(zipfile.ZipFile(location))
             self._prefix = prefix = root_in_zip(archive.namelist()) or ""
-            self.store = self.enter_context(zarr.storage.ZipStore(location, mode="r"))
+            self.store = self.enter_context(sync(zarr.storage.ZipStore.open(location, mode="r")))
             self.get = lambda key: archive.read(prefix + key)
             for member in archive.infolist():
                 if member.filename.startswith(prefix) and not member.is_dir():
@@ -135,7 +148,10 @@ class ZarrSource(Source):
             raise ValueError("it holds pickled Python objects, which could run code")
         with quietly():
             array = zarr.open_array(
-                self.store, path=(self._prefix + path).strip("/"), mode="r", zarr_format=int(self.format[-1])
+                self.store,
+                path=(self._prefix + path).strip("/"),
+                mode="r",
+                zarr_format=2 if self.format == "zarr2" else 3,
             )
         stored = self.chunk_keys[path] = {}
         self.separators[path] = "/" if "/" in array.metadata.encode_chunk_key((0, 0)) else "."
@@ -190,7 +206,7 @@ class ZarrSource(Source):
         array = None if owner is None else self.nodes[owner]
         if match and isinstance(array, Array):
             index = tuple(map(int, re.findall(r"\d+", match[1] or ""))) if array.shape else ()
-            cells = grid.counts(array.shape, array.shards or array.grain)
+            cells = grid.counts(array.shape, array.written_grain)
             if len(index) == len(cells) and all(at < count for at, count in zip(index, cells, strict=True)):
                 self.chunk_keys[array.path][index] = key
             else:

@@ -38,6 +38,8 @@ class HDF5Target:
     def __init__(self, workspace: Workspace, view: View, options: Options) -> None:
         self._view, self._options, self._folder = view, options, workspace.folder
         self._objects = Objects(view)
+        model = options.request.shared.model
+        self._users_model = model if model is not None and not model.name else None
         # Attributes and references come last, when all that they may point to exists.
         self._awaiting_attributes: dict[str, Node] = {}
         self._awaiting_values: list[Array] = []
@@ -117,6 +119,8 @@ class HDF5Target:
                 self._objects.name_type(node.path)
             elif isinstance(node, Group) and node.path:
                 self._objects.make_group(node.path)
+            elif isinstance(node, Array) and node.virtual and self._users_model is not None:
+                self._objects.make_virtual(node, self._users_model)
             elif isinstance(node, Array) and self._view.same_format and (node.portable or node.virtual):
                 has_attributes = self._objects.copy_stored(node)
             elif isinstance(node, Array):
@@ -180,7 +184,8 @@ class HDF5Target:
         blob = unit.blobs[unit.index] if unit.receipt is None else self._earlier_blob(unit)
         if blob is None:
             raise OSError(f"the unfinished file in {self._folder} changed while it was being read")
-        self._disk.watched = writes = []
+        writes: list[tuple[int, int]] = []
+        self._disk.watched = writes
         with self._writing():
             self._dataset.write_direct_chunk(tuple(np.multiply(unit.index, plan.chunks).tolist()), blob)
         self._disk.watched = None

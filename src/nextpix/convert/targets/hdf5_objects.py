@@ -15,6 +15,7 @@ from nextpix.convert.sources.hdf5 import HDF5Source
 from nextpix.convert.sources.hdf5_dimensions import PLACEHOLDER
 from nextpix.convert.sources.hdf5_values import Type, raw
 from nextpix.convert.sources.model import Array, Link, Node, join
+from nextpix.models import Model, to_onnx
 
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 
@@ -113,6 +114,17 @@ class Objects:
             old = self.source.open(array.path)
             stored, space = self._own(old.get_type()), old.get_space()
         return h5d.create(self.file, raw(array.path), stored, space, creation, self._naming(array.path))
+
+    def make_virtual(self, array: Array, model: Model) -> None:
+        """The filter finds a user's model only on open datasets, and a virtual one's sources are not open."""
+        from nextpix.hdf5.filter import model_attribute
+
+        creation = self.creation_list(array, None)
+        creation.set_attr_creation_order(_ORDERED)  # which lifts the limit on an attribute's size
+        dataset = h5py.HLObject(self.make_dataset(array, creation))
+        h5py.AttributeManager(dataset)[model_attribute(model.sha256)] = np.frombuffer(
+            to_onnx(model), np.uint8
+        )
 
     def write_attributes(self, node: Node) -> None:
         original = self.source.nodes[node.path] if self.source else Node("")

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -135,24 +134,10 @@ def _calibration(view: View, array: Array, letters: str) -> dict[str, Any]:
     for axis, step in zip(*_multiscale(view, array), strict=True):
         if (letter := str(axis.get("name")).upper()) in "XYZ" and axis.get("unit") in _UNITS:
             found |= {f"PhysicalSize{letter}": step, f"PhysicalSize{letter}Unit": _UNITS[axis["unit"]]}
-    xml = view.nodes[""].attrs.get("ome_xml") or array.attrs.get("ome_xml")
-    if isinstance(xml, str):
-        series = array.path.partition("/")[0]
-        every = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
-        is_one = len(every) == 1 and series in ("", "data", "0")
-        for pixels in (
-            every
-            if is_one
-            else every[int(series) :][:1]
-            if series.isdecimal() and "/" not in array.path and len(every) > 1
-            else []
-        ):
-            found |= {
-                key: value
-                for key, value in pixels.items()
-                if key.startswith(("PhysicalSize", "TimeIncrement"))
-            }
-            names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
-            if "C" in letters and all(names) and len(names) == array.shape[letters.index("C")]:
-                found["Channel"] = {"Name": names}
+    found |= {
+        key: value for key, value in array.attrs.items() if key.startswith(("PhysicalSize", "TimeIncrement"))
+    }
+    names = list(array.attrs.get("channel_names", ()))
+    if "C" in letters and len(names) == array.shape[letters.index("C")]:
+        found["Channel"] = {"Name": names}
     return found

@@ -34,7 +34,7 @@ class ZarrTarget:
         self._view, self._options = view, options
         self._zipped = workspace.target.suffix.lower() == ".zip"
         self._source = view.source if isinstance(view.source, ZarrSource) else None
-        self._format = int(view.format[-1])
+        self._format: Any = int(view.format[-1])
         self._arrays: dict[str, zarr.Array] = {}
         self.path = workspace.folder.absolute() / "store"
         self.path.mkdir(exist_ok=True)
@@ -68,7 +68,7 @@ class ZarrTarget:
 
     def _with_zstandard(self, array: Array, **layout: Any) -> zarr.Array:
         configuration = {"level": ZSTD_LEVEL, "checksum": True}
-        codec = (
+        codec: Any = (
             {"name": "zstd", "configuration": configuration}
             if self._format == 3
             else {"id": "zstd", "level": ZSTD_LEVEL}

@@ -1,0 +1,277 @@
+"""The converter's speed, memory, estimates and scaling.
+
+    python benchmarks/convert.py CORPUS [SECTION...]
+
+The sections are memory, threads, overhead, small, estimate and cluster; each takes under a minute or so.
+Run the timed ones on an idle machine with at least two cores. `small` needs h5repack.
+"""
+
+import argparse
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+import nextpix
+from nextpix.convert import convert, estimate, grid, verify
+from nextpix.machine.threads import limit_threads
+
+COMMAND = [sys.executable, "-m", "nextpix"]
+SIDE = 1024
+
+
+def table(title, heading, rows):
+    print(f"\n### {title}\n\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def seconds(function, *arguments, **options):
+    started = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - started
+
+
+@functools.cache
+def planes(corpus):
+    """The middle plane of each 16-bit microscopy and medical array, mirrored out to SIDE x SIDE."""
+    found = []
+    for path in sorted([*corpus.glob("microscopy/*.npz"), *corpus.glob("medical/*.npz")]):
+        array = np.load(path)["data"]
+        if array.dtype == np.uint16 and min(array.shape[-2:]) >= 128:
+            stack = array.reshape(-1, *array.shape[-2:])
+            plane = stack[len(stack) // 2, :SIDE, :SIDE]
+            found.append(np.pad(plane, [(0, SIDE - length) for length in plane.shape], "symmetric"))
+    if not found:
+        sys.exit(f"{corpus} has no 16-bit arrays in microscopy/ or medical/")
+    return found
+
+
+def stack_file(path, corpus, frames):
+    """Uncompressed, so that the time is the converter's and not gzip's."""
+    with h5py.File(path, "w") as file:
+        stack = file.create_dataset("frames", (frames, SIDE, SIDE), "u2", chunks=(1, SIDE, SIDE))
+        for number in range(frames):
+            stack[number] = np.roll(planes(corpus)[number % len(planes(corpus))], number, 0)
+    return path
+
+
+def warm_up(corpus, folder, **options):
+    warm = stack_file(folder / "warm.h5", corpus, min(len(planes(corpus)), 8))
+    for name in ("warm_copy.h5", "warm.zarr"):
+        convert(warm, folder / name, overwrite=True, **options)
+
+
+def memory(corpus, folder, frames):
+    shape, chunks = (600, 2048, 2048), (8, 256, 256)
+    with h5py.File(folder / "large.h5", "w") as file:
+        stack = file.create_dataset("frames", shape, "u2", chunks=chunks, compression="gzip")
+        flat = zlib.compress(np.full(chunks, 100, "u2").tobytes(), 1)
+        for index in grid.indices(shape, chunks):
+            stack.id.write_direct_chunk(tuple(np.multiply(index, chunks).tolist()), flat)
+        stack[296:304] = np.tile(planes(corpus)[0], (2, 2))
+
+    def rows():
+        for name, *options in (["large_copy.h5"], ["large.zarr", "--shards"]):
+            arguments = [*COMMAND, "convert", folder / "large.h5", folder / name, "-j", "2", *options]
+            _, status, usage = os.wait4(subprocess.Popen(arguments, stdout=subprocess.DEVNULL).pid, 0)
+            assert status == 0
+            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            yield " ".join([Path(name).suffix[1:], *options]), f"{peak / 1e6:.0f} MB"
+
+    title = (
+        "Peak memory for 5.0 GB with -j 2 (600 frames of 2048x2048: 8 real, the rest constant, to save time)"
+    )
+    table(title, ("target", "peak resident memory"), rows())
+
+
+def threads(corpus, folder, frames):
+    source = stack_file(folder / "stack.h5", corpus, frames)
+    warm_up(corpus, folder)
+
+    def rows():
+        for name in ("threads.h5", "threads.zarr"):
+            one, two = (seconds(convert, source, folder / name, jobs=jobs, overwrite=True) for jobs in (1, 2))
+            yield Path(name).suffix[1:], f"{one:.2f} s", f"{two:.2f} s", f"{one / two:.2f}"
+
+    table(
+        f"Two threads against one, warm ({frames} frames of {SIDE}x{SIDE})",
+        ("target", "-j 1", "-j 2", "speed-up"),
+        rows(),
+    )
+
+
+def overhead(corpus, folder, frames):
+    source = stack_file(folder / "stack.h5", corpus, frames)
+    warm_up(corpus, folder)
+    with h5py.File(source) as file:
+        stack = file["frames"][...]
+
+    def encode_and_check():
+        with limit_threads(1):
+            for frame in stack[:, None]:
+                assert np.array_equal(nextpix.decode(nextpix.encode(frame)), frame)
+
+    def timed(function, *arguments, **options):
+        started = time.process_time()
+        return seconds(function, *arguments, **options), time.process_time() - started
+
+    def rows():
+        direct, direct_cpu = timed(encode_and_check)
+        for name in ("overhead.h5", "overhead.zarr"):
+            wall, cpu = timed(convert, source, folder / name, jobs=1, overwrite=True)
+            yield (
+                Path(name).suffix[1:],
+                f"{direct:.2f} s",
+                f"{wall:.2f} s",
+                f"{direct / wall:.0%}",
+                f"{direct_cpu / cpu:.0%}",
+            )
+
+    heading = ("target", "encode and check in memory", "convert -j 1", "speed kept", "by CPU time")
+    table(f"The converter against the codec alone, warm ({frames} frames of {SIDE}x{SIDE})", heading, rows())
+
+
+def small(corpus, folder, frames):
+    def timed(command):
+        runs = []
+        for _ in range(3):
+            before = os.times()
+            wall = seconds(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
+            runs.append((wall, sum(os.times()[2:4]) - sum(before[2:4])))
+        return np.min(runs, 0)
+
+    def rows():
+        for attributes in ({}, {"units": "mm"}):
+            with h5py.File(folder / "many.h5", "w") as file:
+                for k in range(10_000):
+                    values = planes(corpus)[0][k % 1000 :, k // 1000 * 16 :][:16, :16]
+                    file.create_dataset(f"group{k // 100}/data{k}", data=values).attrs.update(attributes)
+            theirs = timed(["h5repack", folder / "many.h5", folder / "repacked.h5"])
+            ours = timed([*COMMAND, "convert", folder / "many.h5", folder / "converted.h5", "--overwrite"])
+            yield (
+                len(attributes),
+                f"{theirs[0]:.2f} s",
+                f"{ours[0]:.2f} s",
+                *(f"{x:.2f}" for x in ours / theirs),
+            )
+
+    heading = ("attributes each", "h5repack", "nextpix convert", "ratio", "by CPU time")
+    table("10,000 datasets of 16x16, whole commands, best of three", heading, rows())
+
+
+def estimates(corpus, folder, frames):
+    sources = {"stack of unlike frames": stack_file(folder / "stack.h5", corpus, frames)}
+    with h5py.File(folder / "mixed.h5", "w") as file:
+        for path in sorted(corpus.glob("*/*.npz")):
+            file.create_dataset(f"{path.parent.name}/{path.stem}", data=np.load(path)["data"], compression=1)
+    sources["every array of the corpus in one file"] = folder / "mixed.h5"
+    warm_up(corpus, folder)
+
+    def rows():
+        for name, source in sources.items():
+            started = time.perf_counter()
+            predicted = estimate(source, jobs=2).levels
+            took = time.perf_counter() - started
+            for level in ("fast", "default"):
+                report = convert(source, folder / "estimated.h5", level=level, jobs=2, overwrite=True)
+                size, guess = report.files[0].bytes_after, predicted[level]
+                times = f"{guess.seconds:.1f} s", f"{report.seconds:.1f} s", f"{took:.1f} s"
+                yield name, level, f"{size / 1e6:.2f} MB", f"{guess.bytes / size - 1:+.1%}", *times
+
+    heading = (
+        "source",
+        "level",
+        "real size",
+        "estimate's error",
+        "time predicted",
+        "real time",
+        "estimate took",
+    )
+    table("Estimates", heading, rows())
+
+
+@contextlib.contextmanager
+def local_cluster(workers):
+    from distributed import Client, LocalCluster
+
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with LocalCluster(n_workers=workers, threads_per_worker=1, **loopback) as local, Client(local) as client:
+        yield client
+
+
+def cluster(corpus, folder, frames):
+    source = stack_file(folder / "stack.h5", corpus, frames)
+    taken = {}
+    for workers in (1, 2):
+        with local_cluster(workers) as client:
+            warm_up(corpus, folder, scheduler=client)
+            for name in ("cluster.h5", "cluster.zarr"):
+                taken[name, workers] = seconds(
+                    convert, source, folder / name, scheduler=client, overwrite=True
+                )
+            if workers == 2:
+                cost = scheduler_cost(client, folder)
+    assert verify(folder / "cluster.zarr").ok
+    rows = (
+        (
+            Path(name).suffix[1:],
+            f"{taken[name, 1]:.2f} s",
+            f"{taken[name, 2]:.2f} s",
+            f"{taken[name, 1] / taken[name, 2]:.2f}",
+        )
+        for name in ("cluster.h5", "cluster.zarr")
+    )
+    title = f"Two dask workers against one, warm ({frames} frames of {SIDE}x{SIDE})"
+    table(title, ("target", "one worker", "two workers", "speed-up"), rows)
+    rows = (
+        (name, f"{1e15 / size:.1e}", f"{1e15 / size * cost / 3600:.1f} h", f"{size / cost / 1e9:.0f} GB/s")
+        for name, size in (("4 MiB, the least", 4 << 20), ("128 MiB, a shard", 128 << 20))
+    )
+    title = f"Scheduler and client together spend {cost * 1000:.2f} ms of CPU on a task; for a petabyte"
+    table(title, ("task", "tasks", "time spent scheduling", "most that one scheduler can feed"), rows)
+
+
+def scheduler_cost(client, folder, tasks=500):
+    """Real tasks with nearly nothing to code. A local cluster's scheduler runs in this process."""
+    with h5py.File(folder / "tasks.h5", "w") as file:
+        sparse = file.create_dataset("x", (2 * tasks, 64, 64), "u2", chunks=(1, 64, 64))
+        sparse[::2] = 7  # each written chunk of a sparse array is a task of its own
+    started = time.process_time()
+    convert(folder / "tasks.h5", folder / "tasks.zarr", scheduler=client)
+    return (time.process_time() - started) / tasks
+
+
+SECTIONS = {
+    "memory": memory,
+    "threads": threads,
+    "overhead": overhead,
+    "small": small,
+    "estimate": estimates,
+    "cluster": cluster,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus", type=Path, help="a folder of KIND/*.npz, or one with such a folder eval/")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--frames", type=int, default=96, help="in the stack that is timed")
+    given = parser.parse_args()
+    if unknown := set(given.sections) - SECTIONS.keys():
+        parser.error(f"no section {', '.join(unknown)}")
+    corpus = given.corpus / "eval" if (given.corpus / "eval").is_dir() else given.corpus
+    for section in given.sections or SECTIONS:
+        with tempfile.TemporaryDirectory() as scratch:
+            SECTIONS[section](corpus, Path(scratch), given.frames)

@@ -1,0 +1,105 @@
+"""`estimate`, `info`, `doctor`, and the command line itself."""
+
+import sys
+
+import numpy as np
+import pytest
+from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
+
+from nextpix.cli import terminal
+from nextpix.convert import convert, estimate, estimation, grid, trial
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, nextpix.cli; print(*sorted({'numpy', 'numba', 'rich', 'h5py'} & set(sys.modules)))"
+    assert run_python(code).stdout.strip() == ""
+    output = run_python("import runpy; runpy.run_module('nextpix', run_name='__main__')", "--help").stdout
+    assert all(
+        name in output
+        for name in ("convert", "verify", "estimate", "restore", "info", "doctor", "plugin-path")
+    )
+
+
+def test_estimate_is_close_though_frames_differ(tmp_path, monkeypatch):
+    frames = np.stack([image((96, 96), seed=k, noise=1 + k * (k % 3)) for k in range(60)])
+    source = hdf5_file(tmp_path / "a.h5", frames=frames)
+    monkeypatch.setattr(trial, "_SAMPLES_TO_CODE", 6 * frames[0].size)
+    before = content_of(tmp_path)
+    result = estimate(source, chunks=(1, 96, 96))
+    assert content_of(tmp_path) == before and result.bytes_now == source.stat().st_size
+    for level in ("fast", "default"):
+        actual = (
+            convert(source, tmp_path / f"{level}.h5", level=level, chunks=(1, 96, 96)).files[0].bytes_after
+        )
+        assert result.levels[level].bytes == pytest.approx(actual, rel=0.05)
+    assert list(result.levels) == ["fast", "default", "max"]
+
+
+def test_estimate_of_a_tree_samples_its_files(tmp_path, monkeypatch, capsys):
+    (tmp_path / "in").mkdir()
+    for number in range(9):
+        hdf5_file(
+            tmp_path / f"in/{number}.h5", **{f"x{k}": image((80, 80), seed=number + k) for k in range(7)}
+        )
+    monkeypatch.setattr(estimation, "_MOST_FILES", 2)
+    monkeypatch.setattr(estimation, "_MOST_ARRAYS", 8)
+    result = strict_json(run(capsys, "estimate", tmp_path / "in", "--json")[1])
+    assert (result["files"], result["files_sampled"]) == (9, 2) and not all(
+        array["sampled"] for array in result["arrays"]
+    )
+    actual = sum(file.bytes_after for file in convert(tmp_path / "in", tmp_path / "out").files)
+    assert result["levels"]["default"]["bytes"] == pytest.approx(actual, rel=0.05)
+    assert "one read" in run(capsys, "estimate", tmp_path / "in/0.h5")[1]
+
+
+@pytest.mark.parametrize("access", ["frames", "timeseries"])
+def test_access_picks_the_writers_chunks(tmp_path, capsys, access):
+    from nextpix.stores.chunk_shape import choose_chunks
+
+    np.save(tmp_path / "a.npy", np.zeros((40, 600, 800), "u1"))
+    assert (
+        run(
+            capsys,
+            "convert",
+            tmp_path / "a.npy",
+            "--shards",
+            tmp_path / "t.zarr",
+            "--access",
+            access,
+            "--level",
+            "fast",
+        )[0]
+        == 0
+    )
+    (array,) = strict_json(run(capsys, "info", tmp_path / "t.zarr", "--json")[1])["files"][0]["arrays"]
+    assert tuple(array["chunks"]) == choose_chunks((40, 600, 800), access, "fast")
+    assert (array["codec"], array["level"], array["shards"]) == ("nextpix", "fast", [40, 600, 800])
+
+
+def test_blocks_take_in_the_sources_chunks_as_far_as_memory_allows():
+    shape, frame, cube = (1000, 2048, 2048), (1, 2048, 2048), (16, 64, 64)
+    assert grid.block_shape(shape, frame, cube, 2, 1 << 30) == (16, 2048, 2048)
+    assert grid.block_shape(shape, frame, cube, 2, 40 << 20) == (4, 2048, 2048)
+
+
+def test_doctor_says_what_is_missing(capsys, monkeypatch):
+    from nextpix.convert import installation
+    from nextpix.hdf5 import plugin
+
+    monkeypatch.setattr(plugin, "_LIBRARY", "absent.so")
+    monkeypatch.setitem(installation._EXTRAS, "train", "an_absent_package")
+    status, output = run(capsys, "doctor")
+    assert status == 0 and "C compiler" in output and "pip install 'nextpix[train]'" in output
+    assert run(capsys, "plugin-path")[0] == 1
+    monkeypatch.setattr("nextpix.chunk.decode", lambda *_, **__: np.zeros(1))
+    status, output = run(capsys, "doctor", "--json")
+    assert status == 1 and not strict_json(output)["ok"]
+
+
+def test_a_terminal_gets_a_bar_with_rate_and_time_left(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with terminal.progress_bars() as show:
+        show("[red]a\x07.h5", 1_000_000, 5_000_000)
+    shown = capsys.readouterr().err
+    assert "[red]a\\x07.h5" in shown and "1.0/5.0 MB" in shown and ":--" in shown
