@@ -11,7 +11,7 @@ import numpy as np
 from nextpix import planes
 from nextpix.chunk.prediction import Coded, Predictors, join
 from nextpix.chunk.segment import decode_segment, encode_segment
-from nextpix.machine.threads import parallel_map
+from nextpix.machine.threads import limit_threads, parallel_map, thread_count
 from nextpix.settings import Settings
 from nextpix.values import Scale
 from nextpix.values.plan import Shape, damaged, read_number
@@ -22,6 +22,8 @@ RAW, ZSTANDARD, PREDICTED, TRANSFORMED = range(4)
 FORM_BITS, CROPPED, REPEATED, CUT = 3, 4, 8, 16
 LARGEST_SEGMENT = 1 << 23  # samples
 _USUAL_SEGMENT = 1 << 21
+_LIGHT_BYTES, _HEAVY_BYTES = 14, 40  # of working memory for each sample of a segment
+_SPARE_BYTES = 90 << 20
 
 
 def real_view(samples: np.ndarray) -> np.ndarray:
@@ -65,7 +67,7 @@ def reduce(samples: np.ndarray, settings: Settings) -> tuple[int, bytes, np.ndar
 def segment_shape(core: np.ndarray, settings: Settings) -> Shape:
     """For `real_view(core)`. Pages and screenshots stay whole if they can, as their shapes recur."""
     values = real_view(core)
-    shape, most = values.shape, _USUAL_SEGMENT // (2 if values.itemsize == 8 else 1)
+    shape, most = values.shape, _USUAL_SEGMENT // (2 if _is_heavy(values.dtype) else 1)
     if planes.has_colour_axis(shape, core.dtype, 4):
         shape = (*shape[:-1], 3)  # alpha has little to do with the colours
     if core.dtype.kind == "b":
@@ -77,12 +79,27 @@ def segment_shape(core: np.ndarray, settings: Settings) -> Shape:
     return planes.choose_segment_shape(shape, most, tile)
 
 
-def encode_boxes(shape: Shape, steps: Shape, encode_box: Callable[[planes.Box], Coded]) -> tuple[int, Coded]:
+def _is_heavy(dtype: np.dtype) -> bool:
+    """Such samples go through 64-bit keys."""
+    return dtype.kind == "f" or dtype.itemsize == 8
+
+
+def _affordable_threads(values: np.ndarray, steps: Shape) -> int:
+    """Working memory stays within the chunk's size plus a fixed amount, however many cores there are."""
+    each = math.prod(steps) * (_HEAVY_BYTES if _is_heavy(values.dtype) else _LIGHT_BYTES)
+    return min(thread_count(), max((values.nbytes + _SPARE_BYTES) // each, 2))
+
+
+def encode_boxes(
+    values: np.ndarray, steps: Shape, encode_box: Callable[[planes.Box], Coded]
+) -> tuple[int, Coded]:
     """(flag, bytes). The last box needs no length."""
-    *others, last = parallel_map(encode_box, planes.boxes(shape, steps))
+    first, *others = boxes = planes.boxes(values.shape, steps)
     if not others:
-        return 0, last
-    return CUT, join([varint(*steps), *(other.as_section() for other in others), last])
+        return 0, encode_box(first)
+    with limit_threads(_affordable_threads(values, steps)):
+        *coded, last = parallel_map(encode_box, boxes)
+    return CUT, join([varint(*steps), *(each.as_section() for each in coded), last])
 
 
 def read_boxes(reader: Reader, flags: int, shape: Shape) -> list[tuple[planes.Box, memoryview]]:
@@ -101,7 +118,7 @@ def encode_predicted(samples: np.ndarray, settings: Settings, rounded_to: Scale 
     flags, fields, core = reduce(samples, settings)
     values = real_view(core)
     cut, segments = encode_boxes(
-        values.shape,
+        values,
         segment_shape(core, settings),
         lambda box: encode_segment(values[box], settings, rounded_to),
     )
@@ -124,7 +141,8 @@ def decode_predicted(
             box, stored = segment
             values[box] = decode_segment(stored, values[box].shape, like.dtype, predictors)
 
-        parallel_map(fill, segments)
+        with limit_threads(_affordable_threads(values, values[segments[0][0]].shape)):
+            parallel_map(fill, segments)
     return values.reshape(-1).view(dtype).reshape(shape)
 
 

@@ -60,7 +60,7 @@ class Transformable:
             np.copyto(as_words(reconstruction), as_words(self.values), where=exact)
         steps = body.segment_shape(self.core, self.settings)
         cut, exceptions = body.encode_boxes(
-            self.values.shape, steps, lambda box: self._encode_exceptions(exact, box)
+            self.values, steps, lambda box: self._encode_exceptions(exact, box)
         )
         start = bytes([body.TRANSFORMED | self.flags | cut]) + self.fields
         coded = join([start, Coded([payload], frozenset([model])).as_section(), exceptions])
