@@ -6,7 +6,9 @@ from skimage import data
 from nextpix import CorruptDataError, models
 from nextpix.predictors import intensity
 from nextpix.predictors.intensity import codec
+from nextpix.predictors.intensity.preamble import Preamble
 from nextpix.settings import LEVELS
+from nextpix.varint import Reader
 
 
 @pytest.fixture(params=LEVELS)
@@ -83,6 +85,25 @@ def test_the_plain_decoder_agrees_across_blocks_and_batches(monkeypatch, shape, 
     monkeypatch.setattr(codec, "_strip_rows", lambda *_: strip_rows)
     planes, model = scene(shape, 255), models.shipped("intensity-fast")
     assert np.array_equal(reference.decode(intensity.encode(planes, 255, model), shape, 255, model), planes)
+
+
+def test_halved_chroma_gets_weights_by_phase(monkeypatch):
+    picture = data.astronaut()[:200, :200].transpose(2, 0, 1).astype(np.int32)
+    planes, model = (
+        picture[1] + (picture - picture[1])[:, ::2, ::2].repeat(2, 1).repeat(2, 2),
+        models.shipped("intensity-default"),
+    )
+    planes = np.ascontiguousarray(planes[[1, 0, 2]].clip(0, 255))
+    payload = intensity.encode(planes, 255, model)
+    preamble = Preamble.read(Reader(payload), model, 255)
+    assert preamble.corrections.shape[1] == 4
+    assert np.array_equal(intensity.decode(payload, planes.shape, 255, model), planes)
+
+    monkeypatch.setattr(codec, "fit_direct_path", lambda *_: preamble)
+    corner = planes[:, :9, :12].copy()
+    assert np.array_equal(
+        reference.decode(intensity.encode(corner, 255, model), corner.shape, 255, model), corner
+    )
 
 
 def test_damaged_payloads_stay_in_range(model):

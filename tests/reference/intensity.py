@@ -81,6 +81,8 @@ class Block:
 
     def predict(self, pixel, weights, centre, top):
         tensors, depth, own = self.tensors, min(pixel[0], 2), self.channels[pixel]
+        phase = (2 * (pixel[2] % 2) + pixel[3] % 2) % weights.shape[1]
+        weights = weights[min(pixel[0], len(weights) - 1), phase]
         left = self.cell(pixel, (VALUE, 0, 0, -1))
         taps = self.contrasts(pixel, tensors["direct_taps"][depth])
         own[DIRECT] = left + ordered_sum(taps * weights[1:], (F(centre) - left) * weights[0])
@@ -179,11 +181,12 @@ def read_preamble(payload, tensors):
     centre, at = read_varint(payload, at)
     spread, at = read_varint(payload, at)
     sets, precision = divmod(payload[at], 16)
-    width, at = read_varint(payload, at + 1) if sets else (0, at + 1)
-    weights = np.array([[0, *tensors["direct_weights"][min(k, 2)]] for k in range(sets or 3)], F)
-    for k, j in np.ndindex(sets, width):
+    number, at = read_varint(payload, at + 1) if sets else (0, at + 1)
+    width, phases = number // 2, 4 if number % 2 else 1
+    weights = np.array([[[0, *tensors["direct_weights"][min(k, 2)]]] * phases for k in range(sets or 3)], F)
+    for place in np.ndindex(sets, phases, width):
         number, at = read_varint(payload, at)
-        weights[k, j] += F((-(number + 1) // 2 if number % 2 else number // 2) / 2**precision)
+        weights[place] += F((-(number + 1) // 2 if number % 2 else number // 2) / 2**precision)
     blank = [0, centre, 0, 2.0 ** (spread // 2 - 2) * (1.5 if spread % 2 else 1), 1, 0, 0, 0]
     blank = np.array(blank + [blank[source] for source in tensors["trail_sources"]], F)
     return strip_rows, centre, weights, blank, payload[at:]
@@ -231,7 +234,7 @@ def decode_block(planes, gaps, top, decoder, layer, strip_rows, centre, weights,
                 block.channels[pixel] = np.zeros(len(blank), F)
                 block.channels[pixel][UNKNOWN] = gaps[place(pixel)]
             if coded:
-                inputs = [block.predict(p, weights[min(p[0], len(weights) - 1)], centre, top) for p in coded]
+                inputs = [block.predict(p, weights, centre, top) for p in coded]
                 values = layer.decode(decoder, inputs, [block.channels[p] for p in coded], top, front)
                 planes[tuple(np.transpose([place(p) for p in coded]))] = values
             for pixel in reversed(every):  # a row takes the fit of the row above as it was before this front

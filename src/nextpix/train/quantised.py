@@ -69,7 +69,10 @@ class QuantisedStack(nn.Module):
         return x
 
     def forward(self, inputs: Tensor) -> Tensor:
-        hidden, last = self.hidden(inputs), self._layers[-1]
+        return self.outputs(self.hidden(inputs))
+
+    def outputs(self, hidden: Tensor) -> Tensor:
+        last = self._layers[-1]
         weight = last.weight
         if self.weight_units:
             weight = rounded(weight * self.weight_units[-1]) / self.weight_units[-1]

@@ -55,6 +55,8 @@ def check(model: Model) -> None:
     model.param("learning_stride", 1, 1024)
     model.tensor("learning_rates", np.float32, (4,), 0, 4)
 
+    model.param("fit_stride", 1, 256)
+    model.param("phase_effort", 0, 2)
     model.param("front_pixels", 1, 1024)
     model.param("least_strip_rows", 1, 512)
     shapes = model.param("tails", 1, 16) * model.param("skews", 1, 7)

@@ -60,7 +60,7 @@ def examples(
 
 def fitted_weights(planes: np.ndarray, model: Model, gaps: np.ndarray | None) -> np.ndarray:
     """The direct path's weights that the encoder would choose."""
-    return _prepare(planes, model, gaps)[2].weights(model)
+    return _prepare(planes, model, gaps)[2].weights(model).mean(1)
 
 
 def _prepare(
@@ -79,11 +79,11 @@ def _strip_rows(shape: tuple[int, ...], model: Model) -> int:
     planes, rows, columns = shape
     wanted = model.params["front_pixels"]
     strip_rows = min(rows, TALLEST_STRIP)
-    while strip_rows >= 2 * model.params["least_strip_rows"] or strip_rows > 4 * columns + 32:
+    while strip_rows >= max(2 * model.params["least_strip_rows"], 4) or strip_rows > 4 * columns + 32:
         fronts = columns + 2 * strip_rows + 5 * planes
         if planes * rows * columns >= wanted * fronts or 8 * strip_rows < fronts:
             break
-        strip_rows = -(-strip_rows // 2)
+        strip_rows = -(-strip_rows // 4) * 2  # even, so that all strips agree on the phases
     return strip_rows
 
 

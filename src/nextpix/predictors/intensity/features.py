@@ -52,9 +52,7 @@ class Image(NamedTuple):
     gaps: np.ndarray  # uint8 of the same shape, or empty
     top: int
     centre: int
-    weights: (
-        np.ndarray
-    )  # float32 (sets, 1 + taps): of the centre's distance from the left pixel, then of the taps
+    weights: np.ndarray  # see `Preamble.weights`
 
 
 class Rows(NamedTuple):
@@ -97,12 +95,17 @@ def _mark_gaps(image: Image, ring: Ring, at: int, run: Run) -> None:
 
 
 @inline
-def _direct_path(image: Image, ring: Ring, plane: int, cells: int, lane: int, left: Vec) -> Vec:
-    sets, width = image.weights.shape
-    weights = min(plane, sets - 1) * width
-    change = (image.centre - left) * get(image.weights, weights)
-    for tap in range(width - 1):
-        change += contrast(ring, cells + 2 * tap, lane) * get(image.weights, weights + 1 + tap)
+def _direct_path(image: Image, ring: Ring, run: Run, cells: int, lane: int, left: Vec) -> Vec:
+    sets, phases, width = image.weights.shape
+    # A run's columns are all even or all odd, and its rows alternate.
+    first = min(run.plane, sets - 1) * phases
+    own = (first + ((2 * run.row + (run.column & 1)) & (phases - 1))) * width
+    other = (first + ((2 * run.row + 2 + (run.column & 1)) & (phases - 1))) * width
+    odd = lane_numbers() & 1 == 1
+    change = (image.centre - left) * where(odd, floats(get(image.weights, other)), get(image.weights, own))
+    for tap in range(1, width):
+        weight = where(odd, floats(get(image.weights, other + tap)), get(image.weights, own + tap))
+        change += contrast(ring, cells + 2 * tap - 2, lane) * weight
     return left + change
 
 
@@ -157,9 +160,7 @@ def predict_run(
         unknown = load(ring.cells, now + UNKNOWN * lanes + lane)
         if _all_gaps(unknown, run.count - k):
             continue
-        direct = _direct_path(
-            image, ring, run.plane, cells, lane, load(ring.cells, before + VALUE * lanes + lane)
-        )
+        direct = _direct_path(image, ring, run, cells, lane, load(ring.cells, before + VALUE * lanes + lane))
         store(ring.cells, now + DIRECT * lanes + lane, direct)
         mean = minimum(maximum(direct + local_fit.correction(fit, ring, run, cells, lane), 0.0), image.top)
         scale = _scale(recipe, ring, depth, cells, lane)

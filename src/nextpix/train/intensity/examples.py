@@ -16,7 +16,7 @@ _LARGEST_PIECE = 1 << 19  # samples
 
 class Pool(NamedTuple):
     inputs: np.ndarray  # uint8 (examples, inputs)
-    targets: np.ndarray  # float32 (examples, 5): value, top, prediction, scale, weight
+    targets: np.ndarray  # float32 (examples, 6): value, top, prediction, scale, weight, the array's number
 
 
 def planes_of(array: np.ndarray, settings: Settings) -> Iterator[tuple[np.ndarray, int, np.ndarray | None]]:
@@ -38,7 +38,7 @@ def gather(
     sorts = Counter((array.dtype, array.ndim) for array in arrays)
     shares = np.array([sorts[array.dtype, array.ndim] ** -0.3 for array in arrays])
     inputs, targets = [], []
-    for array, wanted in zip(arrays, size * shares / shares.sum(), strict=True):
+    for number, (array, wanted) in enumerate(zip(arrays, size * shares / shares.sum(), strict=True)):
         piece, piece_settings = _piece(array, max(_LARGEST_PIECE, int(wanted)), random), settings
         if random.random() < variety:
             if random.random() < 0.12:  # a small chunk
@@ -50,9 +50,11 @@ def gather(
             rows, facts = intensity.examples(planes, top, model, gaps, every)
             if len(rows):
                 inputs.append(rows)
-                targets.append(np.column_stack([facts, np.full(len(rows), _weight(facts), np.float32)]))
+                targets.append(
+                    np.column_stack([facts, np.full((len(rows), 2), [_weight(facts), number], np.float32)])
+                )
     if not inputs:
-        return Pool(np.zeros((0, 0), np.uint8), np.zeros((0, 5), np.float32))
+        return Pool(np.zeros((0, 0), np.uint8), np.zeros((0, 6), np.float32))
     order = random.permutation(sum(map(len, inputs)))
     return Pool(np.concatenate(inputs).take(order, 0), np.concatenate(targets).take(order, 0))
 
@@ -81,6 +83,8 @@ def _varied(
         array = array.swapaxes(*long_axes[-2:])
     if array.dtype.kind not in "iuf" or settings.loss:
         return array, settings
+    if array.dtype == np.uint8 and array.shape[2:] == (3,) and random.random() < 0.45:
+        return _as_a_camera_stores(array, random), settings
     draw, is_float = random.random(), array.dtype.kind == "f"
     finite = array[np.abs(array.astype(np.float64)) < 1e9]
     if finite.size == 0:
@@ -102,3 +106,26 @@ def _varied(
         )
         return np.rint(array + pattern * noise * random.uniform(0.15, 0.8)).astype(np.int64), settings
     return array, settings
+
+
+def _as_a_camera_stores(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A colour picture as a sensor's mosaic, or with its chroma halved, as video and most photo formats have it."""
+    rows, columns = (length // 2 for length in picture.shape[:2])
+    colour = picture[: 2 * rows, : 2 * columns].astype(np.float32)
+    if min(rows, columns) < 4:
+        return picture
+    if random.random() < 0.12:
+        y, x = np.indices(colour.shape[:2])
+        return random.poisson(colour[y, x, y % 2 + x % 2] * random.uniform(1, 16))
+    luma = colour @ np.float32([0.299, 0.587, 0.114])
+    step = random.uniform(1, 2)
+    chroma = (colour - luma[..., None])[..., ::2].reshape(rows, 2, columns, 2, 2).mean((1, 3))
+    chroma = np.rint(chroma / step + random.normal(0, random.uniform(0, 0.7), chroma.shape)) * step
+    centred = random.random() < 0.4
+    for axis in (0, 1):
+        chroma = chroma.repeat(2, axis)
+        after, before = np.roll(chroma, -1, axis), np.roll(chroma, 1, axis)
+        chroma = (2 * chroma + after + before) / 4 if centred else (chroma + after) / 2
+    luma = np.rint(luma + random.normal(0, random.uniform(0, 2), luma.shape))
+    mixing = np.array([[1, -0.509, 0], [0, -0.194, 1]])
+    return np.rint(luma[..., None] + chroma @ mixing).clip(0, 255).astype(np.uint8)

@@ -34,12 +34,14 @@ class Size(NamedTuple):
     skews: int
     front_pixels: int
     least_strip_rows: int
+    fit_stride: int  # the direct path is fitted to one pixel in so many
+    phase_effort: int  # weights by phase are tried: 0 never, 1 for colour, 2 always
 
 
 SIZES = {
-    "fast": Size(32, (16,), 4, 20, 0, 256, 5, 1, 300, 32),
-    "default": Size(48, (32, 32), 7, 24, 6, 256, 6, 3, 200, 32),
-    "max": Size(112, (128, 64, 96), 7, 44, 24, 32, 8, 5, 24, 64),
+    "fast": Size(32, (16,), 4, 20, 0, 256, 5, 1, 300, 32, 48, 0),
+    "default": Size(48, (32, 32), 8, 24, 6, 256, 6, 3, 200, 32, 40, 1),
+    "max": Size(112, (128, 64, 128), 9, 44, 24, 32, 8, 5, 24, 64, 4, 2),
 }
 
 _NOTHING: Cell = (ZERO, 0, 0, 0)
@@ -47,6 +49,7 @@ _LEFT, _UP, _UP_RIGHT, _UP_LEFT = (0, -1), (-1, 0), (-1, 1), (-1, -1)
 
 # Running averages: source, rate, and the two pixels that hand it down.
 _SPREADING = [(0, *_LEFT), (0, *_UP_RIGHT)]
+_SAME_PHASE = [(0, 0, -2), (0, -2, 2)]
 _TRAILS = [
     (MAGNITUDE, 1 / 5, _SPREADING),
     (MAGNITUDE, 1 / 40, _SPREADING),
@@ -56,10 +59,20 @@ _TRAILS = [
     (RESIDUAL, 1 / 16, [(0, *_UP)] * 2),
     (RESIDUAL, 1 / 16, [(0, *_LEFT)] * 2),
     (RESIDUAL, 1 / 5, [(1, 0, 0)] * 2),
+    (MAGNITUDE, 1 / 24, _SAME_PHASE),
+    (RESIDUAL, 1 / 24, _SAME_PHASE),
 ]
-_NEAR_MAGNITUDE, _FAR_MAGNITUDE, _MEAN_VALUE, _MEAN_RESIDUAL, _COLUMN, _ROW, _FRAME = range(
-    FIRST_TRAIL, FIRST_TRAIL + len(_TRAILS)
-)
+(
+    _NEAR_MAGNITUDE,
+    _FAR_MAGNITUDE,
+    _MEAN_VALUE,
+    _MEAN_RESIDUAL,
+    _COLUMN,
+    _ROW,
+    _FRAME,
+    _PHASE_MAGNITUDE,
+    _PHASE_RESIDUAL,
+) = range(FIRST_TRAIL, FIRST_TRAIL + len(_TRAILS))
 
 
 def _by_distance(places: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -118,9 +131,12 @@ def _contrasts() -> list[Pair]:
         (_FAR_MAGNITUDE, 0, *_UP),
         (_NEAR_MAGNITUDE, 0, *_LEFT),
         (_NEAR_MAGNITUDE, 0, *_UP_RIGHT),
+        (_PHASE_MAGNITUDE, 0, -2, 0),
         (_COLUMN, 0, *_UP),
         (_ROW, 0, *_LEFT),
         (_MEAN_RESIDUAL, 0, *_UP),
+        (_PHASE_MAGNITUDE, 0, -1, 1),
+        (_PHASE_RESIDUAL, 0, -2, 0),
         (_COLUMN, 0, -1, -1),
         (_ROW, 0, *_UP_RIGHT),
         (_NEAR_MAGNITUDE, 0, -1, -2),
@@ -148,7 +164,7 @@ def _contrasts() -> list[Pair]:
     ]
     values = [(_value(place), predicted) for place in _EARLIER]
     residuals = [((RESIDUAL, 0, *place), _NOTHING) for place in _EARLIER]
-    return _merged((1.0, values), (0.8, residuals), (0.7, averages), (0.75, before))
+    return _merged((1.0, values), (0.8, residuals), (0.8, averages), (0.75, before))
 
 
 def tensors_for(size: Size) -> dict[str, np.ndarray]:
@@ -182,7 +198,7 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate, _ in trails],
-        "learning_rates": [2e-6, 5e-12, 0.9, 0.9],
+        "learning_rates": [2e-6, 1.2e-11, 1.2, 1.2],
     }
     return {name: np.array(items, np.int8) for name, items in cells.items()} | {
         name: np.array(items, np.float32) for name, items in numbers.items()

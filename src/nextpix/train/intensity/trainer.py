@@ -12,6 +12,7 @@ from nextpix.models.roles.intensity import DEPTHS, OUTPUTS
 from nextpix.predictors import intensity
 from nextpix.settings import Settings
 from nextpix.train.intensity import examples, layout
+from nextpix.train.intensity.adaptation import Adaptation
 from nextpix.train.intensity.distribution import UNIT_LEVEL, Mixtures
 from nextpix.train.loop import Budget, optimise
 from nextpix.train.quantised import QuantisedStack
@@ -40,6 +41,7 @@ def fit(
     start = start or _untrained(layout.SIZES[level], arrays, settings)
     stack = QuantisedStack.from_model(start).to(budget.device)
     mixtures = Mixtures(start.params["skews"] > 1, start.tensors.get("family")).to(budget.device)
+    adaptation = Adaptation(len(arrays), len(start.tensors["output_weights"])).to(budget.device)
     size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + _BATCH
 
     def batches() -> Iterator[tuple[Tensor, Tensor]]:
@@ -47,6 +49,7 @@ def fit(
             pool = examples.gather(arrays, start, size, settings, variety, random)
             if not len(pool.inputs):
                 raise SettingsError("no array here is coded by the intensity predictor; try --kind category")
+            adaptation.forget()
             inputs = torch.from_numpy(pool.inputs).to(budget.device)
             targets = torch.from_numpy(pool.targets.T.copy()).to(budget.device)
             for _ in range(max(_PASSES_PER_POOL * size // len(inputs), 1)):
@@ -62,10 +65,11 @@ def fit(
         with torch.autocast(
             budget.device, torch.bfloat16, enabled=not stack.weight_units and budget.has_bfloat16
         ):
-            outputs = stack(inputs)
+            hidden = stack.hidden(inputs)
+        outputs = stack.outputs(hidden) + adaptation(hidden.float(), targets[5].long())
         return (mixtures.bits(outputs, targets[:4]) * targets[4]).sum() / targets[4].sum()
 
-    parameters = [*stack.parameters(), *mixtures.parameters()]
+    parameters = [*stack.parameters(), *mixtures.parameters(), *adaptation.parameters()]
     optimise(
         parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, orthogonal=stack.hidden_weights()
     )
@@ -83,7 +87,15 @@ def _export(
 
 
 def _untrained(size: layout.Size, arrays: list[np.ndarray], settings: Settings) -> Model:
-    names = ("learning_stride", "tails", "skews", "front_pixels", "least_strip_rows")
+    names = (
+        "learning_stride",
+        "tails",
+        "skews",
+        "front_pixels",
+        "least_strip_rows",
+        "fit_stride",
+        "phase_effort",
+    )
     params = {name: getattr(size, name) for name in names} | {"unit_level": UNIT_LEVEL}
     stack = QuantisedStack([size.inputs, *size.hidden, OUTPUTS])
     stack.quantise()
