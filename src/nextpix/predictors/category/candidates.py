@@ -90,6 +90,25 @@ def _add_later(
 
 
 @inline
+def _terms_and_cues(attempt: tuple, setting: tuple) -> tuple[tuple, tuple]:
+    """What the mixer is told of one try. The last three of `attempt` are masks of lanes."""
+    candidate, lane, tries, agreeing, alive, same_left = attempt
+    north, is_surveyed, confirmed, grade, parity = setting
+    guessed, guessing = agreeing >> _GUESS & 15, alive >> _GUESS & 15
+    guesses, sure = guessed | guessing << 4, confirmed & guessing
+    verdict = (alive >> _MATCH & 1) + (agreeing >> _MATCH & 1)
+    sources = agreeing >> _WEST & 1 | (agreeing >> _RIVAL & 1) << 1 | (agreeing >> _NEAR & 63) << 2
+    terms = (candidate, is_surveyed + 2 * tries, sources, guesses, sure, verdict + 3 * grade, parity, north)
+    return terms, (
+        role.STATUS_CUES + 12 * lane + 4 * verdict + 2 * is_surveyed + np.int64(candidate == 0),
+        role.LEFT_CUES + 256 * min(tries, 1) + (same_left >> 8),
+        role.AGREEMENT_CUES + sources if tries else role.FAR_LEFT_CUES + (same_left & 255),
+        role.GUESS_CUES + guesses,
+        role.CONFIRMED_CUES + (guessed | sure << 4),
+    )
+
+
+@inline
 def code_pixel(
     coder: Coder,
     weights: Weights,
@@ -122,40 +141,16 @@ def code_pixel(
         context += values
     windows = len(layout.window_widths)
     left_bits = load(layout.window_bits, ((top > 1) * (windows + 1) + windows) * LANES)
+    left_factor = get(layout.window_factors, windows)
+    setting = (north, np.int64(row != NO_ROW), confirmed, match_grade(mismatches), x & 3 | (y & 3) << 2)
 
     value, candidate, lane, tries, alive = ABSENT, north, 0, 0, mask_bits(candidates >= 0)
     family = role.FIRST_CANDIDATE if top > 1 else role.BINARY
     while True:
         agreeing, same_left = mask_bits(candidates == candidate), mask_bits(left == candidate)
-        guessed, guessing = agreeing >> _GUESS & 15, alive >> _GUESS & 15
-        verdict = (alive >> _MATCH & 1) + (agreeing >> _MATCH & 1)
-        sources = agreeing >> _WEST & 1 | (agreeing >> _RIVAL & 1) << 1 | (agreeing >> _NEAR & 63) << 2
-        terms = (
-            candidate,
-            np.int64(row != NO_ROW) + 2 * tries,
-            sources,
-            guessed | guessing << 4,
-            confirmed & guessing,
-            verdict + 3 * match_grade(mismatches),
-            x & 3 | (y & 3) << 2,
-            north,
-        )
-        cues = (
-            role.STATUS_CUES
-            + 12 * lane
-            + 4 * verdict
-            + 2 * np.int64(row != NO_ROW)
-            + np.int64(candidate == 0),
-            role.LEFT_CUES + 256 * min(tries, 1) + (same_left >> 8),
-            role.AGREEMENT_CUES + sources if tries else role.FAR_LEFT_CUES + (same_left & 255),
-            role.GUESS_CUES + (guessed | guessing << 4),
-            role.CONFIRMED_CUES + (guessed | (confirmed & guessing) << 4),
-        )
-        keys = (
-            context
-            + hash_terms(weights, family, terms)
-            + (left_bits & same_left) * get(layout.window_factors, windows)
-        )
+        attempt = (candidate, lane, tries, agreeing, alive, same_left)
+        terms, cues = _terms_and_cues(attempt, setting)
+        keys = context + hash_terms(weights, family, terms) + (left_bits & same_left) * left_factor
         if (tries or not not_north) and decide(
             coder, weights, mixer, trace, family, keys, row, cues, truth == candidate
         ):

@@ -76,7 +76,7 @@ def code_escape(
         a, b, c, d = _side(a, split), _side(b, split), _side(c, split), _side(d, split)
         field = 8 * kind + min(place, 7)
         terms = (node, field, neighbours[0], neighbours[1], a, b, c, d)
-        cues = (
+        cues = (  # five tables, one after another
             ESCAPE_CUES + 16 * field + a,
             ESCAPE_CUES + 512 + 16 * kind + b,
             ESCAPE_CUES + 576 + 16 * kind + c,

@@ -138,4 +138,4 @@ def match_at(matches: np.ndarray, x: int) -> tuple[int, int]:
 @inline
 def match_grade(mismatches: int) -> int:
     """From 0, a perfect match, to 3."""
-    return np.int64(mismatches > 1) + np.int64(mismatches > 6) + np.int64(mismatches > 16)
+    return (mismatches > 1) + (mismatches > 6) + (mismatches > 16)

@@ -74,7 +74,7 @@ def code_run(
         unevenness = min(size - bit_length(high - tested), 3) if is_search else 0
         step = 12 * stage + size
         terms = (step, value, calm, verdict, borders, x + tested, since_break + tested, breaks)
-        cues = (
+        cues = (  # five tables, one after another
             RUN_CUES + 4 * step + max(unevenness, 0),
             RUN_CUES + 192 + 24 * stage + calm,
             RUN_CUES + 288 + 16 * stage + verdict,

@@ -89,9 +89,12 @@ def tables_of(model: Model) -> tuple[Layout, Weights]:
     groups = [tensors[name][:, :3] for name in ("watched", "windows", "rivals", "neighbours")]
     tensors["window_widths"] = tensors["windows"][:, 3]
     tensors["outputs"] = np.stack([tensors["output_scale"], tensors["output_bias"]])
+    first_window, first_rival, first_neighbour = np.cumsum([len(group) for group in groups[:3]]).tolist()
     layout = Layout(
         np.concatenate(groups),
-        *np.cumsum([len(group) for group in groups[:3]]).tolist(),
+        first_window,
+        first_rival,
+        first_neighbour,
         model.params["tries"],
         *(_aligned(tensors[name]) for name in Layout._fields[5:]),
     )

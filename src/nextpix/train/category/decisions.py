@@ -18,7 +18,7 @@ from nextpix.train.category.network import Batch
 
 BATCH = 2048
 _LEAST_CHANCE, _CHANCE_PER_ERROR = 0.04, 6
-_ROOM = 1 << 19  # decisions from one example
+_ROOM = 1 << 20  # decisions from one example
 _DICE = 1 << 16
 
 
@@ -33,7 +33,7 @@ def record(
         number = np.argmin(taken / shares)
         parts.append(_record_example(sources[number], model, trace, random))
         taken[number] += len(parts[-1][0])
-    return _deal(*(np.concatenate(columns) for columns in zip(*parts, strict=True)), random=random)
+    return _deal(random, *(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
 def _record_example(
@@ -49,7 +49,7 @@ def _record_example(
 
 
 def _deal(
-    facts: np.ndarray, counts: np.ndarray, errors: np.ndarray, inputs: np.ndarray, random: np.random.Generator
+    random: np.random.Generator, facts: np.ndarray, counts: np.ndarray, errors: np.ndarray, inputs: np.ndarray
 ) -> list[Batch]:
     """Into batches of one make-up, since torch plans a multiplication afresh for every new shape."""
     family, answers, was_seen = facts[:, CUES:].T

@@ -23,11 +23,18 @@ class Source(NamedTuple):
 
 
 def plain_sources(examples: list[Example]) -> list[Source]:
-    sizes = np.array([planes.size for planes, _ in examples])
+    """The examples as they are, in pieces, each once before any comes again."""
+    pieces = [
+        (piece, top)
+        for planes, top in examples
+        for piece in np.array_split(planes, min(-(-planes.size // _MOST_SAMPLES), len(planes)))
+    ]
+    waiting: list[int] = []
 
     def draw(random: Random) -> Example:
-        planes, top = examples[random.choice(len(examples), p=sizes / sizes.sum())]
-        return _crop(planes, (max(_MOST_SAMPLES // planes[0].size, 1), *planes.shape[1:]), random), top
+        if not waiting:
+            waiting.extend(random.permutation(len(pieces)))
+        return pieces[waiting.pop()]
 
     return [Source(draw, 1, 1 << 30)]
 
@@ -98,9 +105,8 @@ def _noise(shape: tuple[int, ...], scales: np.ndarray, roughness: float, random:
     octaves = [
         np.minimum(np.ceil(np.divide(shape, scales) * 2.5**k) + 1, shape).astype(int) for k in range(3)
     ]
-    return sum(
-        roughness**k * _enlarged(random.standard_normal(grid), shape) for k, grid in enumerate(octaves)
-    )
+    layers = [roughness**k * _enlarged(random.standard_normal(grid), shape) for k, grid in enumerate(octaves)]
+    return np.sum(layers, 0)
 
 
 def _random_scales(shape: tuple[int, ...], random: Random) -> np.ndarray:
