@@ -7,7 +7,7 @@ import numpy as np
 from made_arrays import INTEGERS, drawing, field, image, labels
 
 from nextpix import chunk, models
-from nextpix.chunk import body
+from nextpix.chunk import body, plain
 from nextpix.models.shipped_names import INDEX
 from nextpix.settings import LEVELS, Settings
 from nextpix.values import plane_ranks
@@ -31,6 +31,11 @@ def with_holes(array, *markers):
 def packed(shape, step, offset):
     """Sixteen-bit numbers, unpacked in single precision."""
     return np.rint(300 * field(shape)).astype("f4") * np.float32(step) + np.float32(offset)
+
+
+def patterned_noise(count):
+    """Noise to a predictor, but its middle bytes are nearly constant."""
+    return np.random.default_rng(0).integers(0, 1 << 32, count, "u4") & 0xFF0100FF
 
 
 def digits():
@@ -134,6 +139,9 @@ def chunks():
         made = {
             name: (array, chunk.encode(array, Settings.of(**settings))) for name, array, settings in modes
         }
+    array = patterned_noise(600)
+    with mock.patch.object(plain, "_SMALLEST_SAMPLED", 2000):
+        made["shuffled"] = array, chunk.encode(array, Settings())
     array = image((2, 30, 40))
     made["fortran-order"] = array, chunk.encode(array, Settings(), "F")
     with mock.patch.object(body, "_USUAL_SEGMENT", 700):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from chunk_modes import digits
+from chunk_modes import digits, patterned_noise
 from made_arrays import drawing, field, image, labels, round_trip
+from numcodecs import Blosc
 
 import nextpix
 from nextpix import chunk
@@ -57,6 +58,11 @@ def test_integers_in_disguise(disguised, allowance):
 def test_a_common_divisor_of_very_many_levels(monkeypatch):
     monkeypatch.setattr(levels, "_MOST_HASHED", 100)
     assert size(COUNTS.astype("i4") * 1000) <= 1.01 * size(COUNTS)
+
+
+def test_a_pattern_in_the_bytes_is_no_larger_than_blosc_makes_it():
+    array = patterned_noise(150_000)
+    assert size(array) <= len(Blosc("zstd", 5, Blosc.SHUFFLE).encode(array))
 
 
 def test_a_grid_for_each_plane():

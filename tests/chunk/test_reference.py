@@ -16,7 +16,7 @@ FEATURES = {
     *(f"exceptions {form}" for form in range(3)),
     *(f"scale {code} of integers" for code in (0, 2, 5)),
     *(f"scale {code} of floats" for code in (1, 2, 3, 4)),
-    *("cropped", "repeated", "cut", "permuted", "folded", "swapped", "colours"),
+    *("shuffled", "cropped", "repeated", "cut", "permuted", "folded", "swapped", "colours"),
     *("grid", "grid for each plane", "corrections", "other exceptions", "exceptions of a transform"),
     *("intensity", "category", "sweep"),
 }

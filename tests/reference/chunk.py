@@ -206,8 +206,17 @@ class Chunk:
     def body(self, fields, shape, stored_dtype):
         (flags,), dtype = fields.take(1), stored_dtype.newbyteorder("<")
         self.note(f"form {flags & 3}")
-        if flags < 2:
+        if flags & 3 < 2:
             data = zstd.decompress(fields.data) if flags else fields.data
+            if self.note("shuffled", flags & 4):
+                blocks = (
+                    data[at : at + (dtype.itemsize << 17)] for at in range(0, len(data), dtype.itemsize << 17)
+                )
+                data = b"".join(
+                    block[at :: len(block) // dtype.itemsize]
+                    for block in blocks
+                    for at in range(len(block) // dtype.itemsize)
+                )
             return np.frombuffer(data, stored_dtype).astype(dtype).reshape(shape)
         samples, corner = np.zeros(shape, f"V{dtype.itemsize}"), shape
         if self.note("cropped", flags & 4):

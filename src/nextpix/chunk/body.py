@@ -19,6 +19,7 @@ from nextpix.values.words import as_words
 from nextpix.varint import Reader, varint
 
 RAW, ZSTANDARD, PREDICTED, TRANSFORMED = range(4)
+SHUFFLED = ZSTANDARD | 4
 FORM_BITS, CROPPED, REPEATED, CUT = 3, 4, 8, 16
 LARGEST_SEGMENT = 1 << 23  # samples
 _USUAL_SEGMENT = 1 << 21

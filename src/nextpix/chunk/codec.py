@@ -8,7 +8,7 @@ import numpy as np
 from nextpix import planes
 from nextpix.chunk import body, header
 from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk
-from nextpix.chunk.plain import decode_plainly, encode_plainly, may_be_smaller_plain
+from nextpix.chunk.plain import decode_plainly, encode_plainly, encode_shuffled, may_be_smaller_plain
 from nextpix.chunk.prediction import Coded, Predictors
 from nextpix.chunk.segment import plan_segment
 from nextpix.errors import CorruptDataError, SettingsError
@@ -48,6 +48,8 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     if best is None or settings.level == "max" or may_be_smaller_plain(samples, array.dtype, best.size):
         plain = candidate(encode_plainly(samples, array.dtype), samples, exact)
         best = best if best and best.size <= plain.size else plain
+    if settings.level != "fast" and (shuffled := encode_shuffled(samples, array.dtype, best.size)):
+        best = min(best, candidate(shuffled, samples, exact), key=lambda each: each.size)
     return header.assemble(best.description, best.samples, best.body.pieces)
 
 
@@ -154,7 +156,7 @@ def decode(
 
 def _decode_body(reader: Reader, about: header.Header, predictors: Predictors) -> np.ndarray:
     flags, shape, dtype = reader.byte(), _without_ones(about.shape), about.dtype.newbyteorder("=")
-    if flags in (body.RAW, body.ZSTANDARD):
+    if flags in (body.RAW, body.ZSTANDARD, body.SHUFFLED):
         return decode_plainly(flags, reader.rest(), shape, about.dtype)
     form = flags & body.FORM_BITS
     if (

@@ -5,14 +5,15 @@ import math
 import numpy as np
 from numcodecs import zstd
 
-from nextpix.chunk.body import RAW, ZSTANDARD
+from nextpix.chunk.body import RAW, SHUFFLED, ZSTANDARD
 from nextpix.chunk.prediction import Coded
 from nextpix.machine.jit import kernel
 from nextpix.machine.simd import get, put
 from nextpix.values.plan import Shape, damaged
 from nextpix.varint import Reader
 
-_LEVEL = 1
+_LEVEL, _SHUFFLED_LEVEL = 1, 9
+_SHUFFLE_BLOCK = 1 << 17  # samples
 _SMALLEST_SAMPLED = 1 << 15  # bytes
 _MARGIN = 1.25
 _ANCHOR_BITS = 7
@@ -23,15 +24,19 @@ def may_be_smaller_plain(samples: np.ndarray, dtype: np.dtype, size: int) -> boo
     raw = _bytes_of(samples, dtype)
     if raw.size < _SMALLEST_SAMPLED:
         return True
-    pieces = min(raw.size // _SMALLEST_SAMPLED, 16)
-    length = raw.size // pieces
-    sample = raw[: pieces * length].reshape(pieces, length)[:, length // 16 * 7 : length // 16 * 9].ravel()
+    sample = _an_eighth(raw)
     likely = len(zstd.compress(sample, _LEVEL)) * raw.size / sample.size
     if likely < _MARGIN * size:
         return True
     table = np.zeros(1 << (min(raw.size, 1 << 20).bit_length() - _ANCHOR_BITS), np.int64)
     repeated = _count_repeated_anchors(np.frombuffer(raw.data.toreadonly(), np.uint8), table) << _ANCHOR_BITS
     return likely * (1 - 2 * repeated / raw.size) < _MARGIN * size
+
+
+def _an_eighth(flat: np.ndarray) -> np.ndarray:
+    pieces = min(max(flat.nbytes // _SMALLEST_SAMPLED, 1), 16)
+    length = len(flat) // pieces
+    return flat[: pieces * length].reshape(pieces, length)[:, length * 7 // 16 : length * 9 // 16].ravel()
 
 
 @kernel
@@ -59,6 +64,35 @@ def encode_plainly(samples: np.ndarray, dtype: np.dtype) -> Coded:
     return Coded([bytes([ZSTANDARD]), compressed] if len(compressed) < raw.size else [bytes([RAW]), raw.data])
 
 
+def encode_shuffled(samples: np.ndarray, dtype: np.dtype, size: int) -> Coded | None:
+    """For samples that look like noise but have a pattern in their bytes. None unless it may beat `size`."""
+    if dtype.itemsize == 1 or not _SMALLEST_SAMPLED <= samples.nbytes < 2 * size:
+        return None
+    sample = _shuffled(_bytes_of(_an_eighth(samples.reshape(-1)), dtype), dtype.itemsize)
+    # One call for each byte of the samples, since in the whole chunk each gets Zstandard blocks of its own.
+    likely = min(
+        len(zstd.compress(sample, _LEVEL)),
+        sum(len(zstd.compress(part, _LEVEL)) for part in np.split(sample, dtype.itemsize)),
+    )
+    if likely * samples.nbytes > 1.03 * size * sample.size:
+        return None
+    return Coded(
+        [
+            bytes([SHUFFLED]),
+            zstd.compress(_shuffled(_bytes_of(samples, dtype), dtype.itemsize), _SHUFFLED_LEVEL),
+        ]
+    )
+
+
+def _shuffled(raw: np.ndarray, itemsize: int, undo: bool = False) -> np.ndarray:
+    """In each block, the first bytes of all samples, then the second bytes, and so on."""
+    result, block = np.empty_like(raw), _SHUFFLE_BLOCK * itemsize
+    for start in range(0, len(raw), block):
+        turned = raw[start : start + block].reshape((itemsize, -1) if undo else (-1, itemsize)).T
+        result[start : start + block].reshape(turned.shape)[...] = turned
+    return result
+
+
 def decode_plainly(form: int, stored: memoryview, shape: Shape, dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if form == RAW:
@@ -73,6 +107,7 @@ def decode_plainly(form: int, stored: memoryview, shape: Shape, dtype: np.dtype)
             zstd.decompress(stored, raw)
         except (MemoryError, OverflowError, RuntimeError, ValueError) as error:
             raise damaged(f"Zstandard cannot read it ({error})") from error
+        raw = _shuffled(raw, dtype.itemsize, undo=True) if form == SHUFFLED else raw
     return raw.view(dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape)
 
 

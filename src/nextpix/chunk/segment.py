@@ -50,10 +50,10 @@ def encode_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | 
         plan, hints = plan_segment(segment, settings, rounded_to, judge)
         return run_plan(plan, settings, **hints)
 
-    judge = Judge(patient=settings.level == "max")
+    judge = Judge(hurried=settings.level == "fast")
     best = attempt(judge)
-    if judge.patient and (choice := judge.closest_call):
-        best = min(best, attempt(Judge(patient=True, reversed_choice=choice)), key=lambda coded: coded.size)
+    if settings.level == "max" and (choice := judge.closest_call):
+        best = min(best, attempt(Judge(reversed_choice=choice)), key=lambda coded: coded.size)
     return best
 
 

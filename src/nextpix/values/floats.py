@@ -91,7 +91,8 @@ def frequent_values(values: np.ndarray, found: Survey) -> np.ndarray | None:
     """Where a value recurs among unique ones, like a dry day's zero. A map costs less than its bits."""
     if len(found.distinct) < 4 * _MOST_FREQUENT:
         return None
-    least = max(int(found.counts.sum()) // 400, 8 * int(found.counts.sum()) // len(found.counts))
+    beside = np.concatenate([[1], found.counts, [1]])
+    least = np.maximum(found.counts.sum() // 400, 4 * (beside[:-2] + beside[2:]))
     frequent = (found.counts >= least).nonzero()[0]
     mask = None
     for index in frequent[np.argsort(-found.counts[frequent], kind="stable")[:_MOST_FREQUENT]]:

@@ -41,7 +41,7 @@ def choose_numbering(
                 levels, gaps, reverse=int(levels.counts.argmax()) == 1 and not judge.for_sweep
             )
         texture = look_at(levels)
-        if not judge.for_sweep and judge.decide("category", category_score(texture, judge.patient)):
+        if not judge.for_sweep and judge.decide("category", category_score(texture, judge.hurried)):
             return _as_categories(levels, gaps, reverse=False)
         if (markers := find_markers(levels, texture, scale.code == WHOLE, judge)) is not None:
             gaps, levels = either(gaps, levels.relabel(markers)), levels.without(markers)

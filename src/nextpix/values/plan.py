@@ -35,7 +35,7 @@ Predict = Callable[[str, memoryview, Shape, int, np.ndarray | None], np.ndarray]
 class Judge:
     """Takes the encoder's choices and notes how close they were, so that a caller can try the other way."""
 
-    patient: bool = False  # size counts for more than speed
+    hurried: bool = False  # speed counts for more than size
     for_sweep: bool = False  # that predictor needs planes that are linear in the user's values
     reversed_choice: str | None = None
     scores: dict[str, float] = field(default_factory=dict)

@@ -74,7 +74,7 @@ def _look(ids: np.ndarray, ranks: np.ndarray, width: int, background: int) -> tu
     return seen, changes, novel, jumps, change_bits, backgrounds, rims, rim_bits
 
 
-def category_score(texture: Texture, patient: bool) -> float:
+def category_score(texture: Texture, hurried: bool) -> float:
     """Positive for labels: regions go on from a neighbour, and either meet with a jump or are large."""
     changes = texture.changes + 1
     novelty = (texture.novel + 1) / changes
@@ -83,7 +83,7 @@ def category_score(texture: Texture, patient: bool) -> float:
     quiet = min(math.log2(0.04 * (texture.seen + 1) / changes) / 1.5, (0.3 - novelty) / 0.15)
     # Noisy images that were enlarged by copying pixels gain a third, but are many times slower to code.
     copies = (texture.changes - texture.novel - texture.rims) / (texture.seen + 1)
-    copied = min((copies - 0.15) / 0.05, texture.usual_bits - 5.5) if patient else -math.inf
+    copied = -math.inf if hurried else min((copies - 0.15) / 0.05, texture.usual_bits - 5.5)
     return max(jumpy, quiet, copied)
 
 
