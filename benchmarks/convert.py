@@ -238,7 +238,7 @@ def cluster(corpus, folder, frames):
     table(title, ("target", "one worker", "two workers", "speed-up"), rows)
     rows = (
         (name, f"{1e15 / size:.1e}", f"{1e15 / size * cost / 3600:.1f} h", f"{size / cost / 1e9:.0f} GB/s")
-        for name, size in (("4 MiB, the least", 4 << 20), ("128 MiB, a shard", 128 << 20))
+        for name, size in (("64 MiB", 64 << 20), ("128 MiB, a usual shard", 128 << 20), ("1 GiB", 1 << 30))
     )
     title = f"Scheduler and client together spend {cost * 1000:.2f} ms of CPU on a task; for a petabyte"
     table(title, ("task", "tasks", "time spent scheduling", "most that one scheduler can feed"), rows)

@@ -10,6 +10,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,6 +28,7 @@ from nextpix.errors import NextpixError
 from nextpix.machine.threads import limit_threads
 
 _CONNECT_SECONDS = 15
+_USUAL_TASK_BYTES = 64 << 20
 _TASKS_PER_THREAD = 3  # one running, one queued on the worker, and one whose result is on its way
 
 
@@ -77,8 +79,11 @@ def on_cluster(
                 address = replace(address, zarr_array=work.job.path)
             # Sent once, not with each task: it may hold a model of some megabytes.
             shared = client.submit(tuple, [_Opaque((address, work.job, work.store))], pure=False)
-            for number, (block, indices) in enumerate(work.blocks(Resources(1))):
-                if number % 64 == 0 or not threads:  # workers may come and go
+            threads = threads or sum(client.nthreads().values())
+            # Large tasks spare the scheduler, but all threads should finish at about the same time.
+            task_bytes = min(work.array.nbytes // (16 * max(threads, 1)), _USUAL_TASK_BYTES)
+            for number, (block, indices) in enumerate(work.blocks(Resources(1), task_bytes), 1):
+                if number % 16 == 0:  # workers may come and go
                     threads = sum(client.nthreads().values())
                 yield from drain(_TASKS_PER_THREAD * max(threads, 1))
                 pending.append(client.submit(_run, shared, _Opaque((block, indices)), pure=False))
@@ -99,18 +104,19 @@ class _Opaque:
 def _result(future: Any, watch: Watch) -> list[Unit]:
     from distributed import KilledWorker
 
-    while True:
+    finished = threading.Event()  # not `result(timeout=)`, which can lose a result that comes just in time
+    future.add_done_callback(lambda _: finished.set())
+    while not finished.wait(0.2):
         watch.advance()
-        try:
-            return future.result(timeout=0.5)
-        except TimeoutError:
-            if future.status == "error":  # the task's own
-                raise
-        except KilledWorker as error:
-            raise NextpixError(
-                "several workers died on the same task, probably out of memory; give them more, or use "
-                "smaller shards. The same command resumes."
-            ) from error
+    try:
+        return future.result()
+    except KilledWorker as error:
+        raise NextpixError(
+            "several workers died on the same task, probably out of memory; give them more, or use "
+            "smaller shards. The same command resumes."
+        ) from error
+    except CancelledError as error:
+        raise NextpixError(f"the cluster dropped a task: {error}. The same command resumes.") from error
 
 
 def _run(shared: tuple[_Opaque], task: _Opaque) -> list[Unit]:
@@ -157,7 +163,8 @@ def _opened_by_a_worker(address: Address) -> Source:
 
 def release_files(client: Any) -> None:
     """Workers outlive the conversion, and an open HDF5 file is locked against writers."""
-    client.run(_close_all, on_error="ignore")
+    if client.status == "running":
+        client.run(_close_all, on_error="ignore")
 
 
 def _close_all() -> None:

@@ -65,7 +65,12 @@ def watching(progress: Progress | None) -> Iterator[Watch]:
 
 
 def blocks(
-    array: Array, cell: Shape, cells: Iterable[Index] | None, resources: Resources, grain: Shape | None = None
+    array: Array,
+    cell: Shape,
+    cells: Iterable[Index] | None,
+    resources: Resources,
+    grain: Shape | None = None,
+    least_bytes: int = 0,
 ) -> Iterator[Region]:
     """Regions of whole cells that cover `cells`, or all. `grain` is the chunk of an array read alongside."""
     if array.tiny:
@@ -74,7 +79,7 @@ def blocks(
     itemsize = 256 if array.dtype.hasobject else array.dtype.itemsize
     workers, buffer = resources.share(math.prod(cell) * itemsize)
     # For a sparse array the work must follow what is written, not the shape.
-    least = 2 * workers if cells is None else 0
+    least = max(2 * workers, least_bytes // (math.prod(cell) * itemsize)) if cells is None else 0
     block = grid.block_shape(array.shape, cell, grain or array.grain, itemsize, buffer // 3, least)
     wanted = None if cells is None else sorted({grid.parent(index, cell, block) for index in cells})
     for index in grid.indices(array.shape, block) if wanted is None else wanted:

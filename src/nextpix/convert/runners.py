@@ -27,12 +27,12 @@ class Work:
     done: set[Index]  # units that an earlier run stored
     store: Callable[[Unit], Unit] | None = None  # picklable, where any worker may write a unit itself
 
-    def blocks(self, resources: Resources) -> Iterator[tuple[Region, list[Index]]]:
+    def blocks(self, resources: Resources, least_bytes: int = 0) -> Iterator[tuple[Region, list[Index]]]:
         """Each block to read, and its chunks to code."""
         job = self.job
         wanted = self.array.written(job.layout.chunks)
         units = None if wanted is None else {grid.parent(at, job.layout.chunks, job.unit) for at in wanted}
-        for block in reading.blocks(self.array, job.unit, units, resources):
+        for block in reading.blocks(self.array, job.unit, units, resources, least_bytes=least_bytes):
             if indices := list(job.pieces(block, wanted, self.done)):
                 yield block, indices
 

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import re
+import uuid
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -26,7 +27,7 @@ from nextpix.convert.workspace import Workspace, remove
 from nextpix.errors import NextpixError
 from nextpix.zarr.storage import create_empty, layout_of, write_chunks
 
-_HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial$")  # zarr's name for a file before it renames it
+_HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial$")  # a chunk's file before it is renamed
 
 
 class ZarrTarget:
@@ -174,8 +175,17 @@ class ZarrTarget:
 
 
 def store_unit(array: zarr.Array, unit: Unit) -> Unit:
-    write_chunks(array, unit.blobs)
-    return Unit(unit.index, unit.digest, unit.raw_bytes, unit.stored_bytes, receipt=_checksum(array, unit))
+    if array.shards:
+        write_chunks(array, unit.blobs)
+        checksum = _checksum(array, unit)
+    else:  # as zarr would, but without a trip to its event loop, which shows with small chunks
+        path, blob = _unit_file(array, unit), unit.blobs[unit.index]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+        unfinished.write_bytes(blob)
+        unfinished.replace(path)
+        checksum = xxhash.xxh3_64_intdigest(blob)
+    return Unit(unit.index, unit.digest, unit.raw_bytes, unit.stored_bytes, receipt=checksum)
 
 
 def _unit_file(array: zarr.Array, unit: Unit) -> Path:
