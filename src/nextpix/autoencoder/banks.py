@@ -1,6 +1,7 @@
 """Filter banks of overlapping blocks: one splits an axis into bands, and joins them again."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ class Axis:
     @classmethod
     def of(cls, model: Model, bank: int, length: int) -> Self:
         """The same object as last time, since the chunks of an array share their shape."""
-        return (_kept if length <= _LONGEST_KEPT else _kept.__wrapped__)(cls, model, bank, length)
+        return (_kept(cls) if length <= _LONGEST_KEPT else cls)(model, bank, length)
 
     def place(self, band: np.ndarray | int, block: np.ndarray | int) -> np.ndarray:
         return np.asarray(band * self.blocks + block)
@@ -82,9 +83,7 @@ class ImageAxis(Axis):
         return np.asarray((2 * band + (block & 1)) * self.half + (block >> 1) + 1)
 
 
-@functools.lru_cache(maxsize=256)
-def _kept(kind: type, model: Model, bank: int, length: int) -> Any:
-    return kind(model, bank, length)
+_kept: Callable[[type], Callable[..., Any]] = functools.cache(functools.lru_cache(maxsize=96))
 
 
 def mirrored(index: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

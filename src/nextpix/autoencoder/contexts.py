@@ -46,10 +46,14 @@ class Taps(NamedTuple):
 
 
 def new_taps(model: Model) -> Taps:
-    tensors = [model.tensors[name] for name in ("taps", "groups", "tap_scales", "tap_means", "band_codes")]
-    taps, groups = len(tensors[1]), int(tensors[1][-1]) + 1
+    tensors = model.tensors
+    taps, groups = len(tensors["groups"]), int(tensors["groups"][-1]) + 1
     return Taps(
-        *tensors,
+        tensors["taps"],
+        tensors["groups"],
+        tensors["tap_scales"],
+        tensors["tap_means"],
+        tensors["band_codes"],
         np.zeros(taps, np.int64),
         np.zeros(taps, np.float32),
         np.zeros(taps, np.float32),

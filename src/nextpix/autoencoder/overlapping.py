@@ -21,7 +21,7 @@ _STEP_UNIT = 1 / 64
 _LEAST_STEP, _GREATEST_STEP = 4, 1 << 20
 _TOLERANCES = {"fast": 0.02, "default": 0.004, "max": 0.001}  # how far under the target the error may land
 _NEAR = 0.03  # among trials that land this near, the smallest wins
-_MOST_TRIALS = 12
+_USUAL_TRIALS, _MOST_TRIALS = 6, 24  # the second applies until a trial has landed near
 _USUAL_STEP = 2.3  # times the target
 _SAMPLE = 1 << 15  # latents that the first guess looks at
 
@@ -47,14 +47,15 @@ def encode(
     tolerance, step = _TOLERANCES[level], _step_for(coder.latents, aim_in_units)
     trials: list[_Trial] = []
     best, best_rank = None, (math.inf, 0)
-    while len(trials) < _MOST_TRIALS and all(step != trial.step for trial in trials):
+    while all(step != trial.step for trial in trials):
         result = coder.encode(step)
         error = rms_of(array, result[1], exact)
         trials.append(_Trial(step, error / aim))
         rank = max(1 - error / aim, _NEAR), len(result[0])
         if error <= target and rank < best_rank:
             best, best_rank = result, rank
-        if aim * (1 - tolerance) <= error <= target:
+        most = _USUAL_TRIALS if best_rank[0] == _NEAR else _MOST_TRIALS
+        if aim * (1 - tolerance) <= error <= target or len(trials) >= most:
             break
         step = _next_step(trials, coder.latents, 1 - tolerance / 2)
     return best

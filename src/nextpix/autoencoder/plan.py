@@ -1,6 +1,7 @@
 """A segment's plan: how its channels are mixed, and which banks split its planes and its image axes."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,17 +103,22 @@ def read_plan(reader: Reader, model: Model, shape: tuple[int, int, int]) -> Plan
         raise CorruptDataError("the chunk is damaged: the autoencoder's channels do not fit its shape")
     mixing = bytes(reader.take(channels**2 if channels > 1 else 0))
     depth, image = tuple(reader.section()), tuple(divmod(code, 8) for code in reader.section())
-    blocks = role.blocks(model)
-    for steps, lengths in (([(bank,) for bank in depth], (shape[0] // channels,)), (image, shape[1:])):
-        for banks in steps:
-            sizes = [blocks[bank] if bank < len(blocks) else np.inf for bank in banks]
-            if max(sizes) == 1 or not all(map(fits, sizes, lengths)):
-                raise CorruptDataError("the chunk is damaged: the autoencoder's banks do not fit its shape")
-            lengths = tuple(-(-length // size) for length, size in zip(lengths, sizes, strict=True))
+    _check_banks(model, [(bank,) for bank in depth], [shape[0] // channels])
+    _check_banks(model, image, shape[1:])
     return Plan(model, shape, channels, mixing, depth, image)
 
 
-def fits(block: float, length: int) -> bool:
+def _check_banks(model: Model, splits: Sequence[Sequence[int]], lengths: Sequence[int]) -> None:
+    """Each split must shorten an axis, which also limits how many there are."""
+    blocks = role.blocks(model)
+    for banks in splits:
+        sizes = [blocks[bank] for bank in banks if bank < len(blocks)]
+        if len(sizes) < len(banks) or max(sizes) == 1 or not all(map(fits, sizes, lengths)):
+            raise CorruptDataError("the chunk is damaged: the autoencoder's banks do not fit its shape")
+        lengths = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
+
+
+def fits(block: int, length: int) -> bool:
     """A block may be longer than its axis, but not twice as long."""
     return block < 2 * length
 

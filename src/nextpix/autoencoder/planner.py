@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,11 @@ from nextpix.models.roles import autoencoder as role
 _IDENTITY, _PAIRS = 0, 1  # banks
 _SAMPLE = 1 << 18  # samples that a choice looks at
 _PATCH = 128
+_STRONG_EDGE = 5  # steps
+_FEW_PLANES = 4  # mixing serves them as well as a bank, and much faster
 _NEGLIGIBLE_TOP = 1 / 1024  # latents at the top, for each bit of the segment
 # Bands of longer blocks tell more about each other, which the rough count does not see.
-_DISCOUNT = 0.025  # for each doubling
+_DISCOUNT = 0.035  # for each doubling
 
 
 def choose_plan(model: Model, samples: np.ndarray, inner: int, step: float) -> Plan:
@@ -26,7 +29,7 @@ def choose_plan(model: Model, samples: np.ndarray, inner: int, step: float) -> P
     plan = Plan(model, samples.shape)
     if len(samples) > 1:
         patch = _patches(samples)
-        trials = _plane_plans(replace(plan, shape=patch.shape), patch, inner)
+        trials = _plane_plans(replace(plan, shape=patch.shape), patch, inner, step)
         weight = samples.size / patch.size
         best = min(
             trials,
@@ -41,91 +44,86 @@ def _patches(planes: np.ndarray) -> np.ndarray:
     count, height, width = planes.shape
     if planes.size <= 2 * _SAMPLE:
         return planes
-    rows = min(height, _PATCH if count * _PATCH**2 < _SAMPLE else _PATCH // 4)
-    columns = min(width, _PATCH**2 // rows if count * _PATCH**2 < _SAMPLE else _PATCH // 4)
-    wanted = max(_SAMPLE // (count * rows * columns), 1)
-    middles = (np.arange(wanted) + 0.5) / wanted
-    ys, xs = (
-        (middles * (height - rows)).astype(int),
-        ((middles * wanted * 0.618) % 1 * (width - columns)).astype(int),
-    )
-    return np.concatenate(
-        [planes[:, y : y + rows, x : x + columns] for y, x in zip(ys, xs, strict=True)], axis=2
-    )
+    side = _PATCH if count * _PATCH**2 < _SAMPLE else _PATCH // 4
+    rows = min(height, side)
+    columns = min(width, side**2 // rows)
+    numbers = np.arange(max(_SAMPLE // (count * rows * columns), 1)) + 0.5
+    ys = (numbers / len(numbers) * (height - rows)).astype(int)
+    xs = (numbers * 0.618 % 1 * (width - columns)).astype(int)
+    return np.dstack([planes[:, y : y + rows, x : x + columns] for y, x in zip(ys, xs, strict=True)])
 
 
-def _plane_plans(plain: Plan, patch: np.ndarray, inner: int) -> Iterator[Plan]:
+def _plane_plans(plain: Plan, patch: np.ndarray, inner: int, step: float) -> Iterator[Plan]:
     mixings = [plain]
     if 1 < inner <= MOST_CHANNELS:
-        mixings.append(replace(plain, channels=inner, mixing=_principal_axes(patch, inner)))
+        mixings.append(replace(plain, channels=inner, mixing=_principal_axes(patch, inner, step)))
     for plan in mixings:
         yield plan
         depth = len(patch) // plan.channels
         for bank, block in enumerate(role.blocks(plan.model)):
-            if block > 1 and fits(block, depth):
+            if block > 1 and fits(block, depth) and (depth > _FEW_PLANES or depth != inner):
                 halvings = (-(-depth // block) - 1).bit_length()
                 yield replace(plan, depth_banks=(bank, *[_PAIRS] * halvings))
 
 
-def _principal_axes(planes: np.ndarray, channels: int) -> bytes:
-    """Those of the fine detail, which is where the bits go."""
+def _principal_axes(planes: np.ndarray, channels: int, step: float) -> bytes:
+    """Those of the fine detail, which is where the bits go. Strong edges cost few more bits than weak ones."""
     groups = planes.reshape(-1, channels, *planes.shape[1:]).swapaxes(0, 1)
-    detail = np.diff(groups, prepend=groups[..., :1]).reshape(channels, -1).astype(np.float64)
+    detail = np.hstack(
+        [np.diff(groups, axis=axis).reshape(channels, -1) for axis in (2, 3)], dtype=np.float64
+    )
+    detail /= np.sqrt(np.square(detail).sum(0) + (_STRONG_EDGE * step) ** 2)
     _, vectors = np.linalg.eigh(detail @ detail.T)
     return np.rint(vectors[:, ::-1] * MIXING_UNIT).astype(np.int8).tobytes()
 
 
-def _split(
-    model: Model, bank: int, planes: np.ndarray, step: float
-) -> tuple[tuple[int, int], float, np.ndarray]:
-    """One stage: its two banks, the bits of its higher bands, and its lowest band."""
+class _Option(NamedTuple):
+    banks: tuple[int, int]
+    halvings: int
+    bits: float  # of its higher bands
+
+
+def _split(model: Model, bank: int, planes: np.ndarray, step: float) -> tuple[_Option, np.ndarray]:
+    """One stage, and its lowest band."""
     block = role.blocks(model)[bank]
     y, x = (Axis.of(model, bank if fits(block, length) else _IDENTITY, length) for length in planes.shape[1:])
     latents = x.analyse(y.analyse(planes, turn=True), turn=True)
     low = latents[:, : y.blocks, : x.blocks].copy()
     latents[:, : y.blocks, : x.blocks] = 0
-    return (y.bank, x.bank), _bits(latents, step), low
+    halvings = block.bit_length() - 1
+    return _Option((y.bank, x.bank), halvings, _bits(latents, step) * (1 - _DISCOUNT * (halvings - 1))), low
 
 
 def _dyadic_bits(model: Model, planes: np.ndarray, step: float) -> float:
     total = 0.0
     while planes[0].size > 1:
-        _, bits, planes = _split(model, _PAIRS, planes, step)
-        total += bits
+        option, planes = _split(model, _PAIRS, planes, step)
+        total += option.bits
     return total + _bits(planes, step)
 
 
-def _image_banks(model: Model, planes: np.ndarray, step: float) -> tuple[tuple[int, int], ...]:
-    """The cheapest way up the pyramid. All ways to one size leave much the same lowest band."""
-    blocks = role.blocks(model)
-    options: list[
-        list[tuple[tuple[int, int], float, int]]
-    ] = []  # at each height: banks, bits, heights climbed
+def _options(model: Model, planes: np.ndarray, step: float) -> Iterator[list[_Option]]:
+    """The stages that could start at each height of the pyramid."""
     total = 0.0
-    # Each halving doubles the lowest band, which must stay within the transforms' range.
-    while (
-        planes[0].size > 1
-        and planes.size > total * _NEGLIGIBLE_TOP
-        and np.abs(planes).max() < LARGEST_INPUT / 4
-    ):
-        banks, bits, low = _split(model, _PAIRS, planes, step)
-        options.append([(banks, bits, 1)])
-        for bank, block in enumerate(blocks):
-            if (
-                block > 2
-                and block <= max(planes.shape[1:])
-                and all(n == 1 or n >= block for n in planes.shape[1:])
-            ):
-                climb = block.bit_length() - 1
-                own_banks, own_bits, _ = _split(model, bank, planes, step)
-                options[-1].append((own_banks, own_bits * (1 - _DISCOUNT * (climb - 1)), climb))
-        planes, total = low, total + bits
+    while planes[0].size > 1 and planes.size > total * _NEGLIGIBLE_TOP:
+        if np.abs(planes).max() > LARGEST_INPUT / 4:  # each halving doubles the lowest band
+            return
+        shortest = min(length for length in planes.shape[1:] if length > 1)
+        others = [bank for bank, block in enumerate(role.blocks(model)) if 2 < block <= shortest]
+        pairs, low = _split(model, _PAIRS, planes, step)
+        yield [pairs, *(_split(model, bank, planes, step)[0] for bank in others)]
+        planes, total = low, total + pairs.bits
+
+
+def _image_banks(model: Model, planes: np.ndarray, step: float) -> tuple[tuple[int, int], ...]:
+    """The cheapest way up the pyramid. All ways to one height leave much the same lowest band."""
+    options = list(_options(model, planes, step))
     ways: dict[int, tuple[float, tuple[tuple[int, int], ...]]] = {len(options): (0.0, ())}
     for height in reversed(range(len(options))):
         ways[height] = min(
-            (bits + ways[height + climb][0], (banks, *ways[height + climb][1]))
-            for banks, bits, climb in options[height]
-            if height + climb in ways
+            (option.bits + rest[0], (option.banks, *rest[1]))
+            for option in options[height]
+            if (rest := ways.get(height + option.halvings))
         )
     return ways[0][1]
 

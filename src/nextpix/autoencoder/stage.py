@@ -48,9 +48,9 @@ class Stage(NamedTuple):
     def analyse(self, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The latents, with zeros in place of the lowest band, and that band."""
         latents = self.x.analyse(self.y.analyse(planes, turn=True), turn=True)
-        low_band = (slice(None), *np.ix_(self.y.low_places, self.x.low_places))
-        low = np.ascontiguousarray(latents[low_band])
-        latents[low_band] = 0
+        rows, columns = self.y.low_places[:, None], self.x.low_places
+        low = np.ascontiguousarray(latents[:, rows, columns])
+        latents[:, rows, columns] = 0
         return latents, low
 
     def guided_latents(self, low: np.ndarray) -> np.ndarray:

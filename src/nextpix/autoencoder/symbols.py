@@ -60,9 +60,11 @@ def new_batch() -> Batch:
 
 
 @inline
-def _clamped(value: float, lowest: float, highest: float) -> float:
-    value = value if value > np.float32(lowest) else np.float32(lowest)
-    return value if value < np.float32(highest) else np.float32(highest)
+def _clamped(value: np.float32) -> np.float32:
+    """A NaN, which only damage can bring, becomes the lower limit."""
+    largest = np.float32(LARGEST_INPUT)
+    value = value if value > -largest else -largest
+    return value if value < largest else largest
 
 
 @inline
@@ -139,7 +141,7 @@ def code_indices(
 
 
 @inline
-def point_of(tables: Tables, table: int, size: int) -> float:
+def point_of(tables: Tables, table: int, size: int) -> np.float32:
     """How many steps an index of this magnitude stands for."""
     steps = np.float32(max(2 * size - (table & 1), 0))
     return steps + get(tables.points, table * POINTS + min(size, POINTS - 1))
@@ -151,4 +153,4 @@ def store_values(tables: Tables, batch: Batch, count: int, step: float, latents:
         index = np.int64(get(batch.indices, row))
         distance = point_of(tables, get(batch.tables, row), abs(index)) * step
         value = get(batch.means, row) + np.copysign(distance, np.float32(index))
-        put(latents, get(batch.places, row), _clamped(value, -LARGEST_INPUT, LARGEST_INPUT))
+        put(latents, get(batch.places, row), _clamped(value))

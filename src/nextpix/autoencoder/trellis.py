@@ -47,7 +47,7 @@ def new_search(model: Model) -> Search:
 
 
 @inline
-def _cost(search: Search, tables: Tables, table: int, shift: int, distance: float, size: int) -> float:
+def _cost(search: Search, tables: Tables, table: int, shift: int, distance: float, size: int) -> np.float32:
     error = distance - point_of(tables, table, size)
     return error * error + get(search.prices, table * SYMBOLS + symbol_of(bin_of(size, shift)))
 

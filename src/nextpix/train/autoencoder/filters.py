@@ -65,9 +65,10 @@ def _wavelet() -> Filters:
     roots = np.sort_complex(np.roots([math.comb(6 + k, k) for k in range(6, -1, -1)]))
     lowpass = []
     for zeros, own in ((5, roots[2:4]), (9, roots[[0, 1, 4, 5]])):
-        factors = [[0.5, 0.5]] * zeros + [[-0.25, 0.5 - root, -0.25] for root in own]
-        taps = functools.reduce(np.convolve, factors).real
-        lowpass.append(np.pad(taps * math.sqrt(2) / taps.sum(), (18 - len(taps)) // 2))
+        taps = np.array([math.comb(zeros, k) for k in range(zeros + 1)], float)
+        for root in own:
+            taps = np.convolve(taps, [-0.25, 0.5 - root, -0.25])
+        lowpass.append(np.pad((taps / taps.sum()).real * math.sqrt(2), (18 - len(taps)) // 2))
     (short, long), signs = lowpass, (-1.0) ** np.arange(18)
     return _normalised(*torch.from_numpy(np.array([[short, long * signs], [long, short * signs]])))
 

@@ -16,8 +16,8 @@ class Level(NamedTuple):
 
 LEVELS = {
     "fast": Level((16,), False, (0o5, 0o2), 0.35),
-    "default": Level((32,), False, (0o13, 0o4), 0.2),
-    "max": Level((64, 32), True, (0o45, 0o10), 0.02),
+    "default": Level((32,), False, (0o45, 0o10), 0.15),
+    "max": Level((64, 32), True, (0o103, 0o24), 0.02),
 }
 
 _ROW, _COLUMN = [(0, -1), (0, 1)], [(-1, 0), (1, 0)]
@@ -62,8 +62,8 @@ def _groups(number: int, looks_far: bool) -> list[list[list[Tap]]]:
         [_at(OWN, 0, -2, _HERE), _at(OWN, -2, 0, _HERE), extra(_at(OWN, -2, 1, _HERE))],
         [_at(GUIDE_X, 0, 0, _HERE), _at(GUIDE_X, 0, 0, _ROW)],
         [_at(GUIDE_Y, 0, 0, _HERE), _at(GUIDE_Y, 0, 0, _COLUMN)],
-        [_at(PLANE_BEFORE, 0, 0, _HERE), _at(PLANE_BEFORE, 0, 0, _ROW + _COLUMN)],
-        [_at(BAND_BEFORE, 0, 0, _HERE), _at(BAND_BEFORE, 0, 0, _ROW + _COLUMN)],
+        [_at(PLANE_BEFORE, 0, 0, _HERE), _at(PLANE_BEFORE, 0, 0, _ROW), _at(PLANE_BEFORE, 0, 0, _COLUMN)],
+        [_at(BAND_BEFORE, 0, 0, _HERE), _at(BAND_BEFORE, 0, 0, _ROW), _at(BAND_BEFORE, 0, 0, _COLUMN)],
     ]
 
 

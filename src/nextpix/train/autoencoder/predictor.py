@@ -13,6 +13,10 @@ from nextpix.train.quantised import QuantisedStack, rounded
 
 SHAPES = 4
 UNIT_LEVEL = 14  # the level whose scale is one step
+# The codec wants a level, a shape's number and a gain. The network's outputs are all of size one.
+_USUAL_SHAPE = 0.4
+_OUTPUT_UNITS = np.array([LEVELS_PER_OCTAVE, SHAPES, 1], np.float32)
+_OUTPUT_ORIGINS = np.array([UNIT_LEVEL, _USUAL_SHAPE * SHAPES, 1], np.float32)
 _FIRST_SCALE = 0.06
 _CODE_UNIT = 16
 _MEAN_UNIT = 0.1
@@ -33,7 +37,8 @@ def _floored(x: Tensor) -> Tensor:
 def share_within(low: Tensor, high: Tensor, scale: Tensor, shape: Tensor) -> Tensor:
     """A narrow and a wide logistic, which move apart as `shape` goes from 0 to 1. Needs low + high <= 0."""
     narrow, wide = 1.7 * (1.3 * shape).exp() / scale, 1.7 * (-0.7 * shape).exp() / scale
-    return sum((torch.sigmoid(high * k) - torch.sigmoid(low * k)) / 2 for k in (narrow, wide))
+    first, second = (torch.sigmoid(high * k) - torch.sigmoid(low * k) for k in (narrow, wide))
+    return (first + second) / 2
 
 
 def _nats(residual: Tensor, scale: Tensor, shape: Tensor) -> Tensor:
@@ -79,25 +84,23 @@ class Predictor(nn.Module):
         shares = _floored(32 * (_rough_log2(sums / total + SHARE_FLOOR) + 7))
         outputs = self.stack(torch.cat([shares, _floored(16 * (octaves + 5)).clamp(max=255), codes], 1))
         level = LEVELS_PER_OCTAVE * (octaves[:, 0] + outputs[:, 0]) + UNIT_LEVEL
-        return (taps * means).sum(1) * (1 + outputs[:, 2]), level, 0.4 + outputs[:, 1], total[:, 0]
+        return (taps * means).sum(1) * (1 + outputs[:, 2]), level, _USUAL_SHAPE + outputs[:, 1], total[:, 0]
 
     def loss(self, taps: Tensor, kinds: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         mean, level, shape, total = self(taps, kinds)
         residual, inside = targets - mean, shape.clamp(0, 1)
         nats = _nats(residual, torch.exp2((level.clamp(-4, 128) - UNIT_LEVEL) / LEVELS_PER_OCTAVE), inside)
         # The taps alone decide which latents are quiet, so their sum must be a fair scale by itself.
-        plain = _nats(residual.detach(), total, torch.full_like(total, 0.4))
+        plain = _nats(residual.detach(), total, torch.full_like(total, _USUAL_SHAPE))
         error = residual.square().clamp(max=1)  # a latent that becomes zero is left with its mean
         return ((nats + 0.2 * plain + 0.7 * error + 0.01 * (shape - inside).square()) * weights).mean()
 
     def export(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:
         params, tensors = self.stack.export()
-        units = np.array([LEVELS_PER_OCTAVE, SHAPES, 1], np.float32)
-        origins = np.array([UNIT_LEVEL, 0.4 * SHAPES, 1], np.float32)
         scales, means, codes = (table.detach().cpu().numpy() for table in self._tables())
         return params | {"shapes": SHAPES}, tensors | {
-            "output_scale": tensors["output_scale"] * units,
-            "output_bias": tensors["output_bias"] * units + origins,
+            "output_scale": tensors["output_scale"] * _OUTPUT_UNITS,
+            "output_bias": tensors["output_bias"] * _OUTPUT_UNITS + _OUTPUT_ORIGINS,
             "tap_scales": np.exp(scales),
             "tap_means": means,
             "band_codes": codes.astype(np.uint8),
@@ -108,11 +111,12 @@ class Predictor(nn.Module):
         tensors = model.tensors
         scales = np.log(np.maximum(tensors["tap_scales"], 1e-7)) - math.log(_FIRST_SCALE) / AXES
         rows = [scales, tensors["tap_means"] / _MEAN_UNIT, (tensors["band_codes"] - 32.0) / _CODE_UNIT]
-        stack = QuantisedStack.from_model(model)
+        outputs = {
+            "output_scale": tensors["output_scale"] / _OUTPUT_UNITS,
+            "output_bias": (tensors["output_bias"] - _OUTPUT_ORIGINS) / _OUTPUT_UNITS,
+        }
+        stack = QuantisedStack.from_model(Model(model.role, model.params, tensors | outputs))
         with torch.no_grad():
             self.rows.copy_(torch.from_numpy(np.concatenate(rows, -1)))
-            units, last = torch.tensor([LEVELS_PER_OCTAVE, SHAPES, 1]), stack.layers[-1]
-            last.weight /= units[:, None]
-            last.bias.copy_((last.bias - torch.tensor([UNIT_LEVEL, 0.4 * SHAPES, 1])) / units)
         if [p.shape for p in stack.parameters()] == [p.shape for p in self.stack.parameters()]:
             self.stack = stack

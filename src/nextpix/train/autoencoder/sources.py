@@ -55,7 +55,7 @@ def crops(
             step = float(np.ptp(samples) or 1) * 10 ** -random.uniform(1.2, finest)
             if values.dtype.kind != "f" and not is_magnified:
                 step = max(step, math.ldexp(1.5, -unit.exponent))
-            samples = np.flip(samples - samples.mean(), [axis for axis in (1, 2) if random.random() < 0.5])
+            samples = np.flip(samples - samples.mean(), tuple(k for k in (1, 2) if random.random() < 0.5))
             samples = samples.swapaxes(1, 2) if random.random() < 0.5 else samples
             yield np.ascontiguousarray(samples * (STEP / step), np.float32)
 

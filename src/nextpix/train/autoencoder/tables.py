@@ -20,11 +20,8 @@ def first_tables() -> dict[str, np.ndarray]:
     # The upper edge of each magnitude, in an even and an odd state. Zero takes more than its share.
     edges = 2.0 * np.arange(CENTRE + 1) + 1 - np.arange(2)[:, None]
     edges[:, 0] = 1.2, 0.8
-    inside = share_within(
-        *torch.tensor([-1, 1])[:, None, None] * torch.tensor(edges),
-        scale,
-        torch.tensor((shape + 0.5) / SHAPES),
-    ).numpy()
+    reach = torch.tensor(edges)
+    inside = share_within(-reach, reach, scale, torch.tensor((shape + 0.5) / SHAPES)).numpy()
     sides = np.diff(inside) / 2
     shares = np.concatenate([sides[..., ::-1], inside[..., :1], sides, 1 - inside[..., -1:]], -1)
     shares[-1] = 1 / (np.abs(np.arange(SYMBOLS) - CENTRE) + 0.5) ** 3  # for woken latents
@@ -38,7 +35,7 @@ def refitted(tensors: dict[str, np.ndarray], tally: Tally) -> dict[str, np.ndarr
     counts[..., :ESCAPE] = (counts[..., :ESCAPE] + counts[..., ESCAPE - 1 :: -1]) / 2
     moves = (tally.errors / (tally.points + _TRUST / 8)).reshape(tensors["points"].shape)
     return {
-        "starts": _starts(counts + _TRUST * before),
+        "starts": _starts(np.add(counts, _TRUST * before)),
         "points": np.clip(tensors["points"] + moves, -1, 1).astype(np.float32),
     }
 
