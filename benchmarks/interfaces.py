@@ -135,6 +135,27 @@ def through_h5py(frames: np.ndarray, level: str, writer: bool = False) -> Pair:
     return write, read
 
 
+def appending(frames: np.ndarray, level: str) -> Pair:
+    """Frame by frame, flushing each for SWMR readers."""
+    layout = {"shape": (0, 512, 512), "dtype": frames.dtype, "maxshape": (None, 512, 512)}
+
+    def write() -> None:
+        with h5py.File("live.h5", "w", libver="latest") as file:
+            dataset = nextpix.hdf5.create_dataset(file, "x", **layout, level=level)
+            file.swmr_mode = True
+            for count, frame in enumerate(frames, 1):
+                dataset.resize(count, axis=0)
+                dataset[-1] = frame
+                dataset.flush()
+
+    def read() -> list[np.ndarray]:
+        with h5py.File("live.h5", swmr=True) as file:
+            dataset = file["x"]
+            return [dataset.refresh() or dataset[n] for n in range(len(frames))]
+
+    return write, read
+
+
 _PLUGIN_CLIENT = """
 import sys, h5py, numpy
 frames = numpy.load("frames.npy")
@@ -190,6 +211,7 @@ def interfaces(data: Data, level: str) -> None:
             "zarr writer": (lambda: write_zarr("w.zarr", frames), lambda: zarr.open_array("w.zarr")[...]),
             "h5py": through_h5py(frames, level),
             "HDF5 writer": through_h5py(frames, level, writer=True),
+            "h5py, appending with SWMR": appending(frames, level),
             "native plugin": plugin,
             "xarray with dask": through_xarray(frames, level),
         }

@@ -178,6 +178,7 @@ def test_without_the_filter_reading_fails_and_the_file_says_what_to_install(tmp_
     assert "OSError" in done.stderr and "install the Python package nextpix" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_swmr_reader_follows_an_acquisition(tmp_path):
     frames = picture((4, 64, 64))
     np.save(tmp_path / "frames.npy", frames)

@@ -113,6 +113,7 @@ def test_ncdump_reads(folder):
         assert [int(n) for n in text.strip(" \n;}").removeprefix("x =").split(",")] == IMAGE.ravel().tolist()
 
 
+@pytest.mark.slow
 def test_two_hdf5_libraries_threads_fork_and_a_dead_worker(folder):
     script = """
         import multiprocessing, threading, h5py, netCDF4, numpy, psutil

@@ -44,6 +44,7 @@ def test_threads_share_an_array(route, tmp_path):
             assert_exact(np.stack(list(pool.map(stored.__getitem__, range(6)))), FRAMES)
 
 
+@pytest.mark.slow
 def test_fork_during_a_decode(folder):
     script = """
         import gc, os, sys, threading, h5py, numpy, zarr, nextpix, nextpix.hdf5
@@ -92,6 +93,7 @@ def test_spawned_workers_and_dasks_process_scheduler(folder):
     run_python(folder, script)
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_filter_and_exit_with_files_open(folder):
     script = """
         import signal, h5py, numpy, nextpix.chunk, nextpix.hdf5
