@@ -11,7 +11,7 @@ from typing import Any
 
 from nextpix.cli.plain import plain
 
-_WIDEST_PADDING = 48  # one long name should not push every row across the screen
+_WIDEST_PADDING = 72  # one long name should not push every row across the screen
 
 
 def say(text: str = "", error: bool = False) -> None:

@@ -49,10 +49,11 @@ class Sheet:
             del self._rows[_MOST_ROWS:]
 
     def save(self) -> None:
-        if not self._rows:
+        rows = [row for row in self._rows if row.rank[0]] or self._rows
+        if not rows:
             return
-        figure = Figure(figsize=(13, 4 * len(self._rows)), layout="constrained")
-        for row, axes in zip(self._rows, figure.subplots(len(self._rows), 3, squeeze=False), strict=True):
+        figure = Figure(figsize=(13, 4 * len(rows)), layout="constrained")
+        for row, axes in zip(rows, figure.subplots(len(rows), 3, squeeze=False), strict=True):
             difference = row.result - row.original
             low, high = _limits(row.original)
             reach = max(map(abs, _limits(difference))) or 1

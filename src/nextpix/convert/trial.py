@@ -171,7 +171,12 @@ def _code(
     layout = Layout(piece.shape, chunks, piece.dtype, plan.array.fill)
     if timed and (kind := (level, piece.dtype, *plan.settings.loss)) not in _loaded:
         _loaded.add(kind)  # loading the kernels and models is not part of the speed
-        _code(plan, level, small := _crop(piece, 0), small.shape)
+        small = _crop(piece, 0)
+        for sample in (
+            small,
+            (np.indices(small.shape).sum(0) % 7 == 0).astype(piece.dtype),
+        ):  # both predictors
+            _code(plan, level, sample, sample.shape)
     started = time.thread_time()
     blob = codec.encode(piece, layout)
     encoded = time.thread_time()

@@ -93,7 +93,7 @@ def _record_link(view: View, node: Node, path: str) -> None:
     is_inside = isinstance(node, Link) and not node.file
     note = Note(
         node.path,
-        f"is not kept ({what}); zarr has no such thing, so only the attribute {LINKS_ATTRIBUTE} records it",
+        f"{what}; zarr has no such thing, so only the attribute {LINKS_ATTRIBUTE} records it",
     )
     (view.notes if is_inside else view.left_out).append(note)
 
