@@ -22,6 +22,7 @@ _LEAST_STEP, _GREATEST_STEP = 4, 1 << 20
 _TOLERANCES = {"fast": 0.02, "default": 0.004, "max": 0.001}  # how far under the target the error may land
 _NEAR = 0.03  # among trials that land this near, the smallest wins
 _USUAL_TRIALS, _MOST_TRIALS = 6, 24  # the second applies until a trial has landed near
+_GOLDEN = 0.618  # its multiples spread evenly
 _USUAL_STEP = 2.3  # times the target
 _SAMPLE = 1 << 15  # latents that the first guess looks at
 
@@ -37,13 +38,11 @@ def encode(
     scaling = Scaling(ends_of(array, exact))
     aim = min(target, scaling.radius) or 1.0  # the middle of the range is never farther than the radius
     scaling = replace(scaling, exponent=math.frexp(aim)[1] - _ERROR_BITS)
-    if (
-        scaling.exponent < LEAST_EXPONENT
-        or scaling.radius / math.ldexp(1, scaling.exponent) > LARGEST_INPUT / 16
-    ):
+    unit = math.ldexp(1, scaling.exponent)
+    if scaling.exponent < LEAST_EXPONENT or scaling.radius / unit > LARGEST_INPUT / 16:
         return None
-    aim_in_units = aim / math.ldexp(1, scaling.exponent)
-    coder = Encoder(array, exact, model, scaling, _USUAL_STEP * aim_in_units)
+    aim_in_units = aim / unit
+    coder = _Encoder(array, exact, model, scaling, _USUAL_STEP * aim_in_units)
     tolerance, step = _TOLERANCES[level], _step_for(coder.latents, aim_in_units)
     trials: list[_Trial] = []
     best, best_rank = None, (math.inf, 0)
@@ -61,7 +60,7 @@ def encode(
     return best
 
 
-class Encoder:
+class _Encoder:
     """Chooses each segment's plan once, and then codes the array with any step."""
 
     def __init__(
@@ -86,13 +85,13 @@ class Encoder:
         self._only = pyramid if len(self._boxes) == 1 else None
         return plan, _sample_of(pyramid, self._view.size // _SAMPLE | 1)
 
-    def encode(self, step: float, observer: segment.Observer | None = None) -> tuple[bytes, np.ndarray]:
+    def encode(self, step: float) -> tuple[bytes, np.ndarray]:
         result = np.empty(self._array.shape, self._array.dtype)
 
         def encode_box(number: int) -> bytes:
             box = self._boxes[number]
             pyramid = self._only or segment.analyse(self._plans[number], self._samples(box))
-            payload, samples = segment.encode(pyramid, step, observer)
+            payload, samples = segment.encode(pyramid, step)
             self._scaling.write(samples, layout.arranged(result)[box])
             return payload
 
@@ -129,10 +128,10 @@ def _next_step(trials: list[_Trial], squares: np.ndarray, aim: float) -> float:
         share = (aim - under.error) / (over.error - under.error)
         step = under.step + (over.step - under.step) * min(max(share, 0.05), 0.95)
         # With few latents the error jumps about, and then steps near the jump are as good a guess as any.
-        is_jump = over.error - under.error > 4 * (over.step / under.step - 1)
-        return _storable(
-            step * (1 + is_jump * (over.error - under.error) * 2 * (len(trials) * 0.618 % 1 - 0.5))
-        )
+        rise = over.error - under.error
+        if rise > 4 * (over.step / under.step - 1):
+            step *= 1 + rise * (2 * (len(trials) * _GOLDEN % 1) - 1)
+        return _storable(step)
     ratio = min(max(aim / max(last.error, 1e-9), 0.25), 2)
     here = _expected_error(squares, last.step)
     # Overshoot more with each trial, so that the target is soon enclosed.

@@ -67,7 +67,7 @@ def _plane_plans(plain: Plan, patch: np.ndarray, inner: int, step: float) -> Ite
 
 
 def _principal_axes(planes: np.ndarray, channels: int, step: float) -> bytes:
-    """Those of the fine detail, which is where the bits go. Strong edges cost few more bits than weak ones."""
+    """Those of the fine detail, which is where the bits go. Strong edges are weighted down."""
     groups = planes.reshape(-1, channels, *planes.shape[1:]).swapaxes(0, 1)
     detail = np.hstack(
         [np.diff(groups, axis=axis).reshape(channels, -1) for axis in (2, 3)], dtype=np.float64

@@ -47,11 +47,12 @@ class Scaling:
         return 0.0, self.radius, span if span <= highest - lowest else math.nextafter(span, 0)
 
     def to_bytes(self) -> bytes:
-        return little_endian(self.ends) + signed_varint(self.exponent)
+        return self.ends.astype(self.ends.dtype.newbyteorder("<")).tobytes() + signed_varint(self.exponent)
 
     @classmethod
     def read(cls, reader: Reader, dtype: np.dtype) -> "Scaling":
-        ends, exponent = read_values(reader, dtype, 2), reader.signed_varint()
+        ends = np.frombuffer(reader.take(2 * dtype.itemsize), dtype.newbyteorder("<")).astype(dtype)
+        exponent = reader.signed_varint()
         if not (
             np.isfinite(ends).all() and ends[0] <= ends[1] and LEAST_EXPONENT <= exponent <= GREATEST_EXPONENT
         ):
@@ -66,11 +67,9 @@ class Scaling:
         values -= self._limits()[1]
         values /= math.ldexp(1, self.exponent)
         samples = values.astype(np.float32).reshape(layout.plane_shape(box))
-        return (
-            samples
-            if exact is None
-            else _inpainted(samples, np.invert(exact, order="C").reshape(samples.shape))
-        )
+        if exact is None:
+            return samples
+        return _inpainted(samples, np.invert(exact, order="C").reshape(samples.shape))
 
     def write(self, samples: np.ndarray, box: np.ndarray) -> None:
         """Fill `box` with the values that `samples` stand for."""
@@ -81,14 +80,6 @@ class Scaling:
             piece[...] = room[: piece.size].reshape(piece.shape)
             if self._is_whole and self.ends[0]:
                 piece += _unsigned(self.ends)[0]
-
-
-def little_endian(values: np.ndarray) -> bytes:
-    return values.astype(values.dtype.newbyteorder("<")).tobytes()
-
-
-def read_values(reader: Reader, dtype: np.dtype, count: int) -> np.ndarray:
-    return np.frombuffer(reader.take(count * dtype.itemsize), dtype.newbyteorder("<")).astype(dtype)
 
 
 def _unsigned(values: np.ndarray) -> np.ndarray:

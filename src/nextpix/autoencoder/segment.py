@@ -21,13 +21,13 @@ from nextpix.models.roles.autoencoder import part
 from nextpix.models.session import borrow_session
 from nextpix.varint import Reader, section, varint
 
-LOUD = 2.0  # steps
+_LOUD = 2.0  # steps: the encoder wakes a quiet latent that is larger
 _TOP_STEP = np.float32(1.5)  # steps
 _LONGEST_NUMBER = 32  # bits
 _LARGEST_TOP = 1 << 28  # so that its differences fit
 _WAYS = 4  # they decode side by side, and cost about 25 bytes
 _LEAST_FOR_WAYS = 16_000  # latents larger than a step, which take about a byte each
-_STRIDE = 17
+_STRIDE = 17  # between the latents that are counted
 _NO_TARGETS = np.zeros(0, np.float32)
 _NO_LOG = np.zeros((0, 3), np.int32)
 
@@ -59,11 +59,8 @@ def encode(pyramid: Pyramid, step: float, observer: Observer | None = None) -> t
     coder, gaps = rans.new_encoder(most, 96 * most), np.empty(most + 1, np.int64)
     large = sum(np.count_nonzero(np.abs(targets[::_STRIDE]) > step) for targets in pyramid.targets)
     ways = _WAYS if large * _STRIDE >= _LEAST_FOR_WAYS else 1
-    top = (
-        np.rint(pyramid.top / (_TOP_STEP * np.float32(step)))
-        .clip(-_LARGEST_TOP, _LARGEST_TOP)
-        .astype(np.int64)
-    )
+    top = np.rint(pyramid.top / (_TOP_STEP * np.float32(step)))
+    top = top.clip(-_LARGEST_TOP, _LARGEST_TOP).astype(np.int64)
     samples, wakings = _run(plan, step, top, coder, ways, gaps, pyramid.targets, observer)
     differences = np.diff(np.diff(top, axis=1, prepend=0), axis=2, prepend=0).ravel()
     numbers = np.concatenate([np.abs(2 * differences) - (differences < 0), gaps[:wakings]])
@@ -84,10 +81,8 @@ def decode(payload: memoryview, model: Model, shape: tuple[int, int, int], step:
     _code_numbers(rans.new_decoder(stream), numbers[:-1])
     folded = numbers[:top_size].reshape(plan.top_shape)
     top = (folded >> 1 ^ -(folded & 1)).cumsum(1).cumsum(2)
-    targets = [_NO_TARGETS] * len(plan.stages)
-    return _run(
-        plan, step, top, rans.new_decoder(reader.rest(), ways), ways, numbers[top_size:], targets, None
-    )[0]
+    coder, targets = rans.new_decoder(reader.rest(), ways), [_NO_TARGETS] * len(plan.stages)
+    return _run(plan, step, top, coder, ways, numbers[top_size:], targets, None)[0]
 
 
 @functools.lru_cache(maxsize=8)
@@ -131,7 +126,7 @@ def _run(
             np.array([0, 0, gaps[0] if coder.decoding else 0], np.int64),
             step32,
             step32 * model.tensors["quiet"][0],
-            step32 * np.float32(LOUD),
+            step32 * np.float32(_LOUD),
         )
         for stage, targets in zip(plan.stages[::-1], all_targets[::-1], strict=True):
             latents = stage.guided_latents(low)
