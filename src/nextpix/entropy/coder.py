@@ -12,7 +12,7 @@ import numpy as np
 
 from nextpix.entropy.ledger import open_ledger
 from nextpix.errors import CorruptDataError
-from nextpix.machine.jit import inline, kernel
+from nextpix.machine.jit import inline, int64, kernel
 from nextpix.machine.simd import get, put
 from nextpix.varint import Reader, varint
 
@@ -89,13 +89,13 @@ def _code_backwards(intervals: np.ndarray, words: np.ndarray, states: np.ndarray
     for index in range(len(intervals) - 1, -1, -1):
         way = index & (len(states) - 1)
         state = get(states, way)
-        interval = np.int64(get(intervals, index))
+        interval = int64(get(intervals, index))
         size = (interval & 0xFFFF) + 1
-        spills = np.int64(state >> (63 - PRECISION) >= size)
+        spills = int64(state >> (63 - PRECISION) >= size)
         put(words, count, state)
         count += spills
         state >>= 32 * spills
-        quotient = np.int64(np.uint64(state) // np.uint64(size))
+        quotient = int64(np.uint64(state) // np.uint64(size))
         put(states, way, state + quotient * (TOTAL - size) + (interval >> 16))
     return count
 
@@ -109,8 +109,8 @@ def pack_interval(start: int, size: int) -> int:
 def advance(words: np.ndarray, position: int, state: int, start: int, size: int) -> tuple[int, int]:
     """The decoder's step on plain numbers, for loops that keep them in registers: (position, state)."""
     state = size * (state >> PRECISION) + (state & (TOTAL - 1)) - start
-    refills = np.int64((state < LOWEST_STATE) & (position > 0))
-    return position - refills, state << 32 * refills | np.int64(get(words, position)) & -refills
+    refills = int64((state < LOWEST_STATE) & (position > 0))
+    return position - refills, state << 32 * refills | int64(get(words, position)) & -refills
 
 
 @inline
@@ -142,7 +142,7 @@ def code_bit(coder: Coder, chance_of_one: int, bit: int) -> int:
     zeros = TOTAL - chance_of_one
     one = peek(coder) >= zeros if coder.decoding else bit != 0
     code_interval(coder, zeros if one else 0, chance_of_one if one else zeros)
-    return np.int64(one)
+    return int64(one)
 
 
 @inline
@@ -150,7 +150,7 @@ def raw_field(decoding: bool, raw: np.ndarray, position: int, count: int, value:
     """Read or write `count` bits, at most 31, at bit `position`."""
     word, offset, mask = min(position >> 5, len(raw) - 2), position & 31, (1 << count) - 1
     if decoding:
-        return (np.int64(get(raw, word)) | np.int64(get(raw, word + 1)) << 32) >> offset & mask
+        return (int64(get(raw, word)) | int64(get(raw, word + 1)) << 32) >> offset & mask
     shifted = (value & mask) << offset
     put(raw, word, get(raw, word) | shifted)
     put(raw, word + 1, shifted >> 32)
@@ -169,6 +169,6 @@ def code_raw(coder: Coder, count: int, value: int) -> int:
 def code_gamma(coder: Coder, value: int) -> int:
     """A number from 0 to 2^30 in raw bits: 2 * floor(log2(value + 1)) + 1 of them."""
     length = 0
-    while length < 30 and code_raw(coder, 1, np.int64((value + 1) >> (length + 1) != 0)):
+    while length < 30 and code_raw(coder, 1, int64((value + 1) >> (length + 1) != 0)):
         length += 1
     return (1 << length | code_raw(coder, length, value + 1)) - 1

@@ -12,7 +12,7 @@ import numpy as np
 from nextpix.entropy import coder as rans
 from nextpix.entropy.coder import TOTAL, Coder
 from nextpix.machine.buffers import aligned_zeros
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import (
     LANES,
     Vec,
@@ -131,7 +131,7 @@ def _folded(starts: np.ndarray, batch: np.ndarray, row: int, symbol: int) -> tup
     lowest, highest = get(batch, LOWEST + row), get(batch, HIGHEST + row)
     symbol = max(min(symbol, highest), lowest)
     at = get(batch, TABLE + row) + symbol
-    start, end = np.int64(get(starts, at)), np.int64(get(starts, at + 1))
+    start, end = int64(get(starts, at)), int64(get(starts, at + 1))
     start = 0 if symbol == lowest else start
     end = TOTAL if symbol == highest else end
     put(batch, SYMBOL + row, symbol)
@@ -184,7 +184,7 @@ def _code_escapes(coder: Coder, batch: np.ndarray, at: int, escapes: int) -> Non
 def _code_low_bits(coder: Coder, batch: np.ndarray, at: int, count: int) -> None:
     position = get(coder.registers, rans.RAW_POSITION)
     for row in range(at, at + count):
-        shift = np.int64(get(batch, SHIFT + row))
+        shift = int64(get(batch, SHIFT + row))
         put(
             batch,
             VALUE + row,

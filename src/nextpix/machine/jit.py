@@ -20,6 +20,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _PACKAGE = Path(__file__).parent.parent
 _SHARED_SOURCES = ("machine/jit.py", "machine/simd.py", "entropy/*.py", "models/call.py")
 
+# A cast inside compiled code, where `int()` would keep an unsigned type and so turn mixed sums into floats.
+int64: Callable[[Any], int] = numba.int64
+
 
 def inline(function: Callable[..., Any]) -> Any:
     """A step of a kernel. It is merged into its callers, and Python cannot call it."""

@@ -14,6 +14,7 @@ from nextpix.errors import NextpixError
 from nextpix.machine.buffers import aligned_zeros
 from nextpix.models import call
 from nextpix.models.file import runnable_graph
+from nextpix.models.graphs import Port
 from nextpix.models.model import Model
 from nextpix.models.onnxruntime_c import runtime
 
@@ -62,7 +63,7 @@ class Session:
         # onnxruntime picks its kernel by the count of rows. A few distinct rows, repeated, keep this quick.
         random = np.random.default_rng(0)
         ports = self.model.graph.ports(self.model)[0]
-        probes = [_probe_rows(*port.extremes, port.width, random).astype(port.dtype) for port in ports]
+        probes = [_probe_rows(port, random).astype(port.dtype) for port in ports]
         expected = self.model.graph.evaluate(self.model, *probes)
         capacity = len(self.inputs[0])
         for rows in sorted({1, min(40, capacity), capacity}):
@@ -91,10 +92,11 @@ class Session:
             return 0
 
         self._callback = _RunFunction(run)
-        handles[call.RUN] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        handles[call.RUN] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
 
-def _probe_rows(lowest: int, highest: int, width: int, random: np.random.Generator) -> np.ndarray:
+def _probe_rows(port: Port, random: np.random.Generator) -> np.ndarray:
+    (lowest, highest), width = port.extremes, port.width
     middle, spread = (lowest + highest) // 2, (highest - lowest) // 8
     return np.vstack(
         [

@@ -50,10 +50,12 @@ def check(model: Model) -> None:
     model.tensor("output_scale", np.float32, (OUTPUTS,), 0, 1)
     model.tensor("output_bias", np.float32, (OUTPUTS,), -64, 64)
     model.param("shows_hidden", 1, 1)
-    if len(model.tensors["output_weights"]) not in range(16, 257, 16):
+    hidden = len(model.tensors["output_weights"])
+    if hidden not in range(16, 257, 16):
         raise model.malformed("its last hidden layer must be a multiple of 16 wide, and at most 256")
+    model.tensor("learning_priors", np.float32, (range(hidden, hidden + inputs + 1, 16),), 0, 1)
     model.param("learning_stride", 1, 1024)
-    model.tensor("learning_rates", np.float32, (4,), 0, 4)
+    model.tensor("learning_rates", np.float32, (3,), 0, 4)
 
     model.param("fit_stride", 1, 256)
     model.param("phase_effort", 0, 2)

@@ -1,5 +1,7 @@
 """Sets up the walk for encoding, decoding, or gathering training examples."""
 
+from typing import Any
+
 import numpy as np
 
 from nextpix.entropy import coder as rans
@@ -18,6 +20,7 @@ from nextpix.predictors.intensity.preamble import Preamble
 from nextpix.predictors.intensity.walk import Examples, Network, walk
 from nextpix.varint import Reader
 
+_FOR_KERNELS: Any = ("C", "ALIGNED", "WRITEABLE")  # any other array would be another type to numba
 _NO_GAPS = np.zeros((0, 0, 0), np.uint8)
 _NO_EXAMPLES = Examples(0, np.zeros(2, np.int64), np.zeros((0, 0), np.uint8), np.zeros((0, 4), np.float32))
 
@@ -66,12 +69,12 @@ def fitted_weights(planes: np.ndarray, model: Model, gaps: np.ndarray | None) ->
 def _prepare(
     planes: np.ndarray, model: Model, gaps: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, Preamble]:
-    planes, gap_bytes = np.require(planes, np.int32, "CAW"), _gap_bytes(gaps)
+    planes, gap_bytes = np.require(planes, np.int32, _FOR_KERNELS), _gap_bytes(gaps)
     return planes, gap_bytes, fit_direct_path(planes, gap_bytes, model, _strip_rows(planes.shape, model))
 
 
 def _gap_bytes(gaps: np.ndarray | None) -> np.ndarray:
-    return _NO_GAPS if gaps is None else np.require(gaps, np.bool_, "CAW").view(np.uint8)
+    return _NO_GAPS if gaps is None else np.require(gaps, np.bool_, _FOR_KERNELS).view(np.uint8)
 
 
 def _strip_rows(shape: tuple[int, ...], model: Model) -> int:
@@ -101,8 +104,8 @@ def _walk_blocks(
     blank = preamble.blank(model)
     with borrow_session(model, CAPACITY) as session:
         network = Network(session.handles, session.inputs[0])
-        layer = new_last_layer(head, session.outputs[0])
-        inputs = aligned_zeros((network.inputs.shape[1], PITCH), np.uint8)
+        layer = new_last_layer(head, session.outputs[0], network.inputs.shape[1])
+        inputs = layer.columns[layer.hidden.shape[1] :]
         rows = Rows(inputs, aligned_zeros((GUESSES, PITCH), np.float32), mixture.new_batch())
         for block in cut_into_blocks(planes.shape, preamble.strip_rows):
             ring = plan.new_ring(model, block, blank)

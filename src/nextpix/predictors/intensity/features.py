@@ -87,10 +87,10 @@ def _all_gaps(unknown: Vec, count: int) -> bool:
 @inline
 def _mark_gaps(image: Image, ring: Ring, at: int, run: Run) -> None:
     if image.gaps.size:
-        for k in range(run.count):
+        for k in range(run.length):
             put(ring.cells, at + k, get(image.gaps, run.sample + k * (image.samples.shape[2] - 2)))
     else:
-        for k in range(0, run.count, LANES):
+        for k in range(0, run.length, LANES):
             store(ring.cells, at + k, floats(0.0))
 
 
@@ -155,10 +155,10 @@ def predict_run(
     lanes, depth = ring.cells.shape[2], min(run.plane, DEPTHS - 1)
     now, before, cells = slot_start(ring, front), slot_start(ring, front - 1), depth * ring.offsets.shape[1]
     _mark_gaps(image, ring, now + UNKNOWN * lanes + run.lane, run)
-    for k in range(0, run.count, LANES):
+    for k in range(0, run.length, LANES):
         lane = run.lane + k
         unknown = load(ring.cells, now + UNKNOWN * lanes + lane)
-        if _all_gaps(unknown, run.count - k):
+        if _all_gaps(unknown, run.length - k):
             continue
         direct = _direct_path(image, ring, run, cells, lane, load(ring.cells, before + VALUE * lanes + lane))
         store(ring.cells, now + DIRECT * lanes + lane, direct)
@@ -170,7 +170,7 @@ def predict_run(
         store(rows.guesses, GUESS_SCALE + at, scale)
         store(rows.guesses, GUESS_GAP + at, unknown)
         _write_inputs(recipe, ring, depth, lane, mean, scale, image.top, rows.inputs, at)
-        at += min(LANES, run.count - k)
+        at += min(LANES, run.length - k)
     return at
 
 
@@ -181,10 +181,10 @@ def exchange_samples(
     """Copy a run's samples into its rows or, when decoding, out of them."""
     unknown = slot_start(ring, front) + UNKNOWN * ring.cells.shape[2] + run.lane
     step = image.samples.shape[2] - 2
-    for k in range(0, run.count, LANES):
-        if _all_gaps(load(ring.cells, unknown + k), run.count - k):
+    for k in range(0, run.length, LANES):
+        if _all_gaps(load(ring.cells, unknown + k), run.length - k):
             continue
-        sample, count = run.sample + k * step, min(LANES, run.count - k)
+        sample, count = run.sample + k * step, min(LANES, run.length - k)
         if decoding:
             for n in range(count):
                 put(image.samples, sample + n * step, get(rows.batch, mixture.VALUE + at + n))
@@ -206,7 +206,7 @@ def remember_run(recipe: Recipe, ring: Ring, rows: Rows, front: int, run: Run, a
     """Enter a run's coded pixels, from row `at`, into the ring. Gaps take on their surroundings."""
     cells, lanes = ring.cells, ring.cells.shape[2]
     parents = min(run.plane, DEPTHS - 1) * ring.offsets.shape[1] + recipe.trail_parents
-    for k in range(0, run.count, LANES):
+    for k in range(0, run.length, LANES):
         lane = run.lane + k
         now, before = slot_start(ring, front) + lane, slot_start(ring, front - 1) + lane
         unknown = load(cells, now + UNKNOWN * lanes)
@@ -227,6 +227,6 @@ def remember_run(recipe: Recipe, ring: Ring, rows: Rows, front: int, run: Run, a
             store(
                 cells, now + (FIRST_TRAIL + trail) * lanes, old + (new - old) * get(recipe.trail_rates, trail)
             )
-        if not _all_gaps(unknown, run.count - k):
-            at += min(LANES, run.count - k)
+        if not _all_gaps(unknown, run.length - k):
+            at += min(LANES, run.length - k)
     return at

@@ -43,7 +43,7 @@ class Run(NamedTuple):
 
     plane: int
     lane: int  # of its first pixel
-    count: int
+    length: int
     row: int  # of its first pixel, within the strip
     column: int  # of its first pixel; each further one lies two to the left
     sample: int  # flat index of its first pixel

@@ -32,25 +32,26 @@ _LARGEST_OUTPUT = 64.0
 
 
 class LastLayer(NamedTuple):
-    hidden: np.ndarray  # uint8 (rows, width), from the network
-    columns: np.ndarray  # uint8 (width, PITCH): the same, transposed
+    """Its `width` units are the network's last hidden layer, then the first few of the network's inputs."""
+
+    hidden: np.ndarray  # uint8 (rows, hidden units), from the network
+    columns: np.ndarray  # uint8 (hidden units + inputs, PITCH); `Rows.inputs` is its lower part
     weights: np.ndarray  # float32 (outputs, width)
     # The rest serves learning.
     levels: np.ndarray  # int32 (PITCH,): the level of each row's table
     covariance: np.ndarray  # float32 (width, width)
-    scratch: np.ndarray  # float32 (width,)
+    scratch: np.ndarray  # float32 (2, width)
     per_row: np.ndarray  # float32 (LEARNING_OUTPUTS, PITCH): the likelihood's slopes
 
 
-def new_last_layer(head: Head, hidden: np.ndarray) -> LastLayer:
-    width = hidden.shape[1]
+def new_last_layer(head: Head, hidden: np.ndarray, inputs: int) -> LastLayer:
     return LastLayer(
         hidden,
-        aligned_zeros((width, PITCH), np.uint8),
+        aligned_zeros((hidden.shape[1] + inputs, PITCH), np.uint8),
         head.weights.copy(),
         np.zeros(PITCH, np.int32),
-        np.eye(width, dtype=np.float32) * head.learning_rates[0],
-        np.zeros(width, np.float32),
+        np.diag(head.learning_priors),
+        np.zeros((2, head.weights.shape[1]), np.float32),
         np.zeros((LEARNING_OUTPUTS, PITCH), np.float32),
     )
 
@@ -62,7 +63,7 @@ def clamped(x: Vec, limit: float) -> Vec:
 
 @inline
 def _outputs(head: Head, layer: LastLayer, at: int) -> tuple[Vec, Vec, Vec, Vec]:
-    width, weights = layer.hidden.shape[1], layer.weights
+    width, weights = layer.weights.shape[1], layer.weights
     shift, widening = floats(get(head.bias, 0)), floats(get(head.bias, 1))
     tail, skew = floats(get(head.bias, 2)), floats(get(head.bias, 3))
     for unit in range(width):

@@ -26,7 +26,7 @@ from nextpix.predictors.intensity.plan import Head
 
 _LARGEST_SLOPE = 4.0
 _LARGEST_WEIGHT = 64.0
-PRIOR, DRIFT, GAINS = range(3)  # places in `Head.learning_rates`
+DRIFT, GAINS = range(2)  # places in `Head.learning_rates`
 # The bits of a float just under 1. Adding n << 20 to them gives 2^(n/8), within 4%.
 _ROUGH_ONE = (127 << 23) - (3 << 17)
 
@@ -55,14 +55,16 @@ def _find_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int) ->
 @inline
 def _observe(layer: LastLayer, row: int, rows: int) -> None:
     """Shrink the covariance as if this row had been seen `rows` times."""
-    width, covariance = layer.hidden.shape[1], layer.covariance
+    width, covariance = layer.weights.shape[1], layer.covariance
+    for j in range(width):
+        put(layer.scratch, width + j, get(layer.columns, j * PITCH + row))
     spread = floats(0.0)
     for k in range(0, width, LANES):
         even, odd = floats(0.0), floats(0.0)
         for j in range(width):
-            even, odd = odd, even + load(covariance, j * width + k) * get(layer.hidden, row * width + j)
+            even, odd = odd, even + load(covariance, j * width + k) * get(layer.scratch, width + j)
         store(layer.scratch, k, even + odd)
-        spread += (even + odd) * floats(load(layer.hidden, row * width + k))
+        spread += (even + odd) * load(layer.scratch, width + k)
     gain = 1.0 / (maximum(floats(total(spread)), 0.0) + 1.0 / floats(rows))
     for j in range(width):
         for k in range(0, width, LANES):
@@ -72,7 +74,7 @@ def _observe(layer: LastLayer, row: int, rows: int) -> None:
 
 @inline
 def _sum_gradient(layer: LastLayer, count: int, output: int) -> None:
-    for unit in range(0, layer.hidden.shape[1], 2):  # two at a time, to hide the additions' latency
+    for unit in range(0, layer.weights.shape[1], 2):  # two at a time, to hide the additions' latency
         first, second = floats(0.0), floats(0.0)
         for at in range(0, count, LANES):
             slope = load(layer.per_row, output * PITCH + at)
@@ -84,10 +86,10 @@ def _sum_gradient(layer: LastLayer, count: int, output: int) -> None:
 
 @inline
 def learn(head: Head, layer: LastLayer, batch: np.ndarray, count: int, front: int) -> None:
-    width, covariance = layer.hidden.shape[1], layer.covariance
+    width, covariance = layer.weights.shape[1], layer.covariance
     drift = get(head.learning_rates, DRIFT) * np.float32(count)
     for j in range(width):
-        put(covariance, j * width + j, get(covariance, j * width + j) + drift)
+        put(covariance, j * width + j, get(covariance, j * width + j) + drift * get(head.learning_priors, j))
     for first in range(0, count, head.learning_stride):
         rows = min(head.learning_stride, count - first)
         _observe(layer, first + front * 37 % rows, rows)

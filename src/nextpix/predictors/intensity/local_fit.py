@@ -125,9 +125,9 @@ def fit_run(fit: LocalFit, ring: Ring, front: int, run: Run) -> None:
     """Learn from a run's coded pixels. Backwards, since a lane inherits the old state of the lane above."""
     cells, lanes = ring.cells, ring.cells.shape[2]
     offsets = min(run.plane, DEPTHS - 1) * ring.offsets.shape[1]
-    for lane in range((run.lane + run.count - 1) & -LANES, run.lane - LANES, -LANES):
+    for lane in range((run.lane + run.length - 1) & -LANES, run.lane - LANES, -LANES):
         now, k = slot_start(ring, front) + lane, lane_numbers() + (lane - run.lane)
-        changes = (load(cells, now + UNKNOWN * lanes) == 0.0) & (k >= 0) & (k < run.count)
+        changes = (load(cells, now + UNKNOWN * lanes) == 0.0) & (k >= 0) & (k < run.length)
         if not mask_bits(changes):
             continue
         # Next to a gap or a border the taps are made up, and teach nothing.

@@ -9,7 +9,7 @@ from nextpix.entropy import mixture
 from nextpix.machine.buffers import aligned_zeros
 from nextpix.machine.simd import LANES
 from nextpix.models import Model
-from nextpix.models.roles.intensity import DEPTHS, FIRST_TRAIL, ZERO, fronts_back
+from nextpix.models.roles.intensity import DEPTHS, FIRST_TRAIL, OUTPUTS, ZERO, fronts_back
 from nextpix.predictors.intensity.fronts import SPARE_LANES, Block, Ring, lanes_for
 
 
@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
 class Head(NamedTuple):
     """How the last hidden layer becomes a distribution."""
 
-    weights: np.ndarray  # float32 (outputs, hidden)
+    weights: np.ndarray  # float32 (outputs, width)
     bias: np.ndarray
     tails: int
     skews: int
@@ -39,6 +39,7 @@ class Head(NamedTuple):
     unit_level: int
     starts: np.ndarray
     densities: np.ndarray
+    learning_priors: np.ndarray  # float32 (width,): each weight's variance at the start
     learning_rates: np.ndarray
     learning_stride: int
 
@@ -55,8 +56,10 @@ def recipe_of(model: Model) -> Recipe:
 def head_of(model: Model) -> Head:
     tensors, params = model.tensors, model.params
     gaussians = tensors["normal_cdf"], tensors["components"], tensors["scales"]
+    weights = np.zeros((OUTPUTS, len(tensors["learning_priors"])), np.float32)
+    weights[:, : len(tensors["output_weights"])] = (tensors["output_weights"] * tensors["output_scale"]).T
     return Head(
-        np.ascontiguousarray((tensors["output_weights"] * tensors["output_scale"]).T),
+        weights,
         tensors["output_bias"],
         params["tails"],
         params["skews"],
@@ -64,6 +67,7 @@ def head_of(model: Model) -> Head:
         params["unit_level"],
         mixture.build_starts(*gaussians),
         mixture.build_densities(*gaussians),
+        tensors["learning_priors"],
         tensors["learning_rates"],
         params["learning_stride"],
     )

@@ -95,7 +95,7 @@ def walk(
             end, count = first, 0
             while end < end_plane * strips:
                 run = fronts.run_of(block, front, end // strips, end % strips)
-                if count + run.count > CAPACITY:
+                if count + run.length > CAPACITY:
                     break
                 at, count = count, features.predict_run(recipe, image, ring, fit, rows, front, run, count)
                 if not coder.decoding:
@@ -114,7 +114,7 @@ def walk(
                 if coder.decoding:
                     features.exchange_samples(True, image, ring, rows, front, run, at)
                 at = features.remember_run(recipe, ring, rows, front, run, at)
-                if run.count and len(fit.weights):
+                if run.length and len(fit.weights):
                     fit_run(fit, ring, front, run)
             first = end
 

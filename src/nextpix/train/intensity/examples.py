@@ -42,7 +42,7 @@ def gather(
         piece, piece_settings = _piece(array, max(_LARGEST_PIECE, int(wanted)), random), settings
         if random.random() < variety:
             if random.random() < 0.12:  # a small chunk
-                piece = _piece(piece, 1 << random.integers(12, 16), random)
+                piece = _piece(piece, 1 << int(random.integers(12, 16)), random)
             piece, piece_settings = _varied(piece, settings, random)
         for planes, top, gaps in planes_of(piece, piece_settings):
             coded = planes.size - (0 if gaps is None else np.count_nonzero(gaps))
@@ -78,7 +78,7 @@ def _varied(
     array: np.ndarray, settings: Settings, random: np.random.Generator
 ) -> tuple[np.ndarray, Settings]:
     long_axes = [axis for axis, length in enumerate(array.shape) if length > 4]
-    array = np.flip(array, [axis for axis in long_axes if random.random() < 0.5])
+    array = np.flip(array, tuple(axis for axis in long_axes if random.random() < 0.5))
     if len(long_axes) >= 2 and random.random() < 0.5:
         array = array.swapaxes(*long_axes[-2:])
     if array.dtype.kind not in "iuf" or settings.loss:
@@ -109,7 +109,7 @@ def _varied(
 
 
 def _as_a_camera_stores(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A colour picture as a sensor's mosaic, or with its chroma halved, as video and most photo formats have it."""
+    """A colour picture as a sensor's mosaic, or with its chroma halved, as in most photo formats."""
     rows, columns = (length // 2 for length in picture.shape[:2])
     colour = picture[: 2 * rows, : 2 * columns].astype(np.float32)
     if min(rows, columns) < 4:
@@ -117,7 +117,7 @@ def _as_a_camera_stores(picture: np.ndarray, random: np.random.Generator) -> np.
     if random.random() < 0.12:
         y, x = np.indices(colour.shape[:2])
         return random.poisson(colour[y, x, y % 2 + x % 2] * random.uniform(1, 16))
-    luma = colour @ np.float32([0.299, 0.587, 0.114])
+    luma = colour @ np.array([0.299, 0.587, 0.114])
     step = random.uniform(1, 2)
     chroma = (colour - luma[..., None])[..., ::2].reshape(rows, 2, columns, 2, 2).mean((1, 3))
     chroma = np.rint(chroma / step + random.normal(0, random.uniform(0, 0.7), chroma.shape)) * step

@@ -30,6 +30,7 @@ class Size(NamedTuple):
     direct_taps: int
     local_taps: int
     learning_stride: int
+    learning_inputs: int  # how many of the network's inputs the output layer also learns from
     tails: int
     skews: int
     front_pixels: int
@@ -39,9 +40,9 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "fast": Size(32, (16,), 4, 20, 0, 256, 5, 1, 300, 32, 48, 0),
-    "default": Size(48, (32, 32), 8, 24, 6, 256, 6, 3, 200, 32, 40, 1),
-    "max": Size(112, (128, 64, 128), 9, 44, 24, 32, 8, 5, 24, 64, 4, 2),
+    "fast": Size(32, (16,), 4, 20, 0, 256, 0, 5, 1, 300, 32, 48, 0),
+    "default": Size(48, (32, 32), 8, 24, 6, 256, 0, 6, 3, 200, 32, 40, 1),
+    "max": Size(112, (128, 64, 128), 9, 44, 24, 32, 112, 8, 5, 24, 64, 4, 2),
 }
 
 _NOTHING: Cell = (ZERO, 0, 0, 0)
@@ -198,7 +199,8 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate, _ in trails],
-        "learning_rates": [2e-6, 1.2e-11, 1.2, 1.2],
+        "learning_rates": [6e-6, 1.2, 1.2],
+        "learning_priors": [2e-6] * size.hidden[-1] + [2e-7] * size.learning_inputs,
     }
     return {name: np.array(items, np.int8) for name, items in cells.items()} | {
         name: np.array(items, np.float32) for name, items in numbers.items()
