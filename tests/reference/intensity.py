@@ -135,11 +135,14 @@ class Block:
 class OutputLayer:
     def __init__(self, model):
         self.model, self.tensors, self.params = model, model.tensors, model.params
-        self.weights = (self.tensors["output_weights"].astype(F) * self.tensors["output_scale"]).T.copy()
-        self.covariance = np.eye(self.weights.shape[1], dtype=F) * self.tensors["learning_rates"][0]
+        self.priors = self.tensors["learning_priors"]
+        trained = (self.tensors["output_weights"].astype(F) * self.tensors["output_scale"]).T
+        self.weights = np.pad(trained, [(0, 0), (0, len(self.priors) - trained.shape[1])])
+        self.covariance = np.diag(self.priors)
 
     def decode(self, decoder, inputs, pixels, top, front):
-        hidden = self.model.graph.evaluate(self.model, np.array(inputs, np.uint8))[0].astype(F)
+        hidden = self.model.graph.evaluate(self.model, np.array(inputs, np.uint8))[0]
+        hidden = np.hstack([hidden, inputs])[:, : len(self.priors)].astype(F)
         rows = [self.distribution(units, own, top) for units, own in zip(hidden, pixels, strict=True)]
         values = decode_batch(decoder, rows)
         self.learn(hidden, np.array([self.slopes(row) for row in rows], F), front)
@@ -161,9 +164,9 @@ class OutputLayer:
         return clamp((below - above) * per_size, -4, 4), clamp(by_scale, -4, 4)
 
     def learn(self, hidden, slopes, front):
-        _, drift, *gains = self.tensors["learning_rates"]
+        drift, *gains = self.tensors["learning_rates"]
         stride, count = self.params["learning_stride"], len(hidden)
-        self.covariance += np.eye(len(self.covariance), dtype=F) * (drift * F(count))
+        self.covariance += np.diag(drift * F(count) * self.priors)
         for first in range(0, count, stride):
             rows = min(stride, count - first)
             units = hidden[first + 37 * front % rows]
