@@ -76,6 +76,7 @@ def random_content(rng, shape, dtype):
         lambda: (smooth > 0) * size,
         lambda: np.broadcast_to(smooth[:1] * size, smooth.shape),
         lambda: smooth * 20 - 999,
+        lambda: (np.round(smooth.T * 200) * rng.uniform(1, 9, len(smooth)) * rng.choice([1e-3, 1])).T,
     ]
     with np.errstate(all="ignore"):
         made = makers[rng.integers(len(makers))]()

@@ -7,7 +7,7 @@ from numcodecs import zstd
 
 import nextpix
 from nextpix import SettingsError, chunk
-from nextpix.chunk import body
+from nextpix.chunk import body, plain
 from nextpix.machine.threads import limit_threads
 from nextpix.planes import boxes, choose_segment_shape
 from nextpix.settings import Settings
@@ -133,12 +133,13 @@ def test_noise_grows_only_by_the_header(dtype, side):
     assert len(blob) - noise.nbytes <= nextpix.info(blob)["header_bytes"] <= 14
 
 
-@pytest.mark.parametrize("piece", [24, 200, 5000])
-def test_far_repeats_are_no_larger_than_zstandard_makes_them(piece):
-    rng = np.random.default_rng(0)
-    pool = image((100_000 // piece, piece), "u1")[rng.permutation(100_000 // piece)]
-    array = pool[rng.integers(len(pool), size=600_000 // piece)].reshape(600, 1000)
-    blob = round_trip(array, level="fast")
+@pytest.mark.parametrize(("piece", "threads"), [(8, 1), (200, 1), (5000, 2)])
+def test_far_repeats_are_no_larger_than_zstandard_makes_them(piece, threads, monkeypatch):
+    monkeypatch.setattr(plain, "_LARGE", 1000)
+    pool = image((20_000 // piece, piece), "u1")
+    array = pool[np.random.default_rng(0).integers(len(pool), size=200_000 // piece)].reshape(400, 500)
+    with limit_threads(threads):
+        blob = round_trip(array, level="fast")
     assert len(blob) <= len(zstd.compress(array.tobytes(), 1)) + nextpix.info(blob)["header_bytes"]
 
 

@@ -24,7 +24,7 @@ FORM_BITS, CROPPED, REPEATED, CUT = 3, 4, 8, 16
 LARGEST_SEGMENT = 1 << 23  # samples
 _USUAL_SEGMENT = 1 << 21
 _LIGHT_BYTES, _HEAVY_BYTES = 14, 40  # of working memory for each sample of a segment
-_SPARE_BYTES = 90 << 20
+_SPARE_BYTES = 70 << 20
 
 
 def real_view(samples: np.ndarray) -> np.ndarray:

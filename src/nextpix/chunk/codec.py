@@ -8,7 +8,7 @@ import numpy as np
 from nextpix import planes
 from nextpix.chunk import body, header
 from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk
-from nextpix.chunk.plain import decode_plainly, encode_plainly, encode_shuffled, may_be_smaller_plain
+from nextpix.chunk.plain import decode_plainly, encode_shuffled, encoding_plainly
 from nextpix.chunk.prediction import Coded, Predictors
 from nextpix.chunk.segment import plan_segment
 from nextpix.errors import CorruptDataError, SettingsError
@@ -28,7 +28,6 @@ class _Candidate(NamedTuple):
     body: Coded
     samples: np.ndarray  # what it decodes to
 
-    @property
     def size(self) -> int:
         return len(self.description) + self.body.size
 
@@ -38,18 +37,19 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     header.check_array(array.shape, array.dtype, settings)
     samples, exact = _samples_of(array), settings.lossless()
 
-    def candidate(coded: Coded, decoded: np.ndarray, settings: Settings) -> _Candidate:
-        return _Candidate(
-            header.describe(array.shape, array.dtype, order, settings, coded.models), coded, decoded
-        )
+    def candidate(coded: Coded, decoded: np.ndarray = samples, applied: Settings = exact) -> _Candidate:
+        description = header.describe(array.shape, array.dtype, order, applied, coded.models)
+        return _Candidate(description, coded, decoded)
 
-    ways = _predicted_ways(samples, settings) if _is_predictable(samples) else ()
-    best = min((candidate(*way) for way in ways), key=lambda each: each.size, default=None)
-    if best is None or settings.level == "max" or may_be_smaller_plain(samples, array.dtype, best.size):
-        plain = candidate(encode_plainly(samples, array.dtype), samples, exact)
-        best = best if best and best.size <= plain.size else plain
-    if settings.level != "fast" and (shuffled := encode_shuffled(samples, array.dtype, best.size)):
-        best = min(best, candidate(shuffled, samples, exact), key=lambda each: each.size)
+    def candidates() -> Iterator[_Candidate]:
+        with encoding_plainly(samples, array.dtype) as plainly:
+            if _is_predictable(samples):
+                yield from (candidate(*way) for way in _predicted_ways(samples, settings))
+            yield candidate(plainly())
+
+    best = min(candidates(), key=_Candidate.size)
+    if settings.level != "fast" and (shuffled := encode_shuffled(samples, array.dtype, best.size())):
+        best = min(best, candidate(shuffled), key=_Candidate.size)
     return header.assemble(best.description, best.samples, best.body.pieces)
 
 
@@ -74,9 +74,8 @@ def _predicted_ways(samples: np.ndarray, settings: Settings) -> Iterator[tuple[C
     elif settings.abs_error or settings.rel_error:
         rounded = round_chunk(samples, settings)
     else:
-        from nextpix.chunk.transformed import (
-            Transformable,
-        )  # only these chunks need the autoencoder's kernels
+        # Imported here, since only these chunks need the autoencoder.
+        from nextpix.chunk.transformed import Transformable
 
         chunk = Transformable(samples, settings)
         if chunk.can_move and (transformed := chunk.transform()):

@@ -1,56 +1,23 @@
 """The fallbacks that need no model: the array's own bytes, as they are or through Zstandard."""
 
 import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 from numcodecs import zstd
 
 from nextpix.chunk.body import RAW, SHUFFLED, ZSTANDARD
 from nextpix.chunk.prediction import Coded
-from nextpix.machine.jit import kernel
-from nextpix.machine.simd import get, put
+from nextpix.machine.threads import thread_count
 from nextpix.values.plan import Shape, damaged
 from nextpix.varint import Reader
 
 _LEVEL, _SHUFFLED_LEVEL = 1, 9
 _SHUFFLE_BLOCK = 1 << 17  # samples
 _SMALLEST_SAMPLED = 1 << 15  # bytes
-_MARGIN = 1.25
-_ANCHOR_BITS = 7
-
-
-def may_be_smaller_plain(samples: np.ndarray, dtype: np.dtype, size: int) -> bool:
-    """Whether Zstandard could come near `size`, from an eighth of the bytes and a search for far repeats."""
-    raw = _bytes_of(samples, dtype)
-    if raw.size < _SMALLEST_SAMPLED:
-        return True
-    sample = _an_eighth(raw)
-    likely = len(zstd.compress(sample, _LEVEL)) * raw.size / sample.size
-    if likely < _MARGIN * size:
-        return True
-    table = np.zeros(1 << (min(raw.size, 1 << 20).bit_length() - _ANCHOR_BITS), np.int64)
-    repeated = _count_repeated_anchors(np.frombuffer(raw.data.toreadonly(), np.uint8), table) << _ANCHOR_BITS
-    return likely * (1 - 2 * repeated / raw.size) < _MARGIN * size
-
-
-def _an_eighth(flat: np.ndarray) -> np.ndarray:
-    pieces = min(max(flat.nbytes // _SMALLEST_SAMPLED, 1), 16)
-    length = len(flat) // pieces
-    return flat[: pieces * length].reshape(pieces, length)[:, length * 7 // 16 : length * 9 // 16].ravel()
-
-
-@kernel
-def _count_repeated_anchors(raw: np.ndarray, table: np.ndarray) -> int:
-    """Anchors are picked by a hash of the last 16 bytes, so a repeat has the same ones at any distance."""
-    window, latest, count = np.int64(0), np.int64(0), 0
-    for index in range(len(raw)):
-        window = (window << 4) + (np.int64(get(raw, index)) + 1) * 0x2545F4914F6CDD1D
-        if window >> (64 - _ANCHOR_BITS) == 0 and window != latest:
-            place = window >> 32 & (len(table) - 1)
-            count += get(table, place) == window
-            put(table, place, window)
-            latest = window
-    return count
+_LARGE = 1 << 22  # bytes
 
 
 def _bytes_of(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -64,24 +31,36 @@ def encode_plainly(samples: np.ndarray, dtype: np.dtype) -> Coded:
     return Coded([bytes([ZSTANDARD]), compressed] if len(compressed) < raw.size else [bytes([RAW]), raw.data])
 
 
+@contextmanager
+def encoding_plainly(samples: np.ndarray, dtype: np.dtype) -> Iterator[Callable[[], Coded]]:
+    """Gives a function that returns `encode_plainly`'s result. For a large chunk it is made meanwhile.
+
+    No sample can stand in for this: short repeats that lie far apart show only in the whole.
+    """
+    if samples.nbytes < _LARGE or thread_count() == 1:
+        yield lambda: encode_plainly(samples, dtype)
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            yield pool.submit(encode_plainly, samples, dtype).result
+
+
 def encode_shuffled(samples: np.ndarray, dtype: np.dtype, size: int) -> Coded | None:
     """For samples that look like noise but have a pattern in their bytes. None unless it may beat `size`."""
     if dtype.itemsize == 1 or not _SMALLEST_SAMPLED <= samples.nbytes < 2 * size:
         return None
     sample = _shuffled(_bytes_of(_an_eighth(samples.reshape(-1)), dtype), dtype.itemsize)
-    # One call for each byte of the samples, since in the whole chunk each gets Zstandard blocks of its own.
-    likely = min(
-        len(zstd.compress(sample, _LEVEL)),
-        sum(len(zstd.compress(part, _LEVEL)) for part in np.split(sample, dtype.itemsize)),
-    )
-    if likely * samples.nbytes > 1.03 * size * sample.size:
+    # Zstandard may find repeats between the parts, or do better with a table for each.
+    apart = sum(len(zstd.compress(part, _LEVEL)) for part in np.split(sample, dtype.itemsize))
+    if min(apart, len(zstd.compress(sample, _LEVEL))) * samples.nbytes > 1.03 * size * sample.size:
         return None
-    return Coded(
-        [
-            bytes([SHUFFLED]),
-            zstd.compress(_shuffled(_bytes_of(samples, dtype), dtype.itemsize), _SHUFFLED_LEVEL),
-        ]
-    )
+    shuffled = _shuffled(_bytes_of(samples, dtype), dtype.itemsize)
+    return Coded([bytes([SHUFFLED]), zstd.compress(shuffled, _SHUFFLED_LEVEL)])
+
+
+def _an_eighth(flat: np.ndarray) -> np.ndarray:
+    pieces = min(flat.nbytes // _SMALLEST_SAMPLED, 16)
+    length = len(flat) // pieces
+    return flat[: pieces * length].reshape(pieces, length)[:, length * 7 // 16 : length * 9 // 16].ravel()
 
 
 def _shuffled(raw: np.ndarray, itemsize: int, undo: bool = False) -> np.ndarray:

@@ -54,7 +54,7 @@ def _fresh_contexts() -> tuple[np.ndarray, np.ndarray]:
 
 @inline
 def bit_length(number: int) -> int:
-    return 64 - leading_zeros(np.int64(number))  # type: ignore[call-arg]
+    return 64 - leading_zeros(np.int64(number))
 
 
 @inline
