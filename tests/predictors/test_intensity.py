@@ -40,14 +40,15 @@ def test_any_shape_comes_back(model, shape):
     assert np.array_equal(intensity.decode(intensity.encode(planes, 4095, model), shape, 4095, model), planes)
 
 
-@pytest.mark.parametrize("top", [0, 1, 2, 62, 255, 65535, 2**24 - 1])
-@pytest.mark.parametrize("content", ["scene", "noise", "extremes", "flat"])
+@pytest.mark.parametrize("top", [0, 1, 2, 62, 255, 65535, 12345677, 2**24 - 1])
+@pytest.mark.parametrize("content", ["scene", "noise", "extremes", "flat", "full"])
 def test_any_range_comes_back(model, top, content):
     shape, random = (2, 40, 50), np.random.default_rng(top)
     planes = {
         "scene": scene(shape, top),
         "noise": random.integers(0, top + 1, shape),
         "extremes": random.integers(0, 2, shape) * top,
+        "full": np.where(random.random(shape) < 0.002, max(top - 1, 0), top),
         "flat": np.where(random.random(shape) < 0.002, top, top // 3),
     }[content].astype(np.int32)
     assert np.array_equal(intensity.decode(intensity.encode(planes, top, model), shape, top, model), planes)

@@ -10,7 +10,7 @@ from nextpix.machine.jit import inline, kernel
 from nextpix.machine.simd import LANES, floats, get, load, magnitude, put, store, total
 from nextpix.models import Model
 from nextpix.models.roles.intensity import DEPTHS, REACH, VALUE
-from nextpix.predictors.intensity.preamble import PHASES, Preamble
+from nextpix.predictors.intensity.preamble import LARGEST_CORRECTION, PHASES, Preamble
 
 _MOST_CHANNELS = 6  # up to this many planes may be unlike each other, and each gets its own weights
 _SAMPLES_PER_TAP = 40
@@ -48,7 +48,7 @@ class _Sampler:
         count = _sample_taps(self.planes, self.gaps, cells, first, pixels, count, phase, salt, table)
         left = table[0, :count]
         if self.centre < 0 and count:
-            self.centre = int(left.mean())
+            self.centre = int(left.mean(dtype=np.float64))  # float32 could round it past the top
         left[:] = self.centre - left
         return table, count
 
@@ -75,7 +75,9 @@ def fit_direct_path(planes: np.ndarray, gaps: np.ndarray, model: Model, strip_ro
         fits = _by_phase(sampler, [pooled for (pooled,) in fits]) or fits
     precision = min(max(math.ceil(-math.log2(min(fit.step for some in fits for fit in some))), 0), 15)
     corrections = np.array([[fit.weights for fit in some] for some in fits]) - priors
-    quantised = np.rint(corrections * 2**precision).clip(-(2**20), 2**20).astype(np.int64)
+    quantised = (
+        np.rint(corrections * 2**precision).clip(-LARGEST_CORRECTION, LARGEST_CORRECTION).astype(np.int64)
+    )
     used = np.flatnonzero(quantised.any((0, 1)))
     quantised = quantised[..., : used[-1] + 1] if len(used) else quantised[:0, :1, :0]
     spread = min(max(round(2 * math.log2(fits[0][0].spread) + 4), 0), 63)
@@ -110,7 +112,7 @@ def _fit_set(table: np.ndarray, count: int, prior: np.ndarray, pixels: int) -> _
     before, after = _fit_robustly(table, count, 4 * count / pixels, weights, np.empty_like(table), products)
     flattery = 0.7 * width / count  # a sample favours its own fit by half a nat a weight
     saved_bits = pixels * (math.log2(before / after) - flattery) - _BITS_PER_WEIGHT * width
-    if count < 2 * width or not saved_bits > 0:
+    if count < 2 * width or not saved_bits > 0:  # a fit that overflowed to NaN ends here too
         return _Fit(prior, 1.0, before)
     # Rounding should cost about as much as a finer step would.
     curvature = sorted(products.diagonal().tolist())[width // 2] / count * pixels

@@ -13,6 +13,7 @@ from nextpix.varint import Reader, signed_varint, varint
 
 # Mosaic sensors and halved chroma make the four places in a 2x2 tile differ: 2 * (row % 2) + column % 2.
 PHASES = 4
+LARGEST_CORRECTION = 1 << 20
 
 
 class Preamble(NamedTuple):
@@ -39,7 +40,7 @@ class Preamble(NamedTuple):
             raise CorruptDataError("the chunk is damaged: the intensity predictor's settings are impossible")
         shape = (sets, PHASES if phased else 1, width)
         corrections = [reader.signed_varint() for _ in range(math.prod(shape))]
-        if max(map(abs, corrections), default=0) > 2**20:
+        if max(map(abs, corrections), default=0) > LARGEST_CORRECTION:
             raise CorruptDataError("the chunk is damaged: the intensity predictor's weights are impossible")
         return cls(strip_rows, centre, spread, precision, np.array(corrections, np.int64).reshape(shape))
 

@@ -41,7 +41,7 @@ def fit(
     start = start or _untrained(layout.SIZES[level], arrays, settings)
     stack = QuantisedStack.from_model(start).to(budget.device)
     mixtures = Mixtures(start.params["skews"] > 1, start.tensors.get("family")).to(budget.device)
-    adaptation = Adaptation(len(arrays), len(start.tensors["output_weights"])).to(budget.device)
+    adaptation = Adaptation(len(arrays), start).to(budget.device)
     size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + _BATCH
 
     def batches() -> Iterator[tuple[Tensor, Tensor]]:
@@ -66,7 +66,7 @@ def fit(
             budget.device, torch.bfloat16, enabled=not stack.weight_units and budget.has_bfloat16
         ):
             hidden = stack.hidden(inputs)
-        outputs = stack.outputs(hidden) + adaptation(hidden.float(), targets[5].long())
+        outputs = stack.outputs(hidden) + adaptation(hidden.float(), inputs, targets[5].long())
         return (mixtures.bits(outputs, targets[:4]) * targets[4]).sum() / targets[4].sum()
 
     parameters = [*stack.parameters(), *mixtures.parameters(), *adaptation.parameters()]
