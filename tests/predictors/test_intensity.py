@@ -107,6 +107,12 @@ def test_halved_chroma_gets_weights_by_phase(monkeypatch):
     )
 
 
+def test_a_very_smooth_field_takes_few_bits_at_every_level(model):
+    y, x = np.indices((200, 200)) / 200
+    planes = np.rint(4e6 * (np.sin(x + y / 2) + y * y))[None].astype(np.int32)
+    assert 8 * len(intensity.encode(planes, int(planes.max()), model)) < 4.5 * planes.size
+
+
 def test_damaged_payloads_stay_in_range(model):
     shape, random = (3, 20, 30), np.random.default_rng(0)
     payload = intensity.encode(scene(shape, 999), 999, model)

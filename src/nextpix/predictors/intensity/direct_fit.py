@@ -10,12 +10,14 @@ from nextpix.machine.jit import inline, kernel
 from nextpix.machine.simd import LANES, floats, get, load, magnitude, put, store, total
 from nextpix.models import Model
 from nextpix.models.roles.intensity import DEPTHS, REACH, VALUE
+from nextpix.predictors.intensity.fronts import TALLEST_STRIP
 from nextpix.predictors.intensity.preamble import LARGEST_CORRECTION, PHASES, Preamble
 
 _MOST_CHANNELS = 6  # up to this many planes may be unlike each other, and each gets its own weights
 _SAMPLES_PER_TAP = 40
 _MOST_SAMPLES = 400_000  # before `fit_stride` thins them
 _BITS_PER_WEIGHT = 9
+_SMOOTH = 16
 _LEAST_PHASED_AREA = 1 << 14
 _PHASES_MUST_SAVE = 0.01  # bits a pixel
 
@@ -24,6 +26,7 @@ class _Fit(NamedTuple):
     weights: np.ndarray
     step: float  # to round them to
     spread: float  # the mean absolute residual
+    slope: float  # the mean absolute difference between two nearest neighbours
 
 
 class _Sampler:
@@ -71,7 +74,10 @@ def fit_direct_path(planes: np.ndarray, gaps: np.ndarray, model: Model, strip_ro
     priors[:, 0, 1:] = built_in[[min(plane, DEPTHS - 1) for plane in range(sampler.sets)]]
     fits = [[sampler.fit(plane, -1, prior[0])] for plane, prior in enumerate(priors)]
     effort = 1 if sampler.sets == len(planes) > 2 else 2  # colour is the likeliest to have phases
-    if planes[0].size >= _LEAST_PHASED_AREA and model.params["phase_effort"] >= effort:
+    if fits[0][0].slope > _SMOOTH * fits[0][0].spread:
+        # Borders then cost far more than the rest, and spoil the scale for many rows.
+        strip_rows = min(planes.shape[1], TALLEST_STRIP, max(strip_rows, 4 * planes.shape[2]))
+    elif planes[0].size >= _LEAST_PHASED_AREA and model.params["phase_effort"] >= effort:
         fits = _by_phase(sampler, [pooled for (pooled,) in fits]) or fits
     precision = min(max(math.ceil(-math.log2(min(fit.step for some in fits for fit in some))), 0), 15)
     corrections = np.array([[fit.weights for fit in some] for some in fits]) - priors
@@ -110,13 +116,14 @@ def _fit_set(table: np.ndarray, count: int, prior: np.ndarray, pixels: int) -> _
     width, count = len(prior), max(count, 1)
     weights, products = prior.copy(), np.empty((width + 1, width + 1))
     before, after = _fit_robustly(table, count, 4 * count / pixels, weights, np.empty_like(table), products)
+    slope = float(np.abs(table[1]).sum()) / count
     flattery = 0.7 * width / count  # a sample favours its own fit by half a nat a weight
     saved_bits = pixels * (math.log2(before / after) - flattery) - _BITS_PER_WEIGHT * width
     if count < 2 * width or not saved_bits > 0:  # a fit that overflowed to NaN ends here too
-        return _Fit(prior, 1.0, before)
+        return _Fit(prior, 1.0, before, slope)
     # Rounding should cost about as much as a finer step would.
     curvature = sorted(products.diagonal().tolist())[width // 2] / count * pixels
-    return _Fit(weights, math.sqrt(6 / (curvature + 1)), after)
+    return _Fit(weights, math.sqrt(6 / (curvature + 1)), after, slope)
 
 
 @inline
