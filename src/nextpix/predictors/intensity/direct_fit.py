@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.machine.jit import inline, kernel
-from nextpix.machine.simd import LANES, floats, get, load, magnitude, put, store, total
+from nextpix.machine.simd import LANES, floats, get, lane_numbers, load, magnitude, put, store, total, where
 from nextpix.models import Model
 from nextpix.models.roles.intensity import DEPTHS, REACH, VALUE
+from nextpix.predictors.intensity.features import rough_log2
 from nextpix.predictors.intensity.fronts import TALLEST_STRIP
 from nextpix.predictors.intensity.preamble import LARGEST_CORRECTION, PHASES, Preamble
 
@@ -17,6 +18,8 @@ _MOST_CHANNELS = 6  # up to this many planes may be unlike each other, and each 
 _SAMPLES_PER_TAP = 40
 _MOST_SAMPLES = 400_000  # before `fit_stride` thins them
 _BITS_PER_WEIGHT = 9
+_MOST_ROUNDS = 10
+_ROUNDING = 0.5  # residuals below this are all about as cheap
 _SMOOTH = 16
 _LEAST_PHASED_AREA = 1 << 14
 _PHASES_MUST_SAVE = 0.01  # bits a pixel
@@ -25,7 +28,7 @@ _PHASES_MUST_SAVE = 0.01  # bits a pixel
 class _Fit(NamedTuple):
     weights: np.ndarray
     step: float  # to round them to
-    spread: float  # the mean absolute residual
+    spread: float  # the typical residual
     slope: float  # the mean absolute difference between two nearest neighbours
 
 
@@ -118,7 +121,7 @@ def _fit_set(table: np.ndarray, count: int, prior: np.ndarray, pixels: int) -> _
     before, after = _fit_robustly(table, count, 4 * count / pixels, weights, np.empty_like(table), products)
     slope = float(np.abs(table[1]).sum()) / count
     flattery = 0.7 * width / count  # a sample favours its own fit by half a nat a weight
-    saved_bits = pixels * (math.log2(before / after) - flattery) - _BITS_PER_WEIGHT * width
+    saved_bits = pixels * (1.3 * math.log2(before / after) - flattery) - _BITS_PER_WEIGHT * width
     if count < 2 * width or not saved_bits > 0:  # a fit that overflowed to NaN ends here too
         return _Fit(prior, 1.0, before, slope)
     # Rounding should cost about as much as a finer step would.
@@ -182,20 +185,29 @@ def _sample_taps(
 
 
 @inline
-def _reweigh(table: np.ndarray, weights: np.ndarray, spread: float, scaled: np.ndarray) -> float:
-    """The sum of the absolute residuals. Also scales each sample down by its residual."""
+def _find_residuals(table: np.ndarray, count: int, weights: np.ndarray, residuals: np.ndarray) -> float:
+    """Returns their geometric mean, which follows the code length and not the outliers."""
     width, samples = len(weights), table.shape[1]
-    sums = floats(0.0)
+    logs = floats(0.0)
     for at in range(0, samples, LANES):
         residual = load(table, width * samples + at)
         for k in range(width):
             residual -= load(table, k * samples + at) * get(weights, k)
-        sums += magnitude(residual)
+        store(residuals, at, residual)
+        logs += where(lane_numbers() < count - at, rough_log2(magnitude(residual) + _ROUNDING), 0.0)
+    return 1.2 * 2.0 ** (total(logs) / count)
+
+
+@inline
+def _reweigh(table: np.ndarray, spread: float, scaled: np.ndarray) -> None:
+    """Scale each sample down by its residual, which is in the last row of `scaled`."""
+    width, samples = len(table) - 1, table.shape[1]
+    for at in range(0, samples, LANES):
+        residual = load(scaled, width * samples + at)
         gain = 1.0 / (magnitude(residual) * 0.5 + spread)
-        for k in range(width + 1):
+        for k in range(width):
             store(scaled, k * samples + at, load(table, k * samples + at) * gain)
         store(scaled, width * samples + at, residual * gain)
-    return total(sums)
 
 
 @inline
@@ -238,11 +250,13 @@ def _solve(products: np.ndarray, ridge: float, weights: np.ndarray) -> None:
 def _fit_robustly(
     table: np.ndarray, count: int, ridge: float, weights: np.ndarray, scaled: np.ndarray, products: np.ndarray
 ) -> tuple[float, float]:
-    """Improve `weights` by reweighted least squares. Returns the mean absolute residual before and after."""
-    before = spread = _reweigh(table, weights, 1.0, scaled) / count + 0.05
-    for _ in range(2):
-        _reweigh(table, weights, spread, scaled)
+    """Improve `weights` by reweighted least squares. Returns the typical residual before and after."""
+    before = spread = _find_residuals(table, count, weights, scaled[-1])
+    for attempt in range(_MOST_ROUNDS):
+        _reweigh(table, spread, scaled)
         _sum_products(scaled, products)
         _solve(products, ridge, weights)
-        spread = _reweigh(table, weights, 1.0, scaled) / count + 0.05
+        previous, spread = spread, _find_residuals(table, count, weights, scaled[-1])
+        if attempt and spread > 0.97 * previous:
+            break
     return before, spread
