@@ -117,16 +117,16 @@ def _pairs(model: Model, depth: int) -> np.ndarray:
 def _fit_set(table: np.ndarray, count: int, prior: np.ndarray, pixels: int) -> _Fit:
     """Keeps the `prior` weights unless new ones pay for themselves."""
     width, count = len(prior), max(count, 1)
-    weights, products = prior.copy(), np.empty((width + 1, width + 1))
+    weights, products = np.array([prior, prior]), np.empty((width + 1, width + 1))
     before, after = _fit_robustly(table, count, 4 * count / pixels, weights, np.empty_like(table), products)
     slope = float(np.abs(table[1]).sum()) / count
     flattery = 0.7 * width / count  # a sample favours its own fit by half a nat a weight
     saved_bits = pixels * (1.3 * math.log2(before / after) - flattery) - _BITS_PER_WEIGHT * width
-    if count < 2 * width or not saved_bits > 0:  # a fit that overflowed to NaN ends here too
+    if count < 2 * width or saved_bits <= 0:
         return _Fit(prior, 1.0, before, slope)
     # Rounding should cost about as much as a finer step would.
     curvature = sorted(products.diagonal().tolist())[width // 2] / count * pixels
-    return _Fit(weights, math.sqrt(6 / (curvature + 1)), after, slope)
+    return _Fit(weights[0], math.sqrt(6 / (curvature + 1)), after, slope)
 
 
 @inline
@@ -223,12 +223,14 @@ def _sum_products(table: np.ndarray, products: np.ndarray) -> None:
 
 
 @inline
-def _solve(products: np.ndarray, ridge: float, weights: np.ndarray) -> None:
-    """Add the least-squares step to `weights`, by Cholesky's method in the upper triangle of `products`."""
+def _solve(
+    products: np.ndarray, damping: float, ridge: float, weights: np.ndarray, stepped: np.ndarray
+) -> None:
+    """Take the least-squares step from `weights`, by Cholesky's method in the upper triangle of `products`."""
     width = len(weights)
     size = width + 1
     for i in range(width):
-        pivot = get(products, i * size + i) * (1 + 1e-6) + ridge + 1e-3
+        pivot = get(products, i * size + i) * (1 + damping) + ridge + 1e-3
         for k in range(i):
             pivot -= get(products, k * size + i) ** 2
         inverse = 1 / np.sqrt(max(pivot, 1e-3))
@@ -243,20 +245,28 @@ def _solve(products: np.ndarray, ridge: float, weights: np.ndarray) -> None:
         for j in range(i + 1, width):
             step -= get(products, i * size + j) * get(products, j * size + width)
         put(products, i * size + width, step * get(products, width * size + i))
-        put(weights, i, get(weights, i) + get(products, i * size + width))
+        put(stepped, i, get(weights, i) + get(products, i * size + width))
 
 
 @kernel
 def _fit_robustly(
     table: np.ndarray, count: int, ridge: float, weights: np.ndarray, scaled: np.ndarray, products: np.ndarray
 ) -> tuple[float, float]:
-    """Improve `weights` by reweighted least squares. Returns the typical residual before and after."""
-    before = spread = _find_residuals(table, count, weights, scaled[-1])
+    """Improve `weights[0]` by reweighted least squares. Returns the typical residual before and after."""
+    best, trial, damping = weights[0], weights[1], 1e-6
+    before = spread = _find_residuals(table, count, best, scaled[-1])
     for attempt in range(_MOST_ROUNDS):
         _reweigh(table, spread, scaled)
         _sum_products(scaled, products)
-        _solve(products, ridge, weights)
-        previous, spread = spread, _find_residuals(table, count, weights, scaled[-1])
+        _solve(products, damping, ridge, best, trial)
+        reached = _find_residuals(table, count, trial, scaled[-1])
+        if not reached < 1.1 * spread:  # taps that repeat each other made the sums singular in float32
+            damping *= 30
+            _find_residuals(table, count, best, scaled[-1])
+            continue
+        for k in range(len(best)):
+            put(best, k, get(trial, k))
+        previous, spread = spread, reached
         if attempt and spread > 0.97 * previous:
             break
     return before, spread
