@@ -113,9 +113,11 @@ def test_a_very_smooth_field_takes_few_bits_at_every_level(model):
     assert 8 * len(intensity.encode(planes, int(planes.max()), model)) < 4.5 * planes.size
 
 
-def test_shifted_copies_of_a_plane_cost_little(model):
+def test_shifted_copies_of_a_plane_cost_little():
+    model = models.shipped("intensity-max")
     y, x = np.indices((301, 301)) / 300
-    grid = np.rint(3e4 * (np.sin(3 * x + y) ** 2 + y * y)).astype(np.int32)
+    noise = np.random.default_rng(0).integers(30, size=y.shape)
+    grid = np.rint(3e4 * (np.sin(3 * x + y) ** 2 + y * y) + noise).astype(np.int32)
     corners = np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]])
     top = int(grid.max())
     assert len(intensity.encode(corners, top, model)) < 1.6 * len(intensity.encode(corners[:1], top, model))

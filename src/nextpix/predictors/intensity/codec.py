@@ -1,6 +1,7 @@
 """Sets up the walk for encoding, decoding, or gathering training examples."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from nextpix.entropy import mixture
 from nextpix.entropy.mixture import CAPACITY, PITCH
 from nextpix.machine.buffers import aligned_zeros
 from nextpix.models import Model
-from nextpix.models.session import borrow_session
+from nextpix.models.session import Session, borrow_session
 from nextpix.predictors.intensity import plan
 from nextpix.predictors.intensity.direct_fit import fit_direct_path
 from nextpix.predictors.intensity.features import GUESSES, Image, Rows
@@ -21,6 +22,7 @@ from nextpix.predictors.intensity.walk import Examples, Network, walk
 from nextpix.varint import Reader
 
 _FOR_KERNELS: Any = ("C", "ALIGNED", "WRITEABLE")  # any other array would be another type to numba
+_BUFFERS: WeakKeyDictionary[Session, tuple[np.ndarray, Rows]] = WeakKeyDictionary()
 _NO_GAPS = np.zeros((0, 0, 0), np.uint8)
 _NO_EXAMPLES = Examples(0, np.zeros(2, np.int64), np.zeros((0, 0), np.uint8), np.zeros((0, 4), np.float32))
 
@@ -90,6 +92,16 @@ def _strip_rows(shape: tuple[int, ...], model: Model) -> int:
     return strip_rows
 
 
+def _buffers_of(session: Session) -> tuple[np.ndarray, Rows]:
+    """`LastLayer.columns` and the rows. Kept with the session, since a small chunk would feel their cost."""
+    if session not in _BUFFERS:
+        hidden = session.outputs[0].shape[1]
+        columns = aligned_zeros((hidden + session.inputs[0].shape[1], PITCH), np.uint8)
+        guesses = aligned_zeros((GUESSES, PITCH), np.float32)
+        _BUFFERS[session] = columns, Rows(columns[hidden:], guesses, mixture.new_batch())
+    return _BUFFERS[session]
+
+
 def _walk_blocks(
     coder: rans.Coder,
     planes: np.ndarray,
@@ -104,9 +116,8 @@ def _walk_blocks(
     blank = preamble.blank(model)
     with borrow_session(model, CAPACITY) as session:
         network = Network(session.handles, session.inputs[0])
-        layer = new_last_layer(head, session.outputs[0], network.inputs.shape[1])
-        inputs = layer.columns[layer.hidden.shape[1] :]
-        rows = Rows(inputs, aligned_zeros((GUESSES, PITCH), np.float32), mixture.new_batch())
+        columns, rows = _buffers_of(session)
+        layer = new_last_layer(head, session.outputs[0], columns)
         for block in cut_into_blocks(planes.shape, preamble.strip_rows):
             ring = plan.new_ring(model, block, blank)
             fit = new_local_fit(

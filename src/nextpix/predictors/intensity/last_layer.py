@@ -9,7 +9,6 @@ import numpy as np
 
 from nextpix.entropy import mixture
 from nextpix.entropy.mixture import PITCH
-from nextpix.machine.buffers import aligned_zeros
 from nextpix.machine.jit import inline
 from nextpix.machine.simd import (
     LANES,
@@ -44,10 +43,10 @@ class LastLayer(NamedTuple):
     per_row: np.ndarray  # float32 (LEARNING_OUTPUTS, PITCH): the likelihood's slopes
 
 
-def new_last_layer(head: Head, hidden: np.ndarray, inputs: int) -> LastLayer:
+def new_last_layer(head: Head, hidden: np.ndarray, columns: np.ndarray) -> LastLayer:
     return LastLayer(
         hidden,
-        aligned_zeros((hidden.shape[1] + inputs, PITCH), np.uint8),
+        columns,
         head.weights.copy(),
         np.zeros(PITCH, np.int32),
         np.diag(head.learning_priors),
