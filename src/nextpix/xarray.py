@@ -52,6 +52,7 @@ def encoding(
     request.check_matches(stored.values())
     asked = request.assign(stored.values())
     for name, variable in stored.items():
+        result[name] |= _relations(dataset.variables[name])
         if name in dataset.coords and asked[variable.name].loss:
             raise SettingsError(f"{name!r} is a coordinate, and those stay exact")
         # Index coordinates are small, and xarray reads them whenever it opens the store.
@@ -75,6 +76,13 @@ def _meaning(variable: xarray.Variable) -> dict[str, Any]:
         if (narrows or meaning.keys() & {"scale_factor", "add_offset"}) and not _survives(variable, meaning):
             return {}
     return meaning
+
+
+def _relations(variable: xarray.Variable) -> dict[str, Any]:
+    """With `decode_coords="all"`, attributes such as grid_mapping and bounds live in the encoding."""
+    return {
+        key: variable.encoding[key] for key in xarray.conventions.CF_RELATED_DATA if key in variable.encoding
+    }
 
 
 def _survives(variable: xarray.Variable, meaning: dict[str, Any]) -> bool:

@@ -42,6 +42,7 @@ def test_a_tree_keeps_names_side_files_and_links(tree, tmp_path):
     shutil.rmtree(tree)
     assert verify(out).ok
     assert sorted(os.listdir(out)) == [
+        ".nextpix-contents",
         "classic.nc",
         "latest.h5",
         "master.nxs",

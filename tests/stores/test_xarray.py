@@ -131,3 +131,12 @@ def test_appending_keeps_the_codec(tmp_path):
 def test_refusals(settings, cause):
     with pytest.raises(nextpix.SettingsError, match=cause):
         encoding(climate(), **settings)
+
+
+def test_attributes_that_xarray_moved_into_the_encoding_are_saved(tmp_path):
+    relations = {"grid_mapping": "crs", "cell_measures": "area: area"}
+    field = np.ones((4, 5), "f4")
+    plain = xr.Dataset({"sst": (("y", "x"), field, relations), "area": (("y", "x"), field), "crs": 0})
+    dataset = xr.decode_cf(plain, decode_coords="all")
+    dataset.to_zarr(tmp_path / "a.zarr", encoding=nextpix.xarray.encoding(dataset))
+    assert xr.open_zarr(tmp_path / "a.zarr")["sst"].attrs == relations

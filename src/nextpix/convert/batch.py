@@ -40,6 +40,7 @@ _SUFFIX_BY_FORMAT = {"hdf5": ".h5", "zarr": ".zarr", "tiff": ".ome.tif"}
 _MUST_BE_READABLE = (".h5", ".hdf5", ".he5", ".nc4", ".cxi", ".h5ad", ".tif", ".tiff", ".npy", ".npz")
 _OLDER_FORMATS = {".nc": (b"CDF",), ".nxs": (b"\x0e\x03\x13\x01", b"<")}
 
+CONTENTS = ".nextpix-contents"
 NOT_A_STORE = "it is not a zarr store: its root has no zarr.json, .zgroup or .zarray"
 
 Location = str | os.PathLike[str]
@@ -214,6 +215,7 @@ def _named(items: list[Item], to: str | None, restoring: bool, given: Container[
             item, target=stem.with_name(stem.name + _SUFFIX_BY_FORMAT[to or "zarr"]), format=to or "zarr"
         )
 
+    items = [item for item in items if item.target.name != CONTENTS]  # it describes only its own tree
     renamed = [placed(item) for item in items]
     uses = Counter(item.target for item in renamed)
     # a.tif and a.npy cannot both become a.zarr.

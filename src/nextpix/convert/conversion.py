@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from nextpix.convert import batch, digest, lossy, pipeline
+from nextpix.convert import batch, contents, digest, lossy, pipeline
 from nextpix.convert.batch import Item, Location
 from nextpix.convert.options import Options
 from nextpix.convert.reading import Progress, Watch, watching
@@ -152,6 +152,9 @@ def _run_batch(
         if item.format == "folder":
             item.target.mkdir(parents=True, exist_ok=True)
     files = [item for item in items if item.format != "folder"]
+    if not options.restoring:
+        root.mkdir(parents=True, exist_ok=True)
+        contents.announce(root, files, is_whole_tree=items[0].format == "folder" and items[0].target == root)
     small = [
         item for item in files if os.path.isfile(item.source) and os.path.getsize(item.source) < _SMALL_FILE
     ]
@@ -169,6 +172,8 @@ def _run_batch(
     finally:
         pool.shutdown(cancel_futures=True)
     reports |= {item: _attempt(item, options, watch, client) for item in files if item not in reports}
+    if not options.restoring:
+        contents.confirm(root, (item for item in files if reports[item].status != "failed"))
     for item, report in reports.items():  # only now is every file there that a link may lead to
         if report.links_to_other_files:
             with open_source(item.target) as written:

@@ -16,6 +16,7 @@ from nextpix.settings import Settings
 from nextpix.stores.conventions import Variable, measured_images, no_data_values, packing
 from nextpix.stores.loss import Step, loss_steps, summed_loss
 
+_MOST_LINKS = 16  # in a row, as in HDF5
 _PALETTE = 3  # TIFF's PhotometricInterpretation
 
 
@@ -30,15 +31,27 @@ def history(array: Array) -> list[Step]:
 
 
 def no_data(array: Array) -> list[Any]:
-    """The values that its attributes and a non-zero fill value mark as missing."""
+    """The values that its attributes and its fill value mark as missing."""
     is_real = array.fill is not None and array.dtype.kind in "iuf"
-    return no_data_values(array.attrs) + ([array.fill.item()] if is_real and array.fill else [])
+    # In zarr 2 xarray masks the fill value, even zero.
+    is_mark = is_real and (array.fill or "_ARRAY_DIMENSIONS" in array.attrs)
+    return no_data_values(array.attrs) + ([array.fill.item()] if is_mark else [])
 
 
 def variables(source: Source, options: Options) -> list[Variable]:
-    exact = _marked_exact(source)
+    exact, links = _marked_exact(source), dict[str, list[str]]()
+    for node in source.nodes.values():
+        if isinstance(node, Link):
+            links.setdefault(_followed(source, node.path), []).append(node.path)
     found = [
-        Variable(array.path or "data", array.shape, array.dtype, array.attrs, array.path in exact)
+        Variable(
+            array.path or "data",
+            array.shape,
+            array.dtype,
+            array.attrs,
+            array.path in exact,
+            links.get(array.path, ()),
+        )
         for array in source.arrays
         if array.numeric
     ]
@@ -134,10 +147,15 @@ def _names(value: Any) -> list[str]:
     return [name for item in items if isinstance(item, str) for name in re.split(r"[\s:,]+", item) if name]
 
 
-def _followed(source: Source, path: str) -> str:
-    link = source.nodes.get(path)
-    if not isinstance(link, Link) or link.file:
-        return path
-    if link.kind == "hard":
-        return link.to
-    return posixpath.normpath(posixpath.join("/", posixpath.dirname(path), link.to)).lstrip("/")
+def _followed(source: Source, path: str, depth: int = 0) -> str:
+    """The object's own path, through any links within the file, those to groups too."""
+    reached = ""
+    for name in path.split("/"):
+        reached = posixpath.normpath(f"/{join(reached, name)}").lstrip("/")
+        link = source.nodes.get(reached)
+        if isinstance(link, Link) and not link.file and depth < _MOST_LINKS:
+            to = link.to if link.kind == "hard" else posixpath.join(posixpath.dirname(reached), link.to)
+            reached = _followed(source, to, depth + 1)
+            if isinstance(source.nodes.get(reached), Link):  # a loop, or another file
+                break
+    return reached

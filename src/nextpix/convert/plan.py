@@ -100,6 +100,10 @@ def _plan(array: Array, view: View, options: Options, wanted: Settings | None) -
     if wanted is not None:
         settings = in_stored_units(wanted, Variable(show(array.path), array.shape, array.dtype, array.attrs))
         loss = wanted.loss if settings.loss else {}
+    if loss and (limits := sorted(array.attrs.keys() & {"valid_min", "valid_max", "valid_range"})):
+        view.note(
+            array.path, f"a value near its {' or '.join(limits)} may cross it, and readers then mask it"
+        )
     record = loss_attributes([*lossy.history(array), loss]) if loss else {}
     if options.sets_layout or settings.model or "nextpix" in array.codec:
         give_up_at = math.inf  # the user asked for something that a copy would not give

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nextpix.convert import batch, checks, outside
+from nextpix.convert import batch, checks, contents, outside
 from nextpix.convert.batch import Item, Location
 from nextpix.convert.options import Resources
 from nextpix.convert.reading import Progress, Watch, watching
@@ -47,10 +47,7 @@ def verify(
     with watching(progress) as watch:
         if target is None:
             files = [
-                _check_alone(item, root, resources, watch.of(item.source))
-                for root in batch.locations(source)
-                for item in batch.sources_under(root)
-                if item.format in ("hdf5", "zarr") or item.error or not item.alone
+                file for root in batch.locations(source) for file in _check_under(root, resources, watch)
             ]
         else:
             originals, root = batch.locations(source), os.fspath(target)
@@ -112,6 +109,14 @@ def check_pair(
                 checks.against_source(source, target, result, resources, watch, sheet)
                 _check_pointers(target, result, root, originals, source)
     return result
+
+
+def _check_under(root: str, resources: Resources, watch: Watch) -> Iterator[FileCheck]:
+    for item in batch.sources_under(root):
+        if item.format in ("hdf5", "zarr") or item.error or not item.alone:
+            yield _check_alone(item, root, resources, watch.of(item.source))
+        elif os.path.basename(item.source) == batch.CONTENTS:
+            yield contents.check(Path(item.source).parent)
 
 
 def _check_alone(item: Item, root: str, resources: Resources, watch: Watch) -> FileCheck:

@@ -3,7 +3,7 @@
 import base64
 import re
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ _NO_DATA = {"fillvalue", "missingvalue", "nodata", "nodatavalue", "nodatavals", 
 _NAMING_COORDINATES = ("coordinates", "bounds", "climatology")
 _LABEL_ATTRIBUTES = {"flag_values", "flag_masks", "flag_meanings", "image-label"}
 _LABEL_NAME = re.compile(r"label|mask|segmentation", re.IGNORECASE)
+_FLOAT_LABEL_NAME = re.compile(r"(label|mask|segmentation)s?$", re.IGNORECASE)  # LANDMASK, not masked_sst
 _COORDINATE_UNITS = re.compile(r"degrees?_?(north|east|N|E)$|\w+ since ")
 _COORDINATE_NAME = re.compile(r"(nav_|x)?(lat|latitude|lon|long|longitude)(_[uv])?", re.IGNORECASE)
 
@@ -30,6 +31,7 @@ class Variable:
     dtype: np.dtype
     attributes: Mapping[str, Any] = field(default_factory=dict)
     stay_exact: bool = False  # the format itself says that it holds coordinates or labels
+    links: Sequence[str] = ()  # other paths that lead to it
 
     @property
     def basename(self) -> str:
@@ -73,7 +75,8 @@ def _is_coordinate(variable: Variable) -> bool:
 def _is_label(variable: Variable) -> bool:
     if _LABEL_ATTRIBUTES & variable.attributes.keys() or "enum" in (variable.dtype.metadata or {}):
         return True
-    return variable.dtype.kind in "iu" and bool(_LABEL_NAME.search(variable.name))
+    pattern = _LABEL_NAME if variable.dtype.kind in "iu" else _FLOAT_LABEL_NAME
+    return any(map(pattern.search, (variable.name, *variable.links)))
 
 
 def no_data_values(attributes: Mapping[str, Any]) -> list[int | float]:

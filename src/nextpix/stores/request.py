@@ -26,8 +26,8 @@ class Rule:
         return any(fnmatchcase(name, pattern) for name in _spellings(image))
 
 
-def _spellings(variable: Variable) -> tuple[str, str]:
-    return variable.name.strip("/"), variable.basename
+def _spellings(variable: Variable) -> tuple[str, ...]:
+    return variable.name.strip("/"), variable.basename, *variable.links
 
 
 @dataclass(frozen=True)

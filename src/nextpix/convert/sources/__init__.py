@@ -8,6 +8,7 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -46,15 +47,25 @@ def detect(location: str) -> str | None:
             if any(name.rpartition("/")[2] in ZARR_MARKERS for name in names):
                 return "zarr"
             return "npz" if names and all(name.endswith(".npy") for name in names) else None
-        offset = 512  # a user block of any power of two may come first
+        offset = 0
         while len(start) == 8 and start != _HDF5_SIGNATURE:
+            offset = max(2 * offset, 512)  # a user block of any power of two may come first
             file.seek(offset)
-            start, offset = file.read(8), 2 * offset
-    if start == _HDF5_SIGNATURE:
-        return "hdf5"
+            start = file.read(8)
+        if start == _HDF5_SIGNATURE and not (offset and _is_embedded(file, offset)):
+            return "hdf5"
     # macOS leaves a "._" file beside each picture, with the same suffix.
     name = places.name_of(location).lower()
     return "picture" if name.endswith(_PICTURE_SUFFIXES) and not name.startswith("._") else None
+
+
+def _is_embedded(file: IO[bytes], offset: int) -> bool:
+    """HDF5 would take a tar file for its first member with a user block, and miss the rest."""
+    superblock = file.read(128).ljust(128, b"\0")  # from just after the signature
+    version = superblock[0]
+    width, start = (superblock[5], 16 + 4 * version) if version < 2 else (superblock[1], 4)
+    base, _, end = (int.from_bytes(superblock[start + k * width :][:width], "little") for k in range(3))
+    return base != offset and file.seek(0, os.SEEK_END) > offset + end - base
 
 
 def unknown_format(location: str) -> SettingsError:

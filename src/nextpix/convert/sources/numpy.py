@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import threading
 import zipfile
 from collections.abc import Callable
@@ -20,7 +21,11 @@ _LONGEST_READ = 1 << 22
 
 
 def load_npy(source: Source) -> None:
-    source.add(_array("", source.enter_context(places.open_binary(source.location))))
+    file = source.enter_context(places.open_binary(source.location))
+    source.add(array := _array("", file))
+    end = file.tell() + array.nbytes
+    if (rest := file.seek(0, os.SEEK_END) - end) > 0:  # numpy can save several arrays into one open file
+        source.left_out.append(Note("", f"the file holds {rest} more bytes after its first array"))
 
 
 def load_npz(source: Source) -> None:

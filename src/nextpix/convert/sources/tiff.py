@@ -61,7 +61,7 @@ def load(source: Source, alone: bool) -> None:
             firsts.append(levels[0])
             for level in levels:
                 source.add(level)
-        firsts[0].attrs |= _imagej_calibration(file)
+        firsts[0].attrs |= _imagej_calibration(file) | _header_metadata(file)
         if file.pages.first.is_ome:
             _read_ome_images(source, file.pages.first.description, firsts)
         _name_stray_pages(source, file)
@@ -178,6 +178,16 @@ def _imagej_calibration(file: tifffile.TiffFile) -> dict[str, Any]:
     across, down = file.pages.first.resolution
     sizes = {"X": across and 1 / across, "Y": down and 1 / down, "Z": about.get("spacing")}
     return {f"PhysicalSize{axis}": str(size) for axis, size in sizes.items() if size}
+
+
+def _header_metadata(file: tifffile.TiffFile) -> dict[str, Any]:
+    """Micro-Manager and ScanImage keep settings, comments and regions where no tag points."""
+    found = {"micromanager": file.micromanager_metadata, "scanimage": file.scanimage_metadata}
+    return {
+        f"{name}_metadata": to_json({key: value for key, value in about.items() if key != "IndexMap"})
+        for name, about in found.items()
+        if about
+    }
 
 
 def _name_stray_pages(source: Source, file: tifffile.TiffFile) -> None:

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from nextpix.settings import Settings
 
 DOCUMENTS = {"zarr2": (".zarray", ".zgroup", ".zattrs", ".zmetadata"), "zarr3": ("zarr.json",)}
+_DEFINED_KEYS = {
+    *("zarr_format", "node_type", "attributes", "consolidated_metadata", "shape", "fill_value"),
+    *("chunks", "dtype", "compressor", "filters", "order", "dimension_separator"),
+    *("data_type", "chunk_grid", "chunk_key_encoding", "codecs", "dimension_names", "storage_transformers"),
+}
 _CHUNK_KEY = re.compile(r"c|(?:c[./])?(\d+(?:[./]\d+)*)")
 
 
@@ -38,6 +43,7 @@ class ZarrSource(Source):
         self.consolidated: list[str] = []  # groups that repeat their members' metadata
         self.get: Callable[[str], bytes]
         self._prefix = ""
+        self._key_of: dict[str, Callable[[Index], str]] = {}  # by array
 
     def load(self) -> None:
         if not hasattr(zarr, "create_array"):
@@ -123,7 +129,9 @@ class ZarrSource(Source):
             if self.format == "zarr3":
                 return {"", *summary["metadata"]}
             keys = summary["metadata"]
-        return {key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in markers}
+        paths = {key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in markers}
+        # A folder on the way to an array can have attributes without being marked as a group.
+        return paths | {folder for path in paths for folder in _folders(path)}
 
     def _add_node(self, path: str) -> None:
         if self.format == "zarr3":
@@ -134,6 +142,9 @@ class ZarrSource(Source):
             document, attrs = self._document(join(path, ".zarray")), self._document(join(path, ".zattrs"))
             is_array = bool(document)
             summary = join(path, ".zmetadata") in self.sizes
+            document = document or self._document(join(path, ".zgroup"))
+        if unknown := sorted(document.keys() - _DEFINED_KEYS):  # such as NCZarr's dimensions
+            self.left_out.append(Note(path, f"has metadata that zarr does not define: {', '.join(unknown)}"))
         if is_array:
             with reading(f"array {show(path)}"):
                 self.add(self._array(path, document, attrs))
@@ -154,6 +165,7 @@ class ZarrSource(Source):
                 zarr_format=2 if self.format == "zarr2" else 3,
             )
         stored = self.chunk_keys[path] = {}
+        self._key_of[path] = array.metadata.encode_chunk_key
         self.separators[path] = "/" if "/" in array.metadata.encode_chunk_key((0, 0)) else "."
         cells = grid.counts(array.shape, [max(n, 1) for n in array.shards or array.chunks])  # type: ignore[arg-type]
         dims = document.get("dimension_names") or attrs.get("_ARRAY_DIMENSIONS")
@@ -208,11 +220,24 @@ class ZarrSource(Source):
             index = tuple(map(int, re.findall(r"\d+", match[1] or ""))) if array.shape else ()
             cells = grid.counts(array.shape, array.written_grain)
             if len(index) == len(cells) and all(at < count for at, count in zip(index, cells, strict=True)):
-                self.chunk_keys[array.path][index] = key
+                self._add_chunk(array.path, index, key)
             else:
                 self.notes.append(Note(array.path, "has chunks beyond its shape, which nothing reads"))
         else:
             self.side_files[key] = functools.partial(self.get, key)
+
+    def _add_chunk(self, path: str, index: Index, key: str) -> None:
+        """Early OME-Zarr nests its chunks without saying so, and zarr then reads nothing but fill."""
+        wanted = join(path, self._key_of[path](index))
+        if key == wanted:
+            self.chunk_keys[path][index] = key
+        elif wanted in self.sizes:
+            self.left_out.append(Note(key, f"is a second copy of the chunk {wanted}, which nothing reads"))
+        else:
+            raise CorruptDataError(
+                f"it has the chunk {key} where its metadata expects {wanted}, so that data would read as "
+                "fill; correct the array's dimension_separator or chunk_key_encoding"
+            )
 
 
 def root_in_zip(names: list[str]) -> str | None:
