@@ -11,7 +11,7 @@ import pytest
 import tifffile
 import xarray as xr
 import zarr
-from convert.samples import hdf5_file, image
+from convert.samples import hdf5_file, image, run
 
 from nextpix import CorruptDataError
 from nextpix.convert import convert, restore, verify
@@ -91,11 +91,11 @@ def test_zarr_metadata_in_odd_places_is_kept_or_named(tmp_path):
     assert zarr.open_group(tmp_path / "b.zarr")["folder"].attrs["site"] == "north"
 
 
-def test_further_arrays_in_an_npy_file_are_named(tmp_path):
+def test_further_arrays_in_an_npy_file_are_named(tmp_path, capsys):
     with open(tmp_path / "a.npy", "wb") as file:
         np.save(file, np.arange(3))
         np.save(file, np.arange(4))
-    assert convert(tmp_path / "a.npy", tmp_path / "a.h5").files[0].left_out
+    assert "1 with data NOT KEPT" in run(capsys, "convert", tmp_path / "a.npy", tmp_path / "a.h5")[1]
     assert not verify(tmp_path / "a.npy", tmp_path / "a.h5").ok
 
 
@@ -132,3 +132,18 @@ def test_bounds_follow_links_and_spare_the_axes_and_masks_behind_them(tmp_path):
         "detector/frames": {"abs_error": 2},
         "masked_sst": {"abs_error": 1},
     }
+
+
+def test_ome_tiff_gets_the_channel_names_and_time_step_of_ome_zarr(tmp_path):
+    axes = [{"name": "t", "unit": "minute"}, *({"name": name} for name in "cyx")]
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [5, 1, 1, 1]}]}
+    ome = {
+        "multiscales": [{"axes": axes, "datasets": [level]}],
+        "omero": {"channels": [{"label": "DAPI"}, {"label": "GFP"}]},
+    }
+    group = zarr.create_group(tmp_path / "a.zarr", attributes={"ome": ome})
+    group.create_array("0", data=image((3, 2, 8, 8)))
+    restore(tmp_path / "a.zarr", tmp_path / "a.ome.tif")
+    pixels = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "a.ome.tif"))["OME"]["Image"]["Pixels"]
+    assert [channel["Name"] for channel in pixels["Channel"]] == ["DAPI", "GFP"]
+    assert (pixels["TimeIncrement"], pixels["TimeIncrementUnit"]) == (5, "min")

@@ -181,9 +181,11 @@ def _print_total(report: "Report") -> None:
     done = [file for file in report.files if file.status != "failed"]
     before, after = sum(file.bytes_before for file in done), sum(file.bytes_after for file in done)
     failed = len(report.files) - len(done)
+    partial = sum(bool(file.left_out) for file in done)
     count = f"{len(done)} files, " if len(report.files) > 1 else ""
     change = f" ({1 - after / before:.0%} saved)" if 0 < after < before else ""
     say(
         f"{count}{size(before)} -> {size(after)}{change} in {terminal.duration(report.seconds)}"
+        + f"; {partial} with data NOT KEPT" * (partial > 0)
         + f"; {failed} FAILED" * (failed > 0)
     )

@@ -1,6 +1,7 @@
 """Writing a whole array to zarr."""
 
 import functools
+import os
 from typing import Any
 
 import zarr
@@ -52,6 +53,10 @@ def create_array(
     new = NewArray.of(writer, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings))
     if isinstance(store, zarr.Group) and not options.get("name"):
         raise SettingsError("give the name that the array is to have in the group")
+    if options.get("overwrite") and isinstance(new.data, zarr.Array):
+        source, target = _place(new.data, ""), _place(store, options.get("name") or "")
+        if source.startswith(target):
+            raise SettingsError("overwriting would delete the data before it is read; write to another place")
     usual_format = store.metadata.zarr_format if isinstance(store, zarr.Group) else 3
     array = create_empty(
         store,
@@ -73,3 +78,16 @@ def create_array(
                 sync((array.store_path / name).delete())
         raise
     return array
+
+
+def _place(store: Any, name: str) -> str:
+    """The same text, ending in a slash, for each way of naming one place."""
+    store = getattr(store, "store_path", store)
+    if isinstance(store, zarr.storage.StorePath):
+        store, name = store.store, f"{store.path}/{name}"
+    if isinstance(store, zarr.storage.LocalStore):
+        store = store.root
+    elif isinstance(store, zarr.storage.FsspecStore):
+        store = store.path
+    root = os.fspath(store).rpartition("://")[2] if isinstance(store, (str, os.PathLike)) else f"/{id(store)}"
+    return os.path.join(os.path.realpath(f"{root}/{name}"), "")

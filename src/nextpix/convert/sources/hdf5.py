@@ -50,6 +50,7 @@ class HDF5Source(Source):
         root = h5g.open(file.id, b"/")
         self.paths[hdf5_values.address(root)] = ""
         self._add_group("", root)
+        self.nodes[""].traits["comment"] = root.get_comment(b".")
         with places.open_binary(self.location) as again:
             self.nodes[""].traits["user block"] = again.read(file.userblock_size)
         for path in self.with_references:
@@ -91,7 +92,7 @@ class HDF5Source(Source):
                 self.add(Link(child, kind="hard", to=self.paths[address]))
             else:
                 self.paths[address] = child
-                member = h5o.open(group, name)
+                member = _open_member(group, name)
                 if isinstance(member, h5g.GroupID):
                     self._add_group(child, member)
                 elif isinstance(member, h5d.DatasetID):
@@ -101,6 +102,7 @@ class HDF5Source(Source):
                     self._add(
                         NamedType(child, traits={"type": Type.of(member)}), member, member.get_create_plist()
                     )
+                self.nodes[child].traits["comment"] = group.get_comment(name)  # h5o's gives garbage for none
 
     def _add(self, node: Node, identifier: Any, creation: Any) -> None:
         types = node.traits["attribute types"] = {}
@@ -118,7 +120,6 @@ class HDF5Source(Source):
                 self.with_references.add(node.path)
             if stored.committed():
                 self.with_named_types.add(node.path)
-        node.traits["comment"] = self.file.get_comment(raw("/" + node.path))  # h5o's returns garbage for none
         self.add(node)
 
     def _array(self, path: str, dataset: h5d.DatasetID, creation: h5p.PropDCID) -> Array:
@@ -244,6 +245,13 @@ class HDF5Source(Source):
             dataset.chunk_iter(lambda chunk: found.append(chunk.chunk_offset))
         cells = {grid.parent(corner, (1,) * len(chunks), chunks) for corner in found}
         return cells if len(cells) == count else None
+
+
+def _open_member(group: h5g.GroupID, name: bytes) -> Any:
+    try:
+        return h5d.open(group, name)  # quicker than h5o's, and most members are datasets
+    except KeyError:
+        return h5o.open(group, name)
 
 
 def spaces(dataset: h5d.DatasetID, region: Region) -> tuple[h5s.SpaceID, h5s.SpaceID]:

@@ -20,6 +20,7 @@ from nextpix.stores.loss import loss_attributes
 
 _PIXEL_TYPES = {"b1", "u1", "u2", "u4", "i1", "i2", "i4", "f4", "f8", "c8", "c16"}
 _UNITS = {"micrometer": "µm", "nanometer": "nm", "millimeter": "mm", "meter": "m", "angstrom": "Å"}
+_TIME_UNITS = {"microsecond": "µs", "millisecond": "ms", "second": "s", "minute": "min", "hour": "h"}
 _READ_BYTES = 1 << 27
 
 
@@ -93,11 +94,15 @@ def _planes(array: Array, ndim: int, watch: Watch) -> Iterator[np.ndarray]:
         watch.advance(values.nbytes)
 
 
+def _ome_metadata(view: View, array: Array) -> dict[str, Any]:
+    attrs = view.nodes[array.path.rpartition("/")[0]].attrs if view.source.format.startswith("zarr") else {}
+    return attrs["ome"] if isinstance(attrs.get("ome"), dict) else attrs
+
+
 def _multiscale(view: View, array: Array) -> tuple[list[dict[str, Any]], list[float]]:
     """An OME-Zarr level's axes and pixel sizes."""
-    folder, _, name = array.path.rpartition("/")
-    attrs = view.nodes[folder].attrs if view.source.format.startswith("zarr") else {}
-    for image in attrs.get("ome", attrs).get("multiscales", []):
+    name = array.path.rpartition("/")[2]
+    for image in _ome_metadata(view, array).get("multiscales", []):
         for level in image.get("datasets", []):
             axes = [axis for axis in image.get("axes", []) if isinstance(axis, dict)]
             if level.get("path") == name and len(axes) == len(array.shape):
@@ -134,10 +139,13 @@ def _calibration(view: View, array: Array, letters: str) -> dict[str, Any]:
     for axis, step in zip(*_multiscale(view, array), strict=True):
         if (letter := str(axis.get("name")).upper()) in "XYZ" and axis.get("unit") in _UNITS:
             found |= {f"PhysicalSize{letter}": step, f"PhysicalSize{letter}Unit": _UNITS[axis["unit"]]}
+        elif letter == "T" and axis.get("unit") in _TIME_UNITS:
+            found |= {"TimeIncrement": step, "TimeIncrementUnit": _TIME_UNITS[axis["unit"]]}
     found |= {
         key: value for key, value in array.attrs.items() if key.startswith(("PhysicalSize", "TimeIncrement"))
     }
-    names = list(array.attrs.get("channel_names", ()))
-    if "C" in letters and len(names) == array.shape[letters.index("C")]:
+    channels = _ome_metadata(view, array).get("omero", {}).get("channels", ())
+    names = list(array.attrs.get("channel_names", [channel.get("label") for channel in channels]))
+    if "C" in letters and all(names) and len(names) == array.shape[letters.index("C")]:
         found["Channel"] = {"Name": names}
     return found
