@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpix.autoencoder.stage import ABSENT, Bands
 from nextpix.machine.buffers import aligned_zeros
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import (
     LANES,
     Vec,
@@ -98,7 +98,7 @@ def select_taps(
     word = 0
     for row in (a, b, c, d):
         for code in range(BAND_CODES):
-            word += np.int64(get(taps.all_codes, row * BAND_CODES + code)) << 8 * (code + 1)
+            word += int64(get(taps.all_codes, row * BAND_CODES + code)) << 8 * (code + 1)
     return word
 
 

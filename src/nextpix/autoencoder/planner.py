@@ -8,7 +8,7 @@ import numpy as np
 
 from nextpix.autoencoder.banks import Axis
 from nextpix.autoencoder.plan import MIXING_UNIT, MOST_CHANNELS, Plan, fits
-from nextpix.machine.jit import kernel
+from nextpix.machine.jit import int64, kernel
 from nextpix.machine.simd import get
 from nextpix.models import Model
 from nextpix.models.graphs.transform import LARGEST_INPUT
@@ -138,5 +138,5 @@ def _sum_logarithms(latents: np.ndarray, gain: float) -> float:
     total = 0
     for at in range(len(latents)):
         value = np.float32(1) + get(latents, at) * get(latents, at) * gain
-        total += np.float32(value).view(np.int32) - (127 << 23)
+        total += int64(np.float32(value).view(np.int32)) - (127 << 23)
     return total / (1 << 23)

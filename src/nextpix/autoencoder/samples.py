@@ -108,7 +108,7 @@ def _to_values(
     values: np.ndarray,
 ) -> None:
     for at in range(len(samples)):
-        value = np.float64(get(samples, at)) * unit + middle
+        value: float = np.float64(get(samples, at)) * unit + middle
         value = np.rint(value) if rounds else value
         value = value if value > lowest else lowest
         put(values, at, value if value < highest else highest)

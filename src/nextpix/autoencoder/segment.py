@@ -23,6 +23,7 @@ from nextpix.varint import Reader, section, varint
 
 _LOUD = 2.0  # steps: the encoder wakes a quiet latent that is larger
 _TOP_STEP = np.float32(1.5)  # steps
+_LEAST_CORRECTED = 1 << 19
 _LONGEST_NUMBER = 32  # bits
 _LARGEST_TOP = 1 << 28  # so that its differences fit
 _WAYS = 4  # they decode side by side, and cost about 25 bytes
@@ -45,6 +46,17 @@ Observer = Callable[[Stage, np.ndarray, np.ndarray, np.ndarray, np.ndarray], Non
 
 
 def analyse(plan: Plan, samples: np.ndarray) -> Pyramid:
+    pyramid = _split(plan, samples)
+    if np.abs(samples).max() < _LEAST_CORRECTED:
+        return pyramid
+    # Rounded weights restore samples only to a hundred-thousandth, so aim off by what they miss.
+    low = pyramid.top
+    for stage, targets in zip(plan.stages[::-1], pyramid.targets[::-1], strict=True):
+        low = stage.synthesise(targets, low)
+    return _split(plan, samples + (samples - plan.join_planes(low)))
+
+
+def _split(plan: Plan, samples: np.ndarray) -> Pyramid:
     low, targets = plan.split_planes(samples), []
     for stage in plan.stages:
         latents, low = stage.analyse(low)
@@ -135,7 +147,7 @@ def _run(
                 walker, bands_of(stage), stage.y.size * stage.x.size, stage.x.size, latents, targets, log
             )
             if observer:
-                observer(stage, relatives, targets, latents, log)
+                observer(stage, relatives, targets, latents.copy(), log)  # synthesis overwrites a guide
             low = stage.synthesise(latents, low)
     return plan.join_planes(low), int(walker.registers[walk.WAKINGS])
 

@@ -1,7 +1,7 @@
 """The encoder's choice of indices: the path through the trellis with the least error plus priced bits."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,8 @@ def _cost(search: Search, tables: Tables, table: int, shift: int, distance: floa
 
 @inline
 def _price_branches(search: Search, tables: Tables, batch: Batch, row: int, residual: float) -> None:
-    distance, shift = min(abs(residual), np.float32(_FARTHEST)), np.int64(get(batch.shifts, row))
+    distance: Any = min(abs(residual), np.float32(_FARTHEST))
+    shift = np.int64(get(batch.shifts, row))
     sign = 1 - 2 * (residual < 0)
     for odd_state in range(2):
         table = get(batch.tables, row) + odd_state

@@ -103,7 +103,7 @@ class Predictor(nn.Module):
             "output_bias": tensors["output_bias"] * _OUTPUT_UNITS + _OUTPUT_ORIGINS,
             "tap_scales": np.exp(scales),
             "tap_means": means,
-            "band_codes": codes.astype(np.uint8),
+            "band_codes": np.rint(codes).astype(np.uint8),
         }
 
     def start_from(self, model: Model) -> None:
