@@ -121,9 +121,12 @@ def test_no_value_is_rounded_to_a_zero_that_xarray_masks(tmp_path, zarr_format):
 
 
 def test_bounds_follow_links_and_spare_the_axes_and_masks_behind_them(tmp_path):
-    names = ("stage/x", "detector/frames", "LANDMASK", "masked_sst")
+    names = ("stage/x", "detector/frames", "LANDMASK", "masked_sst", "piezo/value")
     source = hdf5_file(tmp_path / "a.nxs", **{name: image(dtype="f4") for name in names})
     with h5py.File(source, "a") as file:
+        file["Metadata"] = image()
+        file["soil"], file["qc_flag"] = image(), image()
+        file["soil"].attrs["long_name"], file["piezo"].attrs["NX_class"] = "soil category", "NXpositioner"
         file["motors"], file["loop"] = h5py.SoftLink("stage"), h5py.SoftLink("/loop/loop")
         file["plot/x"], file["plot/data"] = h5py.SoftLink("/motors/x"), h5py.SoftLink("/detector/frames")
         file["plot"].attrs["axes"] = "x"
@@ -147,3 +150,11 @@ def test_ome_tiff_gets_the_channel_names_and_time_step_of_ome_zarr(tmp_path):
     pixels = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "a.ome.tif"))["OME"]["Image"]["Pixels"]
     assert [channel["Name"] for channel in pixels["Channel"]] == ["DAPI", "GFP"]
     assert (pixels["TimeIncrement"], pixels["TimeIncrementUnit"]) == (5, "min")
+
+
+def test_a_series_has_its_name_again_after_restoring(tmp_path):
+    tifffile.imwrite(tmp_path / "a.ome.tif", image((8, 8)), metadata={"Name": "well B7"})
+    convert(tmp_path / "a.ome.tif", tmp_path / "a.zarr")
+    restore(tmp_path / "a.zarr", tmp_path / "b.ome.tif")
+    with tifffile.TiffFile(tmp_path / "b.ome.tif") as file:
+        assert file.series[0].name == "well B7"

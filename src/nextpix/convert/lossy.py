@@ -115,16 +115,18 @@ def _speaking_of_psnr() -> Iterator[None]:
 def _marked_exact(source: Source) -> set[str]:
     """Coordinates and labels that only the surrounding groups or the file's format reveal."""
     exact: set[str] = set()
-    label_groups = []
+    exact_groups = []
     for node in source.nodes.values():
         attrs = node.attrs["ome"] if isinstance(node.attrs.get("ome"), dict) else node.attrs
         if isinstance(node, Group):
             axes = [name for key in ("axes", "coordinates") for name in _names(attrs.get(key))]
             axes += [key.removesuffix("_indices") for key in attrs if key.endswith("_indices")]
             exact |= {_followed(source, join(node.path, name)) for name in axes}
+            if _names(attrs.get("NX_class")) in (["NXpositioner"], ["NXtransformations"]):
+                exact_groups.append(join(node.path, "") + "/")
             if "image-label" in attrs or "labels" in attrs:
-                label_groups.append(join(node.path, "") + "/" if "image-label" in attrs else "")
-                label_groups += [join(node.path, name) + "/" for name in _names(attrs.get("labels"))]
+                exact_groups.append(join(node.path, "") + "/" if "image-label" in attrs else "")
+                exact_groups += [join(node.path, name) + "/" for name in _names(attrs.get("labels"))]
         elif isinstance(node, Array):
             folder = node.path.rpartition("/")[0]
             exact |= {_followed(source, join(folder, name)) for name in _names(attrs.get("axes"))}
@@ -133,9 +135,10 @@ def _marked_exact(source: Source) -> set[str]:
                 isinstance(tags, dict) and tags.get("PhotometricInterpretation") == _PALETTE
             )
             is_matlab_text = _names(attrs.get("MATLAB_class")) in (["char"], ["logical"])
-            if is_palette or is_matlab_text or ("axis" in attrs and source.format == "hdf5"):
+            is_position = "transformation_type" in attrs or ("axis" in attrs and source.format == "hdf5")
+            if is_palette or is_matlab_text or is_position:
                 exact.add(node.path)
-    prefixes = tuple(prefix.removeprefix("/") for prefix in label_groups if prefix)
+    prefixes = tuple(prefix.removeprefix("/") for prefix in exact_groups if prefix)
     return exact | {array.path for array in source.arrays if array.path.startswith(prefixes)}
 
 

@@ -16,7 +16,10 @@ from nextpix.settings import Settings
 _NO_DATA = {"fillvalue", "missingvalue", "nodata", "nodatavalue", "nodatavals", "gdalnodata", "blank"}
 _NAMING_COORDINATES = ("coordinates", "bounds", "climatology")
 _LABEL_ATTRIBUTES = {"flag_values", "flag_masks", "flag_meanings", "image-label"}
-_LABEL_NAME = re.compile(r"label|mask|segmentation", re.IGNORECASE)
+# Some instruments keep text in a 2-D array of bytes named Metadata.
+_LABEL_NAME = re.compile(r"label|mask|segmentation|(flags?|metadata)$", re.IGNORECASE)
+_LABEL_WORD = re.compile(r"\b(label|mask|flag|code|id|category|class|classification)s?\b", re.IGNORECASE)
+_DESCRIBING = ("long_name", "description", "units")
 _FLOAT_LABEL_NAME = re.compile(r"(label|mask|segmentation)s?$", re.IGNORECASE)  # LANDMASK, not masked_sst
 _COORDINATE_UNITS = re.compile(r"degrees?_?(north|east|N|E)$|\w+ since ")
 _COORDINATE_NAME = re.compile(r"(nav_|x)?(lat|latitude|lon|long|longitude)(_[uv])?", re.IGNORECASE)
@@ -75,7 +78,11 @@ def _is_coordinate(variable: Variable) -> bool:
 def _is_label(variable: Variable) -> bool:
     if _LABEL_ATTRIBUTES & variable.attributes.keys() or "enum" in (variable.dtype.metadata or {}):
         return True
-    pattern = _LABEL_NAME if variable.dtype.kind in "iu" else _FLOAT_LABEL_NAME
+    is_whole = variable.dtype.kind in "iu"
+    is_described_so = any(_LABEL_WORD.search(variable.text(name)) for name in _DESCRIBING)
+    if is_whole and is_described_so and packing(variable.attributes) == (1, 0):
+        return True
+    pattern = _LABEL_NAME if is_whole else _FLOAT_LABEL_NAME
     return any(map(pattern.search, (variable.name, *variable.links)))
 
 

@@ -47,7 +47,12 @@ def write(path: Path, view: View, threads: int, watch: Watch) -> None:
             axes = _axes(view, array) or ""
             is_rgb = axes.endswith("S") and array.shape[-1] in (3, 4)
             attrs = to_json(array.attrs) | loss_attributes(lossy.history(array))
-            metadata = {"axes": axes, "Name": to_json(show(array.path)), "Description": json.dumps(attrs)}
+            name = attrs.get("name") if "tiff_tags" in attrs else None  # of a converted TIFF's series
+            metadata = {
+                "axes": axes,
+                "Name": name or to_json(show(array.path)),
+                "Description": json.dumps(attrs),
+            }
             file.write(
                 _planes(array, 2 + axes.endswith("S"), watch),
                 shape=array.shape,
