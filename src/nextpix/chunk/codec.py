@@ -11,6 +11,7 @@ from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk
 from nextpix.chunk.plain import decode_plainly, encode_shuffled, encoding_plainly
 from nextpix.chunk.prediction import Coded, Predictors
 from nextpix.chunk.segment import plan_segment
+from nextpix.chunk.subnormals import with_subnormals
 from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.models import Model
 from nextpix.settings import Settings
@@ -32,6 +33,7 @@ class _Candidate(NamedTuple):
         return len(self.description) + self.body.size
 
 
+@with_subnormals
 def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     """`order` is the memory order that `decode` is to return; the array's own does not matter."""
     header.check_array(array.shape, array.dtype, settings)
@@ -125,6 +127,7 @@ def _reader_of(blob: Buffer) -> Reader:
     return Reader(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes())
 
 
+@with_subnormals
 def decode(
     blob: Buffer,
     out: Any = None,
