@@ -139,9 +139,9 @@ class FloatLattice(_Pointwise):
         return reaches, self._first_outer_key + cells.cumsum() - cells
 
     def _keys(self, values: np.ndarray) -> np.ndarray:
-        wide = values.astype(np.float64)
-        keys = np.rint(wide / (self.width * self._unit)).astype(np.int64)
-        outer = np.abs(wide) > self._last_inner_value
+        multiples = np.divide(values, self.width * self._unit, dtype=np.float64)
+        keys = np.rint(multiples, multiples).astype(np.int64)
+        outer = np.abs(values) > self._last_inner_value  # the dtype holds that value exactly
         if outer.any():
             reaches, firsts = self._outer
             ordinals = self._bits._keys(values[outer]).astype(np.int64)
@@ -152,7 +152,10 @@ class FloatLattice(_Pointwise):
         return keys
 
     def _values(self, keys: np.ndarray) -> np.ndarray:
-        wide = keys * (self.width * self._unit)
+        step = self.width * self._unit
+        wide = keys * step
+        if max(-int(keys.min()), int(keys.max())) * step <= self._last_inner_value:
+            return wide.astype(self.dtype)
         values = np.clip(wide, -self._last_inner_value, self._last_inner_value, wide).astype(self.dtype)
         outer = np.abs(keys) >= self._first_outer_key
         if outer.any():
