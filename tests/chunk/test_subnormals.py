@@ -42,3 +42,11 @@ def test_tiny_values_are_coded_alike_while_subnormals_are_flushed(loss, monkeypa
             assert are_flushed()
     assert not are_flushed()
     assert_exact(decoded, nextpix.decode(blob))
+
+
+@pytest.mark.parametrize("loss", [{}, {"abs_error": 1e-42, "keep": [1e-300]}, {"rms_error": 1e-42}])
+def test_underflow_is_no_error_even_if_numpy_is_told_to_raise(loss):
+    array = (np.rint(300 * field((64, 64))) * 3.7e-41).astype("f4")
+    with np.errstate(all="raise"):
+        decoded = nextpix.decode(nextpix.encode(array, level="fast", **loss))
+    assert np.sqrt(np.mean((decoded.astype("f8") - array) ** 2)) <= (1e-42 if loss else 0)

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+import numpy as np
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -27,6 +29,7 @@ def with_subnormals(function: Callable[Arguments, Result]) -> Callable[Arguments
     """Threads that `function` starts inherit the mode, and the caller gets its own back."""
 
     @functools.wraps(function)
+    @np.errstate(under="ignore")  # the caller may have told numpy to raise on it
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if not are_flushed() or sys.platform != "linux":
             return function(*arguments, **options)
