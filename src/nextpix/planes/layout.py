@@ -13,6 +13,7 @@ from nextpix.varint import Reader, varint
 _MARK, _PERMUTED, _FOLDED, _SWAPPED, _COLOURS = 3, 4, 8, 16, 32
 _FOLD_WIDTH = 256
 _SHORT = 12
+_FEW_ROWS = 12  # a front has a pixel from each row, so fewer leave the network's calls nearly empty
 _FEW_SERIES = 25  # so few are better as one image, which needs no weights for the planes before
 
 
@@ -51,6 +52,11 @@ class Layout(NamedTuple):
         if self.swapped:
             _swap_first_planes(moved)
         return moved if self.axes is None else moved.transpose(np.argsort(self.axes))
+
+    def turned(self, axes: int) -> "Layout":
+        """With the image's rows as its columns, for a segment of so many axes."""
+        *others, rows, columns = self.axes or range(axes)
+        return self._replace(axes=(*others, columns, rows))
 
     def to_bytes(self) -> bytes:
         flags = _PERMUTED * (self.axes is not None) | _FOLDED * bool(self.width)
@@ -93,7 +99,11 @@ def choose_layout(segment: np.ndarray, judge: Judge) -> Layout:
     moved = segment.transpose(axes)
     layout = Layout(None if axes == tuple(range(len(shape))) else axes)
     if len(shape) > 2 and axes[-1] == 0 and segment.size <= _FEW_SERIES * shape[0]:
-        return layout._replace(width=shape[0])
+        layout = layout._replace(width=shape[0])
+    if segment.size < _FEW_ROWS * moved.shape[-1] and moved.shape[-1] > 4 * _FOLD_WIDTH:
+        return layout._replace(width=_FOLD_WIDTH)
+    if layout.width:
+        return layout
     if len(shape) > 2 and moved.shape[-3] == 3 and segment.dtype.kind == "u":
         drawn = segment.dtype == np.uint8 and judge.decide("drawn", looks_drawn(moved))
         return layout._replace(swapped=drawn or axes[-3] == len(shape) - 1, colours=drawn)
