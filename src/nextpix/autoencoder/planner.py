@@ -73,7 +73,7 @@ def _principal_axes(planes: np.ndarray, channels: int, step: float) -> bytes:
         [np.diff(groups, axis=axis).reshape(channels, -1) for axis in (2, 3)], dtype=np.float64
     )
     detail /= np.sqrt(np.square(detail).sum(0) + (_STRONG_EDGE * step) ** 2)
-    _, vectors = np.linalg.eigh(detail @ detail.T)
+    _, vectors = np.linalg.eigh(np.einsum("an,bn->ab", detail, detail))  # BLAS may vary with threads
     return np.rint(vectors[:, ::-1] * MIXING_UNIT).astype(np.int8).tobytes()
 
 
