@@ -53,11 +53,6 @@ class Layout(NamedTuple):
             _swap_first_planes(moved)
         return moved if self.axes is None else moved.transpose(np.argsort(self.axes))
 
-    def turned(self, axes: int) -> "Layout":
-        """With the image's rows as its columns, for a segment of so many axes."""
-        *others, rows, columns = self.axes or range(axes)
-        return self._replace(axes=(*others, columns, rows))
-
     def to_bytes(self) -> bytes:
         flags = _PERMUTED * (self.axes is not None) | _FOLDED * bool(self.width)
         flags |= _SWAPPED * self.swapped | _COLOURS * self.colours
