@@ -13,23 +13,16 @@ from nextpix.values.plan import Shape
 from nextpix.varint import Reader
 
 
-_LEAST_TURNED_SIDE = 48
-
-
 class Planned(NamedTuple):
     plan: Plan
     hints: dict[str, float]
 
 
-def plan_segment(
-    segment: np.ndarray, settings: Settings, rounded_to: Scale | None, judge: Judge, turn: bool = False
-) -> Planned:
+def plan_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | None, judge: Judge) -> Planned:
     segment = segment.squeeze()
     if planned := _plan_for_sweep(segment, settings, rounded_to):
         return planned
     layout = choose_layout(segment, judge)
-    if turn and not layout.width:
-        layout = layout.turned(segment.ndim)
     planes = layout.stack(segment)
     values = plan_colours(pack_colours(planes)) if layout.colours else plan_values(planes, rounded_to, judge)
     return Planned([layout.to_bytes(), *values], {})
@@ -51,11 +44,10 @@ def _plan_for_sweep(segment: np.ndarray, settings: Settings, rounded_to: Scale |
 
 
 def encode_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | None) -> Coded:
-    """At level max the image is turned if that helps, and the closest call is also tried the other way."""
-    turn = settings.level == "max" and settings.model is None and _is_smaller_turned(segment, rounded_to)
+    """At level max each close call is also tried the other way."""
 
     def attempt(judge: Judge) -> Coded:
-        plan, hints = plan_segment(segment, settings, rounded_to, judge, turn)
+        plan, hints = plan_segment(segment, settings, rounded_to, judge)
         return run_plan(plan, settings, **hints)
 
     judge = Judge(hurried=settings.level == "fast")
@@ -63,19 +55,6 @@ def encode_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | 
     if settings.level == "max" and (choice := judge.closest_call):
         best = min(best, attempt(Judge(reversed_choice=choice)), key=lambda coded: coded.size)
     return best
-
-
-def _is_smaller_turned(segment: np.ndarray, rounded_to: Scale | None) -> bool:
-    """For measured values, level fast nearly always prefers the same way as level max."""
-    if sum(length >= _LEAST_TURNED_SIDE for length in segment.shape) < 2:
-        return False
-    quick, sizes = Settings("fast"), []
-    for turn in (False, True):
-        plan = plan_segment(segment, quick, rounded_to, Judge(hurried=True), turn).plan
-        if not any(isinstance(step, Job) and step.role == "intensity" for step in plan):
-            return False
-        sizes.append(run_plan(plan, quick).size)
-    return sizes[1] < sizes[0]
 
 
 def decode_segment(stored: memoryview, shape: Shape, dtype: np.dtype, predictors: Predictors) -> np.ndarray:
