@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nextpix.entropy.coder import Coder
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import (
     LANES,
     Vec,
@@ -51,9 +51,9 @@ def _hash_neighbours(volume: np.ndarray, layout: Layout, starts: np.ndarray, x: 
 @inline
 def _recall(guesses: np.ndarray, keys: np.ndarray, k: int) -> tuple[int, int, int]:
     """Guess `k`'s address, its check, and its slot if that bears the check, else 0."""
-    key = np.int64(get(keys, role.MOST_CONTEXTS + k))
+    key = int64(get(keys, role.MOST_CONTEXTS + k))
     address, check = key >> 6 & len(guesses) - 1, key & 63
-    slot = np.int64(get(guesses, address)) & 0xFFFFFFFF
+    slot = int64(get(guesses, address)) & 0xFFFFFFFF
     return address, check, slot if slot & 63 == check else 0
 
 
@@ -100,7 +100,7 @@ def _terms_and_cues(attempt: tuple, setting: tuple) -> tuple[tuple, tuple]:
     sources = agreeing >> _WEST & 1 | (agreeing >> _RIVAL & 1) << 1 | (agreeing >> _NEAR & 63) << 2
     terms = (candidate, is_surveyed + 2 * tries, sources, guesses, sure, verdict + 3 * grade, parity, north)
     return terms, (
-        role.STATUS_CUES + 12 * lane + 4 * verdict + 2 * is_surveyed + np.int64(candidate == 0),
+        role.STATUS_CUES + 12 * lane + 4 * verdict + 2 * is_surveyed + int64(candidate == 0),
         role.LEFT_CUES + 256 * min(tries, 1) + (same_left >> 8),
         role.AGREEMENT_CUES + sources if tries else role.FAR_LEFT_CUES + (same_left & 255),
         role.GUESS_CUES + guesses,
@@ -127,10 +127,10 @@ def code_pixel(
     not_north: bool,
 ) -> int:
     """The pixel's value. `not_north` says that it ended a run."""
-    truth, west = np.int64(get(volume, here + x)), np.int64(get(volume, here + x - 1))
+    truth, west = int64(get(volume, here + x)), int64(get(volume, here + x - 1))
     left = load(volume, here + x - LANES)
     distance, mismatches = match_at(memory.matches, x)
-    matched = np.int64(get(volume, here + x - distance)) if distance else ABSENT
+    matched = int64(get(volume, here + x - distance)) if distance else ABSENT
     candidates = _with(_with(_with(ints(ABSENT), _NORTH, north), _WEST, west), _MATCH, matched)
     context = load(memory.shapes, row * LANES) if row != NO_ROW else ints(0)
     confirmed = 0
@@ -142,7 +142,7 @@ def code_pixel(
     windows = len(layout.window_widths)
     left_bits = load(layout.window_bits, ((top > 1) * (windows + 1) + windows) * LANES)
     left_factor = get(layout.window_factors, windows)
-    setting = (north, np.int64(row != NO_ROW), confirmed, match_grade(mismatches), x & 3 | (y & 3) << 2)
+    setting = (north, int64(row != NO_ROW), confirmed, match_grade(mismatches), x & 3 | (y & 3) << 2)
 
     value, candidate, lane, tries, alive = ABSENT, north, 0, 0, mask_bits(candidates >= 0)
     family = role.FIRST_CANDIDATE if top > 1 else role.BINARY
@@ -166,10 +166,10 @@ def code_pixel(
         if alive == 0 or tries == layout.tries:
             break
         lane = trailing_zeros(alive)
-        candidate = np.int64(total(where(lane_numbers() == lane, candidates, 0)))
+        candidate = int64(total(where(lane_numbers() == lane, candidates, 0)))
 
     if value == ABSENT:
-        corners = np.int64(get(volume, above + x - 1)), np.int64(get(volume, above + x + 1))
+        corners = int64(get(volume, above + x - 1)), int64(get(volume, above + x + 1))
         neighbours = (west, north, *corners, get(memory.notes, EARLIER))
         largest = get(memory.notes, LARGEST)
         value = code_escape(coder, weights, mixer, trace, top, neighbours, largest, truth)

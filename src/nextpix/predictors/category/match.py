@@ -6,7 +6,7 @@ around it and the last anchors with the same keys, and hands the closest to the 
 
 import numpy as np
 
-from nextpix.machine.jit import inline, kernel
+from nextpix.machine.jit import inline, int64, kernel
 from nextpix.machine.simd import (
     LANES,
     get,
@@ -39,7 +39,7 @@ _FACTOR = 0x2F0B4C47
 def _keys(volume: np.ndarray, windows: np.ndarray, position: int, mask: int) -> tuple[int, int]:
     stride = volume.shape[1]
     north = get(volume, position - stride)
-    short = long = np.int64(north) * _FACTOR + get(volume, position - stride - 1)
+    short = long = int64(north) * _FACTOR + get(volume, position - stride - 1)
     for k in range(0, windows.size, 4):
         same = mask_bits(load(volume, position + get(windows, k) * stride + get(windows, k + 1)) == north)
         short = short * _FACTOR + (same & get(windows, k + 2))
@@ -107,8 +107,8 @@ def update_matches(
     """Before the row that starts at `here`. Columns far from any anchor keep the match that they had."""
     end, best = 5 * _find_anchors(volume, windows, sightings, anchors, here), 0
     for at in range(0, end, 5):
-        x = np.int64(get(anchors, at))
-        inherited, beside = np.int64(get(matches, PAD + x)), np.int64(get(matches, PAD + x + 8))
+        x = int64(get(anchors, at))
+        inherited, beside = int64(get(matches, PAD + x)), int64(get(matches, PAD + x + 8))
         short, long = get(sightings, get(anchors, at + 1)), get(sightings, get(anchors, at + 2))
         distances = (inherited, best, beside, here + x - long, here + x - short)
         best, fewest = _closest(volume, windows, here + x, distances)
@@ -119,7 +119,7 @@ def update_matches(
         store(matches, at, minimum(load(matches, at) + _AGEING, _WORST))
     previous = -2 * _BEHIND
     for at in range(0, end, 5):
-        x = np.int64(get(anchors, at))
+        x = int64(get(anchors, at))
         _hand_out(
             matches, max(x - _BEHIND, (previous + x) >> 1), x, get(anchors, at + 3), get(anchors, at + 4)
         )
@@ -131,8 +131,8 @@ def update_matches(
 @inline
 def match_at(matches: np.ndarray, x: int) -> tuple[int, int]:
     """The distance back to column `x`'s match, 0 for none, and its mismatches."""
-    distance = np.int64(get(matches, PAD + x))
-    return distance, np.int64(get(matches, matches.shape[1] + PAD + x)) if distance else _WORST
+    distance = int64(get(matches, PAD + x))
+    return distance, int64(get(matches, matches.shape[1] + PAD + x)) if distance else _WORST
 
 
 @inline

@@ -7,7 +7,7 @@ few cues (rows of a table). The final weights, which go on learning, turn it int
 import numpy as np
 
 from nextpix.entropy.coder import TOTAL, Coder, code_bit
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import (
     LANES,
     Vec,
@@ -94,7 +94,7 @@ def _record(trace: Trace, mixer: Mixer, family: int, row: int, cues: tuple, bit:
         return
     put(trace.counters, 1, kept + 1)
     put(trace.errors, kept, abs(error))
-    for k, fact in enumerate((*cues, np.int64(family), bit, np.int64(row != NO_ROW))):
+    for k, fact in enumerate((*cues, int64(family), bit, int64(row != NO_ROW))):
         put(trace.facts, kept * (CUES + 3) + k, fact)
     for first in (0, LANES):
         store(trace.counts, kept * 2 * LANES + first, load(mixer.activations, first))
@@ -108,8 +108,8 @@ def _code_foregone(coder: Coder, mixer: Mixer, family: int, slot: int, bit: bool
     """The first context has long given one answer: skip the rest, and go by how often that has misled."""
     made, misled = get(mixer.foregone, 2 * family), get(mixer.foregone, 2 * family + 1)
     chance = min(max((misled + 1) * TOTAL // (made + _FOREGONE_PRIOR), 1), _HALF)
-    expected = np.int64(slot >= 0)
-    surprise = code_bit(coder, chance, np.int64(bit) ^ expected)
+    expected = int64(slot >= 0)
+    surprise = code_bit(coder, chance, int64(bit) ^ expected)
     put(mixer.foregone, 2 * family, made + 1)
     put(mixer.foregone, 2 * family + 1, misled + surprise)
     put(mixer.slots, get(mixer.addresses, 0), slot - surprise * (2 * expected - 1) * (_DOUBT << 16))
@@ -143,7 +143,7 @@ def decide(
     contexts, units = weights.count_weights.shape[1], weights.cues.shape[1]
     keys = scramble(keys)
     store(mixer.addresses, 0, keys >> 8 & len(mixer.slots) - 1)
-    slot = np.int64(get(mixer.slots, get(mixer.addresses, 0)))
+    slot = int64(get(mixer.slots, get(mixer.addresses, 0)))
     if _HALF - abs(slot >> 16) < weights.certain and mask_bits((keys ^ slot) & 255 == 0) & 1:
         return _code_foregone(coder, mixer, family, slot, bit)
     ones, seen = _look_up(mixer, contexts, keys)
@@ -159,9 +159,9 @@ def decide(
         products += hidden * load(final, at + first)
     step = (total(products) + np.float32(LOGIT_LIMIT)) * np.float32(LOGIT_STEPS)
     step = min(step, np.float32(len(weights.chances) - 1)) if step > 0 else np.float32(0)  # also for NaN
-    chance = np.int64(get(weights.chances, np.int64(step)))
+    chance = int64(get(weights.chances, int64(step)))
     # Inverted, because the coder's last zeros are free, and most chunks end in flat rows.
-    answer = 1 - code_bit(coder, TOTAL - chance, np.int64(not bit))
+    answer = 1 - code_bit(coder, TOTAL - chance, int64(not bit))
 
     error = np.float32(answer * TOTAL - chance) * np.float32(1 / TOTAL)
     if len(trace.errors):

@@ -6,7 +6,7 @@ The pixel that ends a run early is a "break". On a page, breaks are the tops of 
 import numpy as np
 
 from nextpix.entropy.coder import Coder
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import LANES, get, ints, put, store
 from nextpix.models.roles.category import RUN, RUN_CUES
 from nextpix.predictors.category.match import match_at, match_grade
@@ -63,13 +63,13 @@ def code_run(
     usual_gap = get(notes, USUAL_GAP) >> 4
     calm = min(bit_length(since_break), 23)
     breaks = 6 * min(bit_length(get(notes, BREAKS)), 5) + min(bit_length(get(notes, BREAKS_ABOVE)), 5)
-    borders = np.int64(x == 0) + 2 * np.int64(x + most == volume.shape[1] - 2 * PAD) + 4 * np.int64(y == 0)
-    borders += 8 * np.int64(value == 0)
+    borders = int64(x == 0) + 2 * int64(x + most == volume.shape[1] - 2 * PAD) + 4 * int64(y == 0)
+    borders += 8 * int64(value == 0)
 
     low, high, tested, stage = 0, most, most, _WHOLE  # the length lies from `low` to `high`
     while low < high:
-        size, is_search = bit_length(tested - low - 1), np.int64(stage != _WHOLE)
-        verdict = np.int64(matched >= low) + np.int64(matched >= tested) + np.int64(matched > high)
+        size, is_search = bit_length(tested - low - 1), int64(stage != _WHOLE)
+        verdict = int64(matched >= low) + int64(matched >= tested) + int64(matched > high)
         verdict += 4 * match_grade(mismatches)
         unevenness = min(size - bit_length(high - tested), 3) if is_search else 0
         step = 12 * stage + size

@@ -7,7 +7,7 @@ Only the rows above and the planes before are known yet. Windows are compared wi
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import LANES, Vec, get, ints, lane_numbers, load, mask_bits, put, store, where
 from nextpix.models.roles.category import MATCHED
 from nextpix.predictors.category.match import match_at
@@ -54,7 +54,7 @@ def find_busy(volume: np.ndarray, layout: Layout, memory: Memory, above: int, le
 @inline
 def _find_rival(volume: np.ndarray, layout: Layout, starts: np.ndarray, x: int, north: int) -> int:
     for k in range(layout.first_rival, layout.first_neighbour):
-        pixel = np.int64(get(volume, get(starts, k) + x))
+        pixel = int64(get(volume, get(starts, k) + x))
         if pixel != north and pixel != ABSENT:
             return pixel
     return NO_RIVAL
@@ -74,8 +74,8 @@ def describe(
 ) -> None:
     """Write one row of the network's inputs, and hash the same windows for the contexts."""
     stride, windows = volume.shape[1], len(layout.window_widths)
-    x = np.int64(get(memory.busy, 2 * row))
-    north = np.int64(get(volume, above + x))
+    x = int64(get(memory.busy, 2 * row))
+    north = int64(get(volume, above + x))
     rival = 1 - north if top == 1 else _find_rival(volume, layout, memory.starts, x, north)
     distance, mismatches = match_at(memory.matches, x)
     at, bits, shape = row * inputs.shape[1], (top > 1) * (windows + 1) * LANES, ints(0)

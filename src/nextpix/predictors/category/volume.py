@@ -7,7 +7,7 @@ sides, so that any window can be loaded whole.
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from nextpix.machine.jit import inline
+from nextpix.machine.jit import inline, int64
 from nextpix.machine.simd import LANES, get, load, mask_bits, put
 from nextpix.models.roles.category import MATCHED
 
@@ -61,4 +61,4 @@ def count_equal(volume: np.ndarray, start: int, most: int, value: int) -> int:
 
 @inline
 def bit_length(number: int) -> int:
-    return 64 - leading_zeros(np.int64(number))
+    return 64 - leading_zeros(int64(number))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpix.entropy.coder import POSITION, Coder
-from nextpix.machine.jit import kernel
+from nextpix.machine.jit import int64, kernel
 from nextpix.machine.simd import get, ints, put, store
 from nextpix.models.call import run_network
 from nextpix.predictors.category.candidates import code_pixel
@@ -56,7 +56,7 @@ def walk(
                 run_network(handles, count)
             x, done = left, 0
             while x < right:
-                north, next_busy = np.int64(get(volume, above + x)), get(memory.busy, 2 * done)
+                north, next_busy = int64(get(volume, above + x)), get(memory.busy, 2 * done)
                 row, ends_run = NO_ROW, False
                 if x == next_busy:
                     row, done = done, done + 1
