@@ -37,7 +37,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, LANES))
 
 
-def _indices(values: Any) -> Any:
+def lane_indices(values: Any) -> Any:
     values = list(values)
     return ir.Constant(ir.VectorType(_I32, len(values)), values)
 
@@ -45,7 +45,7 @@ def _indices(values: Any) -> Any:
 def _broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
     return builder.shuffle_vector(
-        builder.insert_element(empty, scalar, _I32(0)), empty, _indices([0] * lanes)
+        builder.insert_element(empty, scalar, _I32(0)), empty, lane_indices([0] * lanes)
     )
 
 
@@ -61,7 +61,7 @@ def _common(*operands: Any) -> Vector | None:
     return vectors.pop() if numbers and len(vectors) == 1 else None
 
 
-def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -125,7 +125,9 @@ _define(minimum, _selection("<"))
 _define(maximum, _selection(">"))
 
 
-def _address(context: Any, builder: Any, sig: Any, args: Any, kind: Any, count: int, skip: Any = None) -> Any:
+def address_of(
+    context: Any, builder: Any, sig: Any, args: Any, kind: Any, count: int, skip: Any = None
+) -> Any:
     """A `kind` pointer to `count` items of the array `args[0]`, from the flat index `args[1] + skip`."""
     array = context.make_array(sig.args[0])(context, builder, args[0])
     index = context.cast(builder, args[1], sig.args[1], types.intp)
@@ -147,7 +149,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        items = builder.load(_address(context, builder, sig, args, stored, LANES), align=1)
+        items = builder.load(address_of(context, builder, sig, args, stored, LANES), align=1)
         if array.dtype.bitwidth == 32:
             return items
         return (builder.sext if array.dtype.signed else builder.zext)(items, ir.VectorType(_I32, LANES))
@@ -164,7 +166,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
         items = args[2] if array.dtype.bitwidth == 32 else builder.trunc(args[2], stored)
-        builder.store(items, _address(context, builder, sig, args, stored, LANES), align=1)
+        builder.store(items, address_of(context, builder, sig, args, stored, LANES), align=1)
 
     if _is_flat(array) and vector == (FLOATS if array.dtype == types.float32 else INTS):
         return types.void(array, index, vector), emit
@@ -176,7 +178,7 @@ def get(typing: Any, array: Any, index: Any) -> Any:
     """`array.flat[index]`, without numba's test for a negative index."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, sig, args, context.get_data_type(array.dtype), 1))
+        return builder.load(address_of(context, builder, sig, args, context.get_data_type(array.dtype), 1))
 
     return (array.dtype(array, index), emit) if _is_flat(array) else None
 
@@ -187,7 +189,7 @@ def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         item = context.cast(builder, args[2], value, array.dtype)
-        builder.store(item, _address(context, builder, sig, args, item.type, 1))
+        builder.store(item, address_of(context, builder, sig, args, item.type, 1))
 
     return (types.void(array, index, value), emit) if _is_flat(array) else None
 
@@ -228,14 +230,14 @@ def reinterpret(typing: Any, vector: Any) -> Any:
 @intrinsic
 def magnitude(typing: Any, vector: Any) -> Any:
     """The absolute values of a float vector."""
-    return FLOATS(FLOATS), lambda context, builder, sig, args: _llvm(
+    return FLOATS(FLOATS), lambda context, builder, sig, args: call_llvm(
         builder, "llvm.fabs.v16f32", args[0].type, args[0]
     )
 
 
 @intrinsic
 def lane_numbers(typing: Any) -> Any:
-    return INTS(), lambda context, builder, sig, args: _indices(range(LANES))
+    return INTS(), lambda context, builder, sig, args: lane_indices(range(LANES))
 
 
 @intrinsic
@@ -265,7 +267,9 @@ def total(typing: Any, vector: Any) -> Any:
         add = builder.fadd if vector == FLOATS else builder.add
         sums = args[0]
         for half in (8, 4, 2, 1):
-            sums = add(*(builder.shuffle_vector(sums, sums, _indices(range(k, k + half))) for k in (0, half)))
+            sums = add(
+                *(builder.shuffle_vector(sums, sums, lane_indices(range(k, k + half))) for k in (0, half))
+            )
         return builder.extract_element(sums, _I32(0))
 
     return vector.dtype(vector), emit
@@ -275,7 +279,7 @@ def total(typing: Any, vector: Any) -> Any:
 def shifted_up(typing: Any, below: Any, vector: Any) -> Any:
     """`vector` moved up by one lane, with the last lane of `below` coming in."""
     return vector(vector, vector), lambda context, builder, sig, args: builder.shuffle_vector(
-        *args, _indices(range(LANES - 1, 2 * LANES - 1))
+        *args, lane_indices(range(LANES - 1, 2 * LANES - 1))
     )
 
 
@@ -286,7 +290,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         item = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
         pointer = builder.bitcast(item, _I8.as_pointer())
-        _llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.int64), emit
 
@@ -296,7 +300,7 @@ def count_at_most(typing: Any, array: Any, index: Any, limit: Any) -> Any:
     """How many of 64 uint16 items are at most `limit`."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        items = builder.load(_address(context, builder, sig, args, ir.VectorType(_I16, 64), 64), align=1)
+        items = builder.load(address_of(context, builder, sig, args, ir.VectorType(_I16, 64), 64), align=1)
         limits = _broadcast(builder, context.cast(builder, args[2], limit, types.uint16), 64)
         return builder.ctpop(builder.bitcast(builder.icmp_unsigned("<=", items, limits), _I64))
 
@@ -312,17 +316,17 @@ def _tile_transposer(source_is_wide: bool) -> Any:
         def piece(first: int, number: int, length: int) -> Any:
             skip = builder.mul(args[first + 2], _I64(number))
             part = signature(types.void, *sig.args[first:])
-            return _address(context, builder, part, args[first:], ir.VectorType(_I8, length), length, skip)
+            return address_of(context, builder, part, args[first:], ir.VectorType(_I8, length), length, skip)
 
         def joined(*parts: Any) -> Any:
             if len(parts) == 1:
                 return parts[0]
             halves = joined(*parts[: len(parts) // 2]), joined(*parts[len(parts) // 2 :])
-            return builder.shuffle_vector(*halves, _indices(range(2 * halves[0].type.count)))
+            return builder.shuffle_vector(*halves, lane_indices(range(2 * halves[0].type.count)))
 
         def interleaved(a: Any, b: Any, half: int) -> Any:  # within each 16 bytes, as x86's punpck does
             order = (at + half + k + side for at in range(0, 64, 16) for k in range(8) for side in (0, 64))
-            return builder.shuffle_vector(a, b, _indices(order))
+            return builder.shuffle_vector(a, b, lane_indices(order))
 
         read, written = (64, 16) if source_is_wide else (16, 64)
         rows = [
@@ -333,7 +337,7 @@ def _tile_transposer(source_is_wide: bool) -> Any:
             rows = [interleaved(rows[k], rows[k + 8], half) for k in range(8) for half in (0, 8)]
         for at in range(0, 64, written):
             for number, row in enumerate(rows):
-                part = builder.shuffle_vector(row, row, _indices(range(at, at + written)))
+                part = builder.shuffle_vector(row, row, lane_indices(range(at, at + written)))
                 builder.store(part, piece(3, at + number, written), align=1)
 
     @intrinsic

@@ -199,7 +199,7 @@ def tensors_for(size: Size) -> dict[str, np.ndarray]:
         "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate, _ in trails],
-        "learning_rates": [6e-6, 1.2, 1.2],
+        "learning_rates": [4e-6, 0.9, 0.9] if size.learning_inputs else [6e-6, 1.2, 1.2],
         "learning_priors": [2e-6] * size.hidden[-1] + [2e-7] * size.learning_inputs,
     }
     return {name: np.array(items, np.int8) for name, items in cells.items()} | {
