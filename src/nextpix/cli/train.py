@@ -31,7 +31,7 @@ def train(
     option: Annotated[list[str] | None, Option(help="NAME=VALUE: another option of this kind.")] = None,
     array: Annotated[str, Option(help="Only arrays whose names match.", rich_help_panel=_DATA)] = "*",
     threshold: Annotated[
-        float | None, Option(help="Make the data binary: true from here up.", rich_help_panel=_DATA)
+        list[float] | None, Option(help="Make the data binary: true from here up.", rich_help_panel=_DATA)
     ] = None,
     held_back: Annotated[
         float, Option(help="The share kept back to measure the gain; 0 for none.", rich_help_panel=_DATA)

@@ -9,7 +9,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -52,7 +52,7 @@ def train(
     cpu_clock: bool = False,
     seed: int = 0,
     array: str = "*",
-    threshold: float | None = None,
+    threshold: float | Sequence[float] | None = None,
     held_back: float = 0.1,
     max_bytes: int = 256 << 20,
     progress: Callable[[float, float], None] = lambda done, loss: None,
@@ -73,9 +73,10 @@ def train(
 
     random = np.random.default_rng(seed)
     arrays = sample(data, array, max_bytes, random)
-    if threshold is not None:
-        arrays = [values >= threshold for values in arrays]
     arrays, unseen = hold_back(arrays, held_back, random)
+    if threshold is not None and len(cuts := np.ravel(threshold)):
+        arrays = [values >= cut for values in arrays for cut in cuts]
+        unseen = [values >= cuts[0] for values in unseen]
     kind = kind or (first.role if first else _usual_role(arrays))
     trainer = import_module(f"nextpix.train.{kind}")
     fit_options = _checked_options(kind, trainer.fit, level, options)
