@@ -190,8 +190,14 @@ def plot(points: dict[str, tuple[float, ...]], path: Path) -> None:
     ):
         for name, (size, *speeds) in points.items():
             axes.plot(speeds[k], size, "o", color="C3" if name.startswith("nextpix") else "C0")
-            axes.annotate(name, (speeds[k], size), (4, 3), textcoords="offset points", fontsize=8)
-        axes.set(xscale="log", xlabel=f"{verb}, million pixels a second", xmargin=0.2)
+            offset = (
+                0,
+                -12 if name in ("nextpix default", "Tomoz", "JPEG XL, effort 3") else 6,
+            )  # close points get opposite sides
+            axes.annotate(
+                name, (speeds[k], size), offset, textcoords="offset points", fontsize=8, ha="center"
+            )
+        axes.set(xscale="log", xlabel=f"{verb}, million pixels a second", xmargin=0.2, ymargin=0.1)
         axes.grid(alpha=0.3)
     figure.axes[0].set_ylabel("size against JPEG XL, effort 7")
     figure.savefig(path, dpi=90)

@@ -1,4 +1,4 @@
-"""Compresses real pictures into zarr and HDF5, reads them back, and prints the sizes beside gzip's and Blosc's."""
+"""Compresses real pictures into zarr and HDF5, reads them back, and compares with gzip and Blosc."""
 
 import tempfile
 from pathlib import Path

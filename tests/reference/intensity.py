@@ -1,7 +1,6 @@
 """The intensity predictor's decoder, written plainly from docs/format/intensity.md. Reals are float32."""
 
 import numpy as np
-
 from reference.entropy import Decoder, Distribution, decode_batch, read_varint
 
 F = np.float32
