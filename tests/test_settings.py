@@ -45,3 +45,16 @@ def test_settings_pass_through_strict_json():
 def test_a_stored_configuration_cannot_name_a_file():
     with pytest.raises(nextpix.ModelError, match="ships no model"):
         Settings.from_config({"model": str(FOLDER / "intensity-fast.onnx")})
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [([[1], [1, 2]], "rectangular"), (np.ma.masked_equal([1, 2], 2), "mask would be lost")],
+)
+def test_arrays_that_cannot_come_back_whole_are_refused(array, cause):
+    with pytest.raises(nextpix.SettingsError, match=cause):
+        nextpix.encode(array)
+
+
+def test_a_masked_array_with_nothing_masked_is_taken():
+    assert nextpix.decode(nextpix.encode(np.ma.masked_equal([1, 2], 3))).tolist() == [1, 2]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nextpix import chunk, models
 from nextpix.entropy.ledger import ledger
-from nextpix.errors import ModelError
+from nextpix.errors import ModelError, SettingsError
 from nextpix.settings import Settings
 
 if TYPE_CHECKING:
@@ -18,7 +18,17 @@ if TYPE_CHECKING:
 
 def encode(array: ArrayLike, **settings: Any) -> bytes:
     """Compress an array to bytes that describe themselves. Lossless unless a setting says otherwise."""
-    return chunk.encode(np.asarray(array), Settings.of(**settings))
+    return chunk.encode(_plain_array(array), Settings.of(**settings))
+
+
+def _plain_array(array: ArrayLike) -> np.ndarray:
+    try:
+        converted = np.asanyarray(array)
+    except ValueError as error:
+        raise SettingsError(f"nextpix takes rectangular arrays of numbers ({error})") from error
+    if type(converted) is not np.ndarray and np.ma.is_masked(converted):
+        raise SettingsError("the array's mask would be lost; pass `array.filled(no_data_value)`")
+    return np.asarray(converted)
 
 
 def decode(blob: Buffer, out: Any = None, model: models.ModelSource | None = None) -> np.ndarray:
