@@ -20,6 +20,11 @@ def rounded(x: Tensor) -> Tensor:
     return x + (x.round() - x).detach()
 
 
+def float_bits_log2(x: Tensor) -> Tensor:
+    """The logarithm that kernels read off a float32's bits. It has no gradient."""
+    return (x.detach().view(torch.int32) - (127 << 23)) * 2.0**-23
+
+
 class QuantisedStack(nn.Module):
     """Maps bytes (rows, widths[0]) to real outputs (rows, widths[-1]).
 

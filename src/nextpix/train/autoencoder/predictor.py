@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from nextpix.autoencoder.contexts import SCALE_FLOOR, SHARE_FLOOR
 from nextpix.models import Model
 from nextpix.models.roles.autoencoder import AXES, BAND_CODES, LEVELS_PER_OCTAVE, OUTPUTS, PASSES
-from nextpix.train.quantised import QuantisedStack, rounded
+from nextpix.train.quantised import QuantisedStack, float_bits_log2, rounded
 
 SHAPES = 4
 UNIT_LEVEL = 14  # the level whose scale is one step
@@ -27,7 +27,7 @@ _HALF_BIN = 0.8  # steps
 def _rough_log2(x: Tensor) -> Tensor:
     """What the codec reads off a float's bits, with the true logarithm's gradient."""
     exact = x.log2()
-    return exact + ((x.detach().view(torch.int32) - (127 << 23)) / (1 << 23) - exact).detach()
+    return exact + (float_bits_log2(x) - exact).detach()
 
 
 def _floored(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nextpix.entropy.mixture import FRACTIONS, LEVELS_PER_OCTAVE, NORMAL_REACH
+from nextpix.train.quantised import float_bits_log2
 
 UNIT_LEVEL = 32  # the table whose scale is 1
 _LEVELS = 52
@@ -39,8 +40,7 @@ class Mixtures(nn.Module):
         shift, widening, tail, skew = outputs.T.contiguous()
         # The tables round the mean and the scale. Noise of that size teaches the network to bear it.
         noise = torch.rand((2, len(value)), device=value.device) - 0.5
-        rough_log2 = (scale.view(torch.int32) - (127 << 23)) * 2.0**-23
-        octaves = rough_log2 + widening + noise[0] / LEVELS_PER_OCTAVE
+        octaves = float_bits_log2(scale) + widening + noise[0] / LEVELS_PER_OCTAVE
         sigma = octaves.clamp(-UNIT_LEVEL / LEVELS_PER_OCTAVE, 24).exp2()
         centre = (value - prediction + noise[1] / FRACTIONS - shift * scale) / sigma
         softsign = nn.functional.softsign
