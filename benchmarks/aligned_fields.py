@@ -12,6 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import zarr
+from tables import print_table
 
 import nextpix.hdf5
 import nextpix.zarr
@@ -51,14 +52,15 @@ def main() -> None:
     model = train(early, "sweep", seconds=arguments.seconds, cpu_clock=True, held_back=0).model
 
     print(f"Bits a sample, without the sweep model's {len(models.to_onnx(model)):,} bytes:\n")
-    print("| setting | fields a chunk | sweep, zarr | sweep, HDF5 | default, zarr |\n|---|---|---|---|---|")
-    for abs_error in (0, 0.01, 0.1):
-        for depth in (1, len(late)):
-            chunks = (depth, *late.shape[1:])
-            routes = [(through_zarr, model), (through_hdf5, model), (through_zarr, None)]
-            cells = [checked_bits(store, late, abs_error, model=own, chunks=chunks) for store, own in routes]
-            setting = f"`abs_error={abs_error}`" if abs_error else "lossless"
-            print(f"| {setting} | {depth} | {' | '.join(cells)} |")
+    routes = [(through_zarr, model), (through_hdf5, model), (through_zarr, None)]
+
+    def row(abs_error: float, depth: int) -> list:
+        chunks = (depth, *late.shape[1:])
+        cells = [checked_bits(store, late, abs_error, model=own, chunks=chunks) for store, own in routes]
+        return [f"`abs_error={abs_error}`" if abs_error else "lossless", depth, *cells]
+
+    heading = ["setting", "fields a chunk", "sweep, zarr", "sweep, HDF5", "default, zarr"]
+    print_table(heading, (row(abs_error, depth) for abs_error in (0, 0.01, 0.1) for depth in (1, len(late))))
 
 
 if __name__ == "__main__":

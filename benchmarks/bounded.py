@@ -18,6 +18,7 @@ import imagecodecs
 import numcodecs
 import numpy as np
 from corpus import INTENSITY_GROUPS, tall_image
+from tables import print_table
 
 import nextpix
 from nextpix.machine.threads import limit_threads
@@ -64,12 +65,14 @@ class Comparison:
             self.rows[row].append((lossy[0] / peer, exact[1] / lossy[1], exact[2] / lossy[2]))
 
     def print(self) -> None:
-        print("| bound | peer | arrays | size against the peer | encoding speed | decoding speed |")
-        print("|---|---|---|---|---|---|")
-        for (bound, peer), results in self.rows.items():
-            means = " | ".join(f"{geometric_mean(column):.3f}" for column in zip(*results, strict=True))
-            print(f"| {bound} | {peer} | {len(results)} | {means} |")
-        print("\nSpeeds are against lossless nextpix on the same arrays. All are geometric means.")
+        rows = [
+            [*case, len(results), *(f"{geometric_mean(column):.3f}" for column in zip(*results, strict=True))]
+            for case, results in self.rows.items()
+        ]
+        print_table(
+            ["bound", "peer", "arrays", "size against the peer", "encoding speed", "decoding speed"], rows
+        )
+        print("Speeds are against lossless nextpix on the same arrays. All are geometric means.")
         print(
             f"{len(self.grown)} of {self.tried} results are larger than the lossless one.",
             *self.grown,

@@ -18,6 +18,7 @@ import imagecodecs
 import numcodecs
 import numpy as np
 import tomoz
+from tables import print_table
 
 import nextpix
 from nextpix.machine.threads import limit_threads
@@ -101,12 +102,6 @@ def peer_sizes(corpus: Path, groups: dict[str, dict[str, np.ndarray]]) -> dict[s
                 if array.dtype.kind != "f" and tall_image(array).itemsize <= 2:
                     sizes[name]["jpegxl-7"] = round_trip(PEERS[JPEG_XL], array)[0]
     return sizes
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(row) + " |")
-    print()
 
 
 def report_sizes(groups: dict, peers: dict[str, dict[str, int]], levels: list[str], each_array: bool) -> None:

@@ -7,15 +7,16 @@ cache that takes about twelve minutes on one core. DjVu and JBIG need `cjb2` and
 """
 
 import argparse
-import functools
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
+from tables import print_table
 
 import nextpix
 from nextpix.machine.threads import limit_threads
@@ -108,11 +109,20 @@ def peers(test: np.ndarray) -> dict[str, int]:
         return {"JBIG": size("pbmtojbg", "-q"), "DjVu": size("cjb2", "-lossless")}
 
 
-def print_row(data: str, test: np.ndarray, label: str, bits: int, excess: str = "", speed: str = "") -> None:
-    print(
-        f"| {data} | {label} | {bits / len(test):.2f} | {bits / test.size:.4f} | {excess} | {speed} |",
-        flush=True,
-    )
+def rows_for(data: str, arguments: argparse.Namespace) -> Iterator[list[str]]:
+    training, test = load(arguments.corpus / "papers", data)
+
+    def row(label: str, bits: int, excess: str = "", speed: str = "") -> list[str]:
+        return [data, label, f"{bits / len(test):.2f}", f"{bits / test.size:.4f}", excess, speed]
+
+    for variant in TABLE[data]:
+        model = model_for(variant, data, training, arguments.cache, arguments.time_scale)
+        bits, speed = round_trip(test, model)
+        label = variant.label + (f" (`{variant.shipped}`)" if variant.shipped else "")
+        yield row(label, bits, f"{bits / model.bits(test) - 1:.3%}", f"{speed:,.0f}")
+    bits, speed = round_trip(test, None)
+    yield row("nextpix with no settings", bits, "", f"{speed:,.0f}")
+    yield from (row(peer, 8 * size) for peer, size in peers(test).items())
 
 
 def main() -> None:
@@ -124,20 +134,17 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
 
-    print("| data | codec | bits an image | bits a pixel | over `model.bits` | images decoded a second |")
-    print("|---|---|---|---|---|---|")
-    for data in (name for name in TABLE if arguments.only in name):
-        training, test = load(arguments.corpus / "papers", data)
-        row = functools.partial(print_row, data, test)
-        for variant in TABLE[data]:
-            model = model_for(variant, data, training, arguments.cache, arguments.time_scale)
-            bits, speed = round_trip(test, model)
-            label = variant.label + (f" (`{variant.shipped}`)" if variant.shipped else "")
-            row(label, bits, f"{bits / model.bits(test) - 1:.3%}", f"{speed:,.0f}")
-        bits, speed = round_trip(test, None)
-        row("nextpix with no settings", bits, "", f"{speed:,.0f}")
-        for peer, size in peers(test).items():
-            row(peer, 8 * size)
+    heading = [
+        "data",
+        "codec",
+        "bits an image",
+        "bits a pixel",
+        "over `model.bits`",
+        "images decoded a second",
+    ]
+    print_table(
+        heading, (row for data in TABLE if arguments.only in data for row in rows_for(data, arguments))
+    )
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import chunk_modes
+from tables import print_table
 
 import nextpix
 from nextpix.chunk.header import seal
@@ -98,12 +99,14 @@ def main() -> int:
     options = parser.parse_args()
     faulthandler.enable()
     outcomes, slowest = campaign(options.count, options.seed)
-    print("| fault | resealed | " + " | ".join(OUTCOMES) + " |\n" + "|---" * (len(OUTCOMES) + 2) + "|")
-    for fault, is_resealed in sorted({key[:2] for key in outcomes}):
-        counts = " | ".join(f"{outcomes[fault, is_resealed, outcome]:,}" for outcome in OUTCOMES)
-        print(f"| {fault.replace('_', ' ')} | {'yes' if is_resealed else 'no'} | {counts} |")
+    rows = [
+        [fault.replace("_", " "), "yes" if is_resealed else "no"]
+        + [f"{outcomes[fault, is_resealed, outcome]:,}" for outcome in OUTCOMES]
+        for fault, is_resealed in sorted({key[:2] for key in outcomes})
+    ]
+    print_table(["fault", "resealed", *OUTCOMES], rows)
     checks = "on" if os.environ.get("NUMBA_BOUNDSCHECK") == "1" else "off"
-    print(f"\n{len(chunk_modes.chunks())} modes; bounds checks {checks}; slowest decode {slowest:.2f} s.")
+    print(f"{len(chunk_modes.chunks())} modes; bounds checks {checks}; slowest decode {slowest:.2f} s.")
     return any(outcome in OUTCOMES[2:] for _, _, outcome in outcomes)
 
 

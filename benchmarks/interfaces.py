@@ -25,7 +25,8 @@ import numpy as np
 import psutil
 import xarray
 import zarr
-from corpus import JPEG_XL, PEERS, TIMED_GROUPS, print_table, round_trip
+from corpus import JPEG_XL, PEERS, TIMED_GROUPS, round_trip
+from tables import print_table
 
 import nextpix.hdf5
 import nextpix.numcodecs

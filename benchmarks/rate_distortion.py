@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
+from tables import print_table
 
 import nextpix
 from nextpix.machine.threads import limit_threads
@@ -102,18 +103,19 @@ def compare(folder: Path, level: str, every: int) -> Rows:
     return rows
 
 
-def print_table(rows: Rows) -> None:
-    print("| data | peer | PSNR | arrays | bits a sample | size against the peer | worst ", end="")
-    print("| encoding, ns a sample (peer) | decoding, ns a sample (peer) |\n" + "|---" * 9 + "|")
-    for (group, peer, psnr), pairs in rows.items():
+def print_results(rows: Rows) -> None:
+    def cells(group: str, peer: str, psnr: int) -> list:
+        pairs = rows[group, peer, psnr]
         ratios = [own.bits / other.bits for own, other in pairs]
         own, other = (Result(*map(fmean, zip(*results, strict=True))) for results in zip(*pairs, strict=True))
-        print(
-            f"| {group} | {peer} | {psnr} dB | {len(pairs)} | {own.bits:.3f} | {geometric_mean(ratios):.3f} "
-            f"| {max(ratios):.3f} | {own.encoding:.0f} ({other.encoding:.0f}) "
-            f"| {own.decoding:.1f} ({other.decoding:.1f}) |"
-        )
-    print("\nSizes against the peer are geometric means; the other columns are plain means.")
+        sizes = (f"{number:.3f}" for number in (own.bits, geometric_mean(ratios), max(ratios)))
+        times = f"{own.encoding:.0f} ({other.encoding:.0f})", f"{own.decoding:.1f} ({other.decoding:.1f})"
+        return [group, peer, f"{psnr} dB", len(pairs), *sizes, *times]
+
+    heading = ["data", "peer", "PSNR", "arrays", "bits a sample", "size against the peer", "worst"]
+    heading += ["encoding, ns a sample (peer)", "decoding, ns a sample (peer)"]
+    print_table(heading, (cells(*case) for case in rows))
+    print("Sizes against the peer are geometric means; the other columns are plain means.\n")
 
 
 def print_baboon(baboon: np.ndarray, level: str) -> None:
@@ -122,12 +124,12 @@ def print_baboon(baboon: np.ndarray, level: str) -> None:
         middle = (low + high) / 2
         fits = ours(baboon, rms_error=middle, level=level).bits <= 8 / BABOON_RATIO
         low, high = (low, middle) if fits else (middle, high)
-    print("\n| Baboon | compression ratio | PSNR |\n|---|---|---|")
+    rows = []
     for name, value in (("bottleneck", 5), ("rms_error", high)):
         result = ours(baboon, level=level, **{name: value})
-        print(
-            f"| `{name}={value:.4g}` | {8 / result.bits:.2f} | {20 * math.log10(255 / result.error):.2f} dB |"
-        )
+        psnr = 20 * math.log10(255 / result.error)
+        rows.append([f"`{name}={value:.4g}`", f"{8 / result.bits:.2f}", f"{psnr:.2f} dB"])
+    print_table(["Baboon", "compression ratio", "PSNR"], rows)
 
 
 def plot(rows: Rows, target: Path) -> None:
@@ -157,7 +159,7 @@ def main() -> None:
     noise = np.random.default_rng(0).normal(size=(64, 64, 3))
     ours(noise, rms_error=0.3, level=options.level)  # load the kernels before any timing
     rows = compare(options.corpus / options.split, options.level, options.every)
-    print_table(rows)
+    print_results(rows)
     if (baboon := options.corpus / "papers" / "baboon.npz").exists():
         print_baboon(np.load(baboon)["data"], options.level)
     if options.plot:
