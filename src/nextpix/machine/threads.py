@@ -1,11 +1,12 @@
-"""Threads for the independent parts of one large chunk."""
+"""Threads, for several chunks at once or for the independent parts of a large one."""
 
 import contextvars
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 from nextpix.errors import SettingsError
 
@@ -45,12 +46,43 @@ def limit_threads(count: int) -> Iterator[None]:
         _limit.reset(token)
 
 
+class OrderedPool:
+    """Threads whose results come back in the order of their tasks. They end with the `with` block, so that a
+    later fork inherits none. A task may itself use `threads_each` threads."""
+
+    def __init__(self, workers: int, threads_each: int = 1) -> None:
+        self._executor = ThreadPoolExecutor(workers, "nextpix")
+        self._pending: deque[tuple[Future[Any], int]] = deque()
+        self._context = contextvars.copy_context()
+        self._context.run(_limit.set, threads_each)
+        self.weight = 0  # of the tasks whose results have not been taken
+
+    def __len__(self) -> int:
+        return len(self._pending)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any, weight: int = 0) -> None:
+        self._pending.append((self._executor.submit(self._context.copy().run, function, *arguments), weight))
+        self.weight += weight
+
+    def results(self, until: Callable[[], bool] = bool) -> Iterator[Any]:
+        """The oldest results, until the condition holds or none is left."""
+        while self._pending and not until():
+            future, weight = self._pending.popleft()
+            self.weight -= weight
+            yield future.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map`, on threads that end with the call, so that a later fork inherits none."""
     workers = min(len(items), thread_count())
     if workers < 2:
         return [function(item) for item in items]
-    context = contextvars.copy_context()
-    context.run(_limit.set, 1)
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+    with OrderedPool(workers) as pool:
+        for item in items:
+            pool.submit(function, item)
+        return list(pool.results())
