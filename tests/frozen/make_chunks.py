@@ -1,34 +1,31 @@
-"""Adds to the frozen chunks those modes that have none yet. It never changes one that exists.
+"""Freezes those cases that have no chunk yet: `PYTHONPATH=tests python tests/frozen/make_chunks.py`.
 
-PYTHONPATH=tests python tests/frozen/make_chunks.py
+It runs only on release 0.1.0, and never changes a chunk that exists.
 """
 
-import hashlib
 import json
-from pathlib import Path
 
-import chunk_modes
+from frozen import real_sizes
+from frozen.chunk_files import LARGE, expected_in, fingerprint
+from frozen.release import require_release
 
 import nextpix
-from nextpix.models.shipped_names import INDEX
-
-FOLDER = Path(__file__).parent / "chunks"
 
 
-def main():
-    FOLDER.mkdir(exist_ok=True)
-    path = FOLDER / "expected.json"
-    expected = json.loads(path.read_bytes()) if path.exists() else {"models": {}, "chunks": {}}
-    expected["models"] = INDEX | expected["models"]
-    for name, (_, blob) in chunk_modes.chunks().items():
-        if name not in expected["chunks"]:
-            array = nextpix.decode(blob, model=chunk_modes.own_model())
-            with open(FOLDER / f"{name}.bin", "xb") as file:
-                file.write(blob)
-            digest = hashlib.sha256(array.tobytes()).hexdigest()
-            expected["chunks"][name] = f"{array.dtype.str} {array.shape} {digest}"
-    path.write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
+def freeze(folder, cases):
+    for name, array, settings in cases:
+        expected = expected_in(folder)
+        if name in expected["chunks"]:
+            continue
+        blob = nextpix.encode(array, **settings)
+        is_lossless = settings.keys() <= {"level", "model"}
+        expected["chunks"][name] = fingerprint(array if is_lossless else nextpix.decode(blob))
+        with open(folder / f"{name}.bin", "xb") as file:
+            file.write(blob)
+        (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
+        print(name, len(blob), [entry["name"] for entry in nextpix.info(blob)["models"]], flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    require_release()
+    freeze(LARGE, real_sizes.cases())

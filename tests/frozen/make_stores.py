@@ -1,4 +1,4 @@
-"""Makes the frozen zarr stores and HDF5 file of a format, once: `python tests/frozen/make_stores.py`.
+"""Makes the frozen stores, once, with release 0.1.0: `PYTHONPATH=tests python tests/frozen/make_stores.py`.
 
 They stand for users' archives, so this refuses to replace them.
 """
@@ -12,7 +12,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import zarr
-from store_digest import STORES, digest
+from frozen.release import require_release
+from frozen.store_digest import STORES, digest
 
 import nextpix.hdf5
 import nextpix.zarr
@@ -80,4 +81,5 @@ def main(folder=STORES):
 
 
 if __name__ == "__main__":
+    require_release()
     main(*map(Path, sys.argv[1:]))

@@ -1,14 +1,39 @@
-"""Where the frozen stores lie, and how their content is pinned."""
+"""Where the frozen stores and the frozen archive lie, and how their content is pinned."""
 
 import hashlib
 from pathlib import Path
 
+import h5py
 import numpy as np
+import zarr
+
+import nextpix.hdf5  # noqa: F401
 
 STORES = Path(__file__).parent / "stores-1"
+ARCHIVE, ARCHIVE_VALUES = STORES / "archive.tar.gz", STORES / "archive-values.json"
 
 
 def digest(array):
     """Of the shape and values, whatever the byte order."""
     little = np.asarray(array, array.dtype.newbyteorder("<"))
     return hashlib.sha256(f"{little.dtype.str}{little.shape}".encode() + little.tobytes()).hexdigest()
+
+
+def digests_in_archive(folder):
+    """Of each array of numbers, as h5py or zarr reads it."""
+    found = {}
+
+    def note(store, name, array):
+        # A long double has padding bits.
+        if getattr(array, "shape", None) and array.dtype.kind in "biufc" and array.dtype != np.longdouble:
+            found[f"{store}:{name}"] = digest(array[...])
+
+    for store in ("scan.h5", "climate/model.nc"):
+        with h5py.File(folder / store) as file:
+            file.visititems(lambda name, member, store=store: note(store, name, member))
+    for path in folder.glob("*.zarr"):
+        for document in [*path.rglob(".zarray"), *path.rglob("zarr.json")]:
+            note(
+                path.name, document.parent.relative_to(path).as_posix(), zarr.open(document.parent, mode="r")
+            )
+    return dict(sorted(found.items()))

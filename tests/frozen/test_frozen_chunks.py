@@ -1,37 +1,36 @@
-"""Chunks that were written when their format was frozen decode to the same bits, on any machine."""
+"""Chunks that release 0.1.0 wrote decode to the same bits, on any machine.
 
-import hashlib
-import json
-from pathlib import Path
+The emulated CPUs run this file, with no packages but those that decoding needs.
+"""
 
 import chunk_modes
 import pytest
+from frozen.chunk_files import LARGE, SMALL, expected_in, fingerprint
 
 import nextpix
 from nextpix.models.shipped_names import INDEX
 
-FOLDER = Path(__file__).parent / "chunks"
+
+def decoded(path):
+    return fingerprint(nextpix.decode(path.read_bytes(), model=chunk_modes.own_model()))
 
 
-@pytest.fixture(scope="module")
-def expected():
-    return json.loads((FOLDER / "expected.json").read_bytes())
+def test_small_chunks_decode_to_the_same_bits():
+    assert {path.stem: decoded(path) for path in SMALL.glob("*.bin")} == expected_in(SMALL)["chunks"]
 
 
-def test_chunks_decode_to_the_same_bits(expected):
-    found = {}
-    for path in FOLDER.glob("*.bin"):
-        array = nextpix.decode(path.read_bytes(), model=chunk_modes.own_model())
-        found[path.stem] = f"{array.dtype.str} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"
-    assert found == expected["chunks"]
+@pytest.mark.parametrize("name", expected_in(LARGE)["chunks"])
+def test_a_large_chunk_decodes_to_the_same_bits(name):
+    assert decoded(LARGE / f"{name}.bin") == expected_in(LARGE)["chunks"][name]
 
 
-def test_shipped_models_keep_their_ids_and_hashes(expected):
-    assert expected["models"] == INDEX
-    for name, entry in expected["models"].items():
+def test_shipped_models_keep_their_ids_and_hashes():
+    expected = expected_in(SMALL)["models"]
+    assert expected == INDEX
+    for name, entry in expected.items():
         assert nextpix.load_model(name).sha256 == entry["sha256"]
 
 
 def test_every_shipped_model_has_a_chunk():
-    chunks = [nextpix.info(path.read_bytes()) for path in FOLDER.glob("*.bin")]
+    chunks = [nextpix.info(path.read_bytes()) for path in SMALL.glob("*.bin")]
     assert {entry["name"] for about in chunks for entry in about["models"]} == {*INDEX, None}

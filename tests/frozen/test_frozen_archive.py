@@ -1,0 +1,73 @@
+"""A tree that release 0.1.0 converted still verifies, holds the same values, and shows damage."""
+
+import json
+import shutil
+
+import h5py
+import pytest
+import zarr
+from frozen.store_digest import ARCHIVE, ARCHIVE_VALUES, digests_in_archive
+
+from nextpix.convert import verify
+
+pytestmark = pytest.mark.skipif(zarr.__version__.startswith("2."), reason="verifying needs zarr-python 3")
+
+STORES = {"scan.h5", "climate/model.nc", "format2.zarr", "format3.zarr", "stack.zarr", "größe 1.zarr"}
+
+
+@pytest.fixture
+def archive(tmp_path):
+    shutil.unpack_archive(ARCHIVE, tmp_path, filter="data")
+    return tmp_path
+
+
+def test_it_verifies(archive):
+    result = verify(archive)
+    assert result.ok, result
+    assert {file.target for file in result.files} == {
+        str(archive / name) for name in (*STORES, ".nextpix-contents")
+    }
+
+
+def test_it_holds_the_same_values(archive):
+    assert digests_in_archive(archive) == json.loads(ARCHIVE_VALUES.read_bytes())
+
+
+def lose_a_chunk(store):
+    max(path for path in store.rglob("[0-9]*") if path.is_file()).unlink()
+
+
+def change_a_sample(path):
+    with h5py.File(path, "r+") as file:
+        file["entry/frames"][2, 49, 59] += 1
+
+
+def change_an_attribute(path):
+    with h5py.File(path, "r+") as file:
+        file["temperature"].attrs["units"] = "K"
+
+
+def lead_elsewhere(link):
+    link.unlink()
+    link.symlink_to("climate/model.nc")
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "blamed"),
+    [
+        ("format2.zarr/sparse", lose_a_chunk, "sparse"),
+        ("format3.zarr/cells/0", lose_a_chunk, "cells/0"),
+        ("format3.zarr/rain", lose_a_chunk, "rain"),
+        ("stack.zarr", lose_a_chunk, ""),
+        ("format3.zarr/small", shutil.rmtree, "small"),
+        ("format2.zarr/METADATA.xml", lambda path: path.write_bytes(b"<notes/>"), "METADATA.xml"),
+        ("scan.h5", change_a_sample, "entry/frames"),
+        ("climate/model.nc", change_an_attribute, "temperature"),
+        ("größe 1.zarr", shutil.rmtree, "größe 1.zarr"),
+        ("notes.txt", lambda path: path.write_bytes(b"a side fire\n"), "notes.txt"),
+        ("latest.h5", lead_elsewhere, "latest.h5"),
+    ],
+)
+def test_damage_is_noticed(archive, name, damage, blamed):
+    damage(archive / name)
+    assert {note.path for file in verify(archive).files for note in file.problems} == {blamed}
