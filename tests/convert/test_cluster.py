@@ -10,7 +10,8 @@ from convert.samples import content_of, hdf5_file, image, run
 from distributed import Client, LocalCluster
 
 from nextpix import NextpixError
-from nextpix.convert import cluster, convert, grid, verify
+from nextpix.convert import convert, grid, verify
+from nextpix.convert.write import on_cluster
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -83,7 +84,7 @@ def test_a_worker_is_killed_halfway(source, name, options):
 
 
 def test_a_scheduler_that_does_not_answer(source, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(on_cluster, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(NextpixError, match="cannot reach a dask scheduler"):

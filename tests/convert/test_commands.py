@@ -7,7 +7,8 @@ import pytest
 from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
 
 from nextpix.cli import terminal
-from nextpix.convert import convert, estimate, estimation, grid, trial
+from nextpix.convert import convert, estimate, grid
+from nextpix.convert.estimate import trial
 
 
 def test_help_imports_nothing_heavy():
@@ -41,8 +42,8 @@ def test_estimate_of_a_tree_samples_its_files(tmp_path, monkeypatch, capsys):
         hdf5_file(
             tmp_path / f"in/{number}.h5", **{f"x{k}": image((80, 80), seed=number + k) for k in range(7)}
         )
-    monkeypatch.setattr(estimation, "_MOST_FILES", 2)
-    monkeypatch.setattr(estimation, "_MOST_ARRAYS", 8)
+    monkeypatch.setattr(sys.modules[estimate.__module__], "_MOST_FILES", 2)
+    monkeypatch.setattr(sys.modules[estimate.__module__], "_MOST_ARRAYS", 8)
     result = strict_json(run(capsys, "estimate", tmp_path / "in", "--json")[1])
     assert (result["files"], result["files_sampled"]) == (9, 2) and not all(
         array["sampled"] for array in result["arrays"]

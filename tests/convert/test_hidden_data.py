@@ -15,7 +15,7 @@ from convert.samples import hdf5_file, image, run
 
 from nextpix import CorruptDataError
 from nextpix.convert import convert, restore, verify
-from nextpix.convert.sources import detect
+from nextpix.convert.formats import detect
 
 
 def findings(result, kind):

@@ -12,7 +12,8 @@ import zarr
 from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
 
 from nextpix import CorruptDataError, NextpixError, SettingsError
-from nextpix.convert import coding, convert, open_arrays, verify
+from nextpix.convert import convert, open_arrays, verify
+from nextpix.convert.write import chunk_job
 
 STACK = image((12, 64, 64))
 SMALL_CHUNKS = {"chunks": (1, 64, 64), "level": "fast"}
@@ -74,9 +75,9 @@ def test_a_source_is_never_the_target(source, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"abs_error": 2}])
 def test_a_chunk_that_decodes_wrong_is_not_written(source, monkeypatch, options):
-    encode = coding.NextpixCodec.encode
+    encode = chunk_job.NextpixCoder.encode
     monkeypatch.setattr(
-        coding.NextpixCodec, "encode", lambda self, piece, layout: encode(self, piece + 5, layout)
+        chunk_job.NextpixCoder, "encode", lambda self, piece, layout: encode(self, piece + 5, layout)
     )
     with pytest.raises(CorruptDataError, match="failed its check"):
         convert(source, source.with_name("t.h5"), **options)

@@ -11,7 +11,7 @@ import nextpix
 import nextpix.hdf5
 import nextpix.zarr
 from nextpix.cli import main
-from nextpix.convert.sources import open_source
+from nextpix.convert.formats import open_source
 
 
 def awkward_fields():

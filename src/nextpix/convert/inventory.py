@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from nextpix.convert import batch, digest, lossy, outside
-from nextpix.convert.batch import Location
-from nextpix.convert.sources import open_source
-from nextpix.convert.sources.model import Array, Note, show
+from nextpix.convert import lossy
+from nextpix.convert.batch import pairs
+from nextpix.convert.batch.pairs import Location
+from nextpix.convert.content import digest
+from nextpix.convert.content.nodes import Array, Note, show
+from nextpix.convert.formats import open_source
+from nextpix.convert.formats.hdf5 import outside
 from nextpix.errors import NextpixError
 from nextpix.stores.loss import Step, summed_loss
 
@@ -40,7 +43,7 @@ class StoreInfo:
 def info(location: Location) -> list[StoreInfo]:
     """For a file or store, or for each one in a tree. No pixels are decoded."""
     found = []
-    for item in batch.sources_under(location):
+    for item in pairs.sources_under(location):
         if item.error:
             found.append(StoreInfo(item.source, "unreadable", False, False, [], [Note("", item.error)]))
         elif item.format != "file" or not item.alone:

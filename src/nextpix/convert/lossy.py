@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
 from nextpix.convert.options import Options
-from nextpix.convert.sources.model import Array, Group, Link, Source, join, show
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
 from nextpix.stores.conventions import Variable, measured_images, no_data_values, packing

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nextpix.convert.sources.model import Note
+from nextpix.convert.content.nodes import Note
 from nextpix.stores.loss import Step
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpix.convert.sources import detect, open_arrays
+from nextpix.convert.formats import detect, open_arrays
 from nextpix.errors import SettingsError
 
 _BLOCK_SAMPLES = 1 << 22

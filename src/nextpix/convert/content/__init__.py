@@ -1,0 +1,1 @@
+"""What any file holds, whatever its format: nodes, their view in another format, and their digest."""

@@ -1,0 +1,111 @@
+"""A source as a target of some format will hold it. Both writing and verifying start from this."""
+
+import dataclasses
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from nextpix.convert.content.digest import DIGEST_ATTRIBUTE
+from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, Reference, Source, join, show
+from nextpix.convert.content.view import View
+from nextpix.errors import SettingsError
+
+_OURS = (DIGEST_ATTRIBUTE, "nextpix_model_")  # these describe the file that they are in, not the data
+
+
+def translate(source: Source, format: str, only: Sequence[str] = ()) -> View:
+    """`only`: patterns for the arrays to take, with the dimension scales that they need."""
+    view = View(source, format)
+    nodes = [without_our_attributes(node) for node in source.nodes.values()]
+    if only:
+        nodes = _chosen(nodes, only)
+    if format == source.format or format == "tiff":
+        for node in nodes:
+            view.put(node, node.path)
+        view.side_files = {} if only else source.side_files
+    elif format == "hdf5":
+        from nextpix.convert.formats.hdf5 import mapping
+
+        mapping.fill(view, nodes, {} if only else source.side_files)
+    else:
+        from nextpix.convert.formats.zarr import mapping
+
+        mapping.fill(view, nodes, {} if only else source.side_files)
+    return view
+
+
+def without_our_attributes(node: Node) -> Node:
+    if "nextpix_" not in "".join(node.attrs):
+        return node
+    attrs = {name: value for name, value in node.attrs.items() if not name.startswith(_OURS)}
+    return dataclasses.replace(node, attrs=attrs)
+
+
+def _chosen(nodes: list[Node], patterns: Sequence[str]) -> list[Node]:
+    by_path = {node.path: node for node in nodes}
+    arrays = {node.path: node.path for node in nodes if isinstance(node, Array)}
+    names = arrays | {link.path: link.to for link in nodes if _is_second_name(link) and link.to in arrays}  # type: ignore[attr-defined]
+    wanted: set[str] = set()
+    for pattern in (pattern.strip("/") for pattern in patterns):
+        found = names.keys() & {pattern} or {name for name in names if _matches(name, pattern)}
+        if not found:
+            raise SettingsError(
+                f"{pattern!r} matches no array; there are {', '.join(map(show, list(arrays)[:12]))}"
+            )
+        wanted |= found | {names[name] for name in found}
+    waiting = list(wanted)
+    while waiting:
+        new = (_needed_by(by_path[waiting.pop()]) & by_path.keys()) - wanted
+        wanted |= new
+        waiting += new
+    kept = [node for node in nodes if node.path in wanted or isinstance(node, NamedType)]
+    folders = {node.path[:end] for node in kept for end, mark in enumerate(node.path) if mark == "/"}
+    return [_detached(node, wanted) for node in nodes if node in kept or node.path in folders | {""}]
+
+
+def _is_second_name(node: Node) -> bool:
+    return isinstance(node, Link) and node.kind == "hard"
+
+
+def _matches(path: str, pattern: str) -> bool:
+    spellings = (path, path.rpartition("/")[2])
+    return (
+        pattern in spellings
+        or any(fnmatchcase(name, pattern) for name in spellings)
+        or path.startswith(pattern + "/")
+    )
+
+
+def _needed_by(node: Node) -> set[str]:
+    folder = node.path.rpartition("/")[0]
+    needed = {folder} | {join(folder, name) for name in getattr(node, "dims", None) or () if name}
+    coordinates = None if isinstance(node, Group) else node.attrs.get("coordinates")
+    if isinstance(coordinates, (str, bytes)):
+        text = coordinates.decode(errors="replace") if isinstance(coordinates, bytes) else coordinates
+        needed |= {join(folder, name) for name in text.split()}
+    for name, value in node.attrs.items():
+        if name != "REFERENCE_LIST":
+            needed |= _referenced(value)
+    return needed
+
+
+def _referenced(value: Any) -> set[str]:
+    if isinstance(value, Reference):
+        return set() if value.path is None else {value.path}
+    if isinstance(value, (np.ndarray, np.void)) and value.dtype.hasobject:
+        value = value.tolist()
+    if isinstance(value, (list, tuple)):
+        return set().union(*map(_referenced, value))
+    return set()
+
+
+def _detached(node: Node, wanted: set[str]) -> Node:
+    """A dimension scale lists the datasets that use it, and must forget those that are left out."""
+    users = node.attrs.get("REFERENCE_LIST")
+    if not isinstance(users, np.ndarray):
+        return node
+    kept = users[[_referenced(user) <= wanted for user in users]]
+    attrs = {name: value for name, value in node.attrs.items() if name != "REFERENCE_LIST"}
+    return dataclasses.replace(node, attrs=attrs | ({"REFERENCE_LIST": kept} if kept.size else {}))

@@ -1,0 +1,98 @@
+"""The result of mapping a source, and the parts of the mapping that both target formats use."""
+
+import base64
+import dataclasses
+import json
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nextpix.convert import grid
+from nextpix.convert.content.json_values import to_json
+from nextpix.convert.content.nodes import Array, Node, Note, Source
+
+
+class View(Source):
+    def __init__(self, source: Source, format: str) -> None:
+        super().__init__(source.location, format)
+        self.source = source
+        self.same_format = format == source.format
+        self.origins: dict[str, str] = {}  # each node's path in the source
+        self.notes, self.left_out = list(source.notes), list(source.left_out)
+
+    def put(self, node: Node, origin: str) -> None:
+        self.origins[node.path] = origin
+        self.add(node)
+
+    def note(self, path: str, text: str) -> None:
+        self.notes.append(Note(path, text))
+
+
+def converted(array: Array, dtype: Any, convert: Callable[[np.ndarray], np.ndarray]) -> Array:
+    """The same array with its values in another type."""
+    return dataclasses.replace(
+        array,
+        dtype=np.dtype(dtype),
+        fill=None,
+        reader=lambda region: convert(array.read(region)),
+        measure=lambda: array.stored_bytes,
+        list_chunks=lambda: None,
+    )
+
+
+def each(function: Callable[[Any], Any], dtype: Any) -> Callable[[np.ndarray], np.ndarray]:
+    def convert(values: np.ndarray) -> np.ndarray:
+        result = np.empty(values.shape, dtype)
+        for index in np.ndindex(values.shape):
+            result[index] = function(values[index])
+        return result
+
+    return convert
+
+
+def as_json_text(value: Any) -> str:
+    return json.dumps(to_json(value))
+
+
+def bytes_as_array(path: str, content: Callable[[], bytes]) -> Array:
+    return Array(
+        path,
+        shape=(len(content()),),
+        dtype=np.dtype("u1"),
+        reader=lambda region: np.frombuffer(content(), "u1")[region],
+    )
+
+
+def all_values(array: Array) -> Any:
+    """Each element, reading a part at a time."""
+    block = grid.block_shape(array.shape, array.grain, array.grain, 256, 1 << 26)
+    for index in grid.indices(array.shape, block):
+        yield from array.read(grid.region_of(index, block, array.shape)).flat
+
+
+def no_data_mark(source: Source, array: Array) -> Any:
+    """The value that xarray masks, netCDF's `_FillValue`, wherever the source's format keeps it."""
+    value: Any = array.attrs.get("_FillValue")
+    if array.dtype.kind not in "biufc":
+        return None
+    if source.format == "zarr2" and "_ARRAY_DIMENSIONS" in array.attrs:
+        return array.fill
+    try:
+        if source.format == "zarr3" and array.dtype.kind in "fc":
+            parts = [struct.unpack("<d", base64.b64decode(part))[0] for part in np.ravel(value)]
+            value = complex(*parts) if array.dtype.kind == "c" else parts[0]
+        return None if value is None else np.array(np.ravel(value).item(), array.dtype)[()]
+    except (TypeError, ValueError, OverflowError, struct.error):
+        return None  # not a number of this type, so it stays an attribute like any other
+
+
+def with_fill(array: Array, fill: Any) -> Array:
+    """If unwritten chunks would read differently with this fill value, they are written out."""
+    old, new = (
+        np.array(0 if value is None else value, array.dtype).tobytes() for value in (array.fill, fill)
+    )
+    return dataclasses.replace(
+        array, fill=fill, list_chunks=array.list_chunks if old == new else lambda: None
+    )

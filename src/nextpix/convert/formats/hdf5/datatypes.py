@@ -1,0 +1,161 @@
+"""HDF5 types, attribute values and references, as numpy values that do not depend on an open file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5g, h5r, h5s, h5t
+
+from nextpix.convert.content.nodes import Reference
+
+
+def text(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
+def raw(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def address(identifier: Any) -> int:
+    return h5g.get_objinfo(identifier).objno[0]
+
+
+@dataclass(frozen=True)
+class Type:
+    """Two are equal if HDF5 says so, which also covers padding, character set and enum names."""
+
+    stored: h5t.TypeID
+    dtype: np.dtype
+    memory: h5t.TypeID
+    has_references: bool
+    ordinary: bool  # `dtype` says all that there is to say
+
+    @functools.cached_property
+    def zero(self) -> Any:
+        return np.zeros(1, self.dtype)[0]
+
+    @staticmethod
+    def of(stored: h5t.TypeID) -> Type:
+        key = stored.encode()
+        if (known := _types.get(key)) is None:
+            if len(_types) > _MOST_TYPES:
+                _types.clear()
+            known = _types[key] = _describe(stored.copy())
+        return known
+
+
+_types: dict[bytes, Type] = {}  # a file has few types, and describing one is slow
+_MOST_TYPES = 4096
+
+
+def _describe(stored: h5t.TypeID) -> Type:
+    has_references = bool(stored.detect_class(h5t.REFERENCE))
+    try:
+        dtype = stored.dtype
+    except (TypeError, ValueError):  # such as a 128-bit integer, which is then kept as its bytes
+        if has_references or stored.detect_class(h5t.VLEN):
+            raise
+        return Type(stored, np.dtype(f"V{stored.get_size()}"), stored, False, False)
+    ordinary = not dtype.metadata and not dtype.hasobject and stored == h5t.py_create(dtype, logical=True)
+    return Type(stored, dtype, h5t.py_create(dtype), has_references, ordinary)
+
+
+def read_attribute(attribute: h5a.AttrID, kind: Type) -> Any:
+    """As h5py gives it."""
+    shape = attribute.shape
+    if shape is None:
+        return h5py.Empty(kind.dtype)
+    value = np.zeros(shape, kind.dtype)
+    if value.size:
+        attribute.read(value, mtype=kind.memory)
+    if not value.ndim and isinstance(item := value[()], bytes) and kind.dtype.hasobject:
+        return text(item)
+    if value.dtype == object:
+        value = replace_objects(value, lambda item: text(item) if isinstance(item, bytes) else item)
+    return value[()]
+
+
+def replace_objects(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """A copy with each Python object replaced, however deep in records and sequences it lies."""
+    if not isinstance(value, (np.ndarray, np.void)):
+        return replace(value)
+    if not value.dtype.hasobject:
+        return value
+    copy = np.array(value)
+    if copy.dtype.names:
+        for name in copy.dtype.names:
+            copy[name] = replace_objects(copy[name], replace)
+    else:
+        for index in np.ndindex(copy.shape):
+            copy[index] = replace_objects(copy[index], replace)
+    return copy if isinstance(value, np.ndarray) else copy[()]
+
+
+def by_path(value: Any, file: h5py.h5f.FileID, paths: dict[int, str]) -> Any:
+    def convert(item: Any) -> Any:
+        if not isinstance(item, h5r.Reference):
+            return item
+        try:
+            path = paths.get(address(h5r.dereference(item, file))) if item else None
+        except (KeyError, ValueError):  # what it pointed to has been deleted
+            path = None
+        if path is None or not isinstance(item, h5r.RegionReference):
+            return Reference(path)
+        return Reference(path, describe_selection(h5r.get_region(item, file)))
+
+    return replace_objects(value, convert)
+
+
+def by_address(value: Any, file: h5py.h5f.FileID) -> Any:
+    def convert(item: Any) -> Any:
+        if not isinstance(item, Reference):
+            return item
+        if item.path is None:
+            return None
+        name = raw("/" + item.path)
+        if item.selection is None:
+            return h5r.create(file, name, h5r.OBJECT)
+        space = _select(h5py.h5d.open(file, name).get_space(), item.selection)
+        return h5r.create(file, name, h5r.DATASET_REGION, space)
+
+    return replace_objects(value, convert)
+
+
+def describe_selection(space: h5s.SpaceID) -> tuple[Any, ...]:
+    kind = space.get_select_type()
+    if kind == h5s.SEL_POINTS:
+        return "points", space.get_select_elem_pointlist().tolist()
+    if kind != h5s.SEL_HYPERSLABS:
+        return ("all" if kind == h5s.SEL_ALL else "none",)
+    if space.is_regular_hyperslab():
+        start, stride, count, block = space.get_regular_hyperslab()
+        # HDF5 may store a run as many blocks of one or as one long block.
+        axes = [
+            (first, 1, 1, n * size) if h5s.UNLIMITED not in (n, size) and (n == 1 or step == size)
+            else (first, step, n, size)
+            for first, step, n, size in zip(start, stride, count, block, strict=True)
+        ]  # fmt: skip
+        return "slab", [list(axis) for axis in axes]
+    return "blocks", space.get_select_hyper_blocklist().tolist()
+
+
+def _select(space: h5s.SpaceID, selection: tuple[Any, ...]) -> h5s.SpaceID:
+    kind, *detail = selection
+    if kind != "all":
+        space.select_none()
+    if kind == "points":
+        space.select_elements(np.array(detail[0], np.uint64))
+    elif kind == "slab":
+        start, stride, count, block = zip(*detail[0], strict=True)
+        space.select_hyperslab(start, count, stride, block)
+    elif kind == "blocks":
+        for first, last in detail[0]:
+            count = tuple(b - a + 1 for a, b in zip(first, last, strict=True))
+            space.select_hyperslab(tuple(first), count, op=h5s.SELECT_OR)
+    return space

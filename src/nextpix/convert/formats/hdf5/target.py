@@ -1,0 +1,238 @@
+"""An HDF5 target.
+
+A file whose writer was killed may have no usable index, so it is never opened again. A resumed run builds a
+new file, and takes each finished chunk from the old one by the offset in its receipt.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import h5py
+import numpy as np
+import xxhash
+from h5py import h5d, h5f, h5p
+
+from nextpix.convert import grid
+from nextpix.convert.content import blocks, digest
+from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node
+from nextpix.convert.content.view import View
+from nextpix.convert.formats.hdf5 import datatypes
+from nextpix.convert.formats.hdf5.datatypes import Type, raw
+from nextpix.convert.formats.hdf5.guarded_file import GuardedFile
+from nextpix.convert.formats.hdf5.objects import Objects
+from nextpix.convert.formats.hdf5.source import spaces
+from nextpix.convert.options import Options
+from nextpix.convert.write.workspace import Workspace
+
+if TYPE_CHECKING:
+    from nextpix.convert.write.array_plan import ArrayPlan
+    from nextpix.convert.write.chunk_job import ChunkJob, Unit
+
+
+class HDF5Target:
+    def __init__(self, workspace: Workspace, view: View, options: Options) -> None:
+        self._view, self._options, self._folder = view, options, workspace.folder
+        self._objects = Objects(view)
+        model = options.request.shared.model
+        self._users_model = model if model is not None and not model.name else None
+        # Attributes and references come last, when all that they may point to exists.
+        self._awaiting_attributes: dict[str, Node] = {}
+        self._awaiting_values: list[Array] = []
+        self._dataset: h5d.DatasetID | None = None
+        self._to_take_over = 0
+        numbers = {int(path.name[4:]) for path in self._folder.glob("run-*")}
+        needed = {unit.receipt[0] for units in workspace.earlier.values() for unit in units.values()}
+        self._number = max(numbers | needed, default=0) + 1
+        self._older = numbers & needed
+        self._delete_runs(numbers - needed)
+        self.path = self._file_of(self._number)
+        self._open(create=True)
+
+    def _file_of(self, number: int) -> Path:
+        return self._folder / f"run-{number}"
+
+    def _delete_runs(self, numbers: set[int]) -> None:
+        for number in numbers:
+            self._file_of(number).unlink(missing_ok=True)
+
+    def _open(self, create: bool) -> None:
+        self._disk = GuardedFile(self.path, "w+" if create else "r+")
+        access = h5p.create(h5p.FILE_ACCESS)
+        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, self._disk)
+        # 1.10's chunk index costs bytes where 1.8's costs kilobytes, but a restored file is for old tools.
+        access.set_libver_bounds(
+            h5f.LIBVER_V18 if self._options.restoring else h5f.LIBVER_V110, h5f.LIBVER_LATEST
+        )
+        if create:
+            creation = self._objects.group_properties("", h5p.create(h5p.FILE_CREATE))
+            user_block = self._view.nodes[""].traits.get("user block", b"")
+            creation.set_userblock(len(user_block))
+            identifier = h5f.create(b"target", h5f.ACC_TRUNC, creation, access)
+            self._disk.seek(0)
+            self._disk.write(user_block)
+        else:
+            identifier = h5f.open(b"target", h5f.ACC_RDWR, access)
+        self._file, self._objects.file = h5py.File(identifier), identifier
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A failed write is the cause of whatever else goes wrong."""
+        try:
+            yield
+        finally:
+            self._disk.check()
+
+    def prepare(self, plan: ArrayPlan) -> tuple[ChunkJob, None]:
+        from nextpix.convert.write.chunk_job import ChunkJob, NextpixCoder, ShuffledGzip
+        from nextpix.stores.layout import Layout
+
+        array = plan.array
+        layout = Layout(array.shape, plan.chunks, array.dtype, array.fill)
+        codec = ShuffledGzip() if plan.settings is None else NextpixCoder(plan.settings)
+        return ChunkJob(self._view.origins.get(array.path, ""), layout, codec), None
+
+    def still_holds(self, plan: ArrayPlan, unit: Unit) -> bool:
+        is_intact = self._earlier_blob(unit) is not None
+        self._to_take_over += is_intact
+        return is_intact
+
+    def _earlier_blob(self, unit: Unit) -> bytes | None:
+        number, offset, checksum = unit.receipt
+        if number not in self._older:
+            return None
+        with open(self._file_of(number), "rb") as file:
+            file.seek(offset)
+            blob = file.read(unit.stored_bytes)
+        return blob if xxhash.xxh3_64_intdigest(blob) == checksum else None
+
+    def copy(self, node: Node) -> None:
+        with self._writing():
+            has_attributes = False
+            if isinstance(node, Link):
+                self._objects.make_link(node)
+            elif isinstance(node, NamedType):
+                self._objects.name_type(node.path)
+            elif isinstance(node, Group) and node.path:
+                self._objects.make_group(node.path)
+            elif isinstance(node, Array) and node.virtual and self._users_model is not None:
+                self._objects.make_virtual(node, self._users_model)
+            elif isinstance(node, Array) and self._view.same_format and (node.portable or node.virtual):
+                has_attributes = self._objects.copy_stored(node)
+            elif isinstance(node, Array):
+                self._rewrite(node)
+            if not has_attributes and not isinstance(node, Link):
+                self._awaiting_attributes[node.path] = node
+
+    def _rewrite(self, array: Array) -> None:
+        is_chunked = self._view.same_format and array.chunks is not None
+        creation = self._objects.creation_list(array, array.chunks if is_chunked else None)
+        if is_chunked and array.codec != "none" and not array.dtype.hasobject:
+            creation.set_shuffle()
+            creation.set_deflate(4)
+        dataset = self._objects.make_dataset(array, creation)
+        if "type" in array.traits and array.traits["type"].has_references:
+            self._awaiting_values.append(array)
+        else:
+            self._write_values(array, dataset)
+
+    def _write_values(self, array: Array, dataset: h5d.DatasetID) -> None:
+        if not math.prod(array.shape):
+            return
+        kind, source = Type.of(dataset.get_type()), self._objects.source
+        cell = array.grain if array.chunks else digest.usual_cell(array)
+        written = array.written(cell)
+        for block in blocks.regions(array, cell, written, self._options.resources):
+            cells = (at for at in grid.overlapping(block, cell) if written is not None and at in written)
+            for region in (
+                [block] if written is None else [grid.region_of(at, cell, array.shape) for at in cells]
+            ):
+                if source is not None and not array.dtype.hasobject:  # unconverted, as with attributes
+                    values, memory = np.zeros(grid.extent(region), f"V{kind.stored.get_size()}"), kind.stored
+                    old = source.open(array.path)
+                    old.read(*spaces(old, region), values, mtype=memory)
+                else:
+                    values, memory = np.array(array.read(region), order="C"), kind.memory
+                    values = datatypes.by_address(values, self._file.id) if kind.has_references else values
+                dataset.write(*spaces(dataset, region), values, mtype=memory)
+                self._disk.check()
+
+    def begin(self, plan: ArrayPlan) -> None:
+        from nextpix.convert.write.chunk_job import GZIP_LEVEL
+
+        with self._writing():
+            creation = self._objects.creation_list(plan.array, plan.chunks)
+            create = functools.partial(self._objects.make_dataset, plan.array, creation)
+            if plan.settings is None:
+                creation.set_shuffle()
+                creation.set_deflate(GZIP_LEVEL)
+                self._dataset = create()
+            else:
+                from nextpix.hdf5.storage import create_with
+
+                self._dataset = create_with(
+                    creation, plan.settings.lossless(), lambda: h5py.Dataset(create())
+                ).id
+            self._awaiting_attributes[plan.array.path] = plan.array
+
+    def store(self, plan: ArrayPlan, unit: Unit) -> Unit:
+        assert self._dataset is not None
+        blob = unit.blobs[unit.index] if unit.receipt is None else self._earlier_blob(unit)
+        if blob is None:
+            raise OSError(f"the unfinished file in {self._folder} changed while it was being read")
+        writes: list[tuple[int, int]] = []
+        self._disk.watched = writes
+        with self._writing():
+            self._dataset.write_direct_chunk(tuple(np.multiply(unit.index, plan.chunks).tolist()), blob)
+        self._disk.watched = None
+        self._to_take_over -= unit.receipt is not None
+        if self._older and not self._to_take_over:
+            self._delete_runs(self._older)
+            self._older = set()
+        offset = next((offset for offset, length in reversed(writes) if length == len(blob)), 0)
+        unit.receipt = [self._number, offset, xxhash.xxh3_64_intdigest(blob)]
+        return unit
+
+    def abandon(self, plan: ArrayPlan) -> None:
+        with self._writing():
+            self._dataset = None
+            self._file.id.unlink(raw(plan.array.path))
+            del self._awaiting_attributes[plan.array.path]
+
+    def finish(self) -> None:
+        with self._writing():
+            self._dataset = None
+            for array in self._awaiting_values:
+                self._write_values(array, h5d.open(self._file.id, raw(array.path)))
+            for node in self._awaiting_attributes.values():
+                self._objects.write_attributes(node)
+                self._disk.check()
+            if not self._view.same_format:
+                self._objects.attach_dimensions()
+            self._objects.drop_temporary_names()
+            self._close()
+
+    def seal(self, text: str | None) -> Path:
+        if text is not None:
+            self._open(create=False)
+            with self._writing():
+                self._file.attrs[digest.DIGEST_ATTRIBUTE] = text
+                self._close()
+        return self.path
+
+    def _close(self) -> None:
+        self._dataset = None
+        try:
+            self._file.close()
+        finally:
+            self._disk.close()
+
+    def close(self) -> None:
+        """After a failure, when the file no longer matters."""
+        with contextlib.suppress(Exception):
+            self._close()

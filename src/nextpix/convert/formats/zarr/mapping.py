@@ -1,0 +1,217 @@
+"""Any source as a zarr store that xarray and OME-Zarr readers understand."""
+
+import base64
+import dataclasses
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nextpix.convert.content.json_values import to_json
+from nextpix.convert.content.nodes import Array, Group, Link, Node, Note, holds_text, is_long_double, join
+from nextpix.convert.content.view import (
+    View,
+    all_values,
+    as_json_text,
+    converted,
+    each,
+    no_data_mark,
+    with_fill,
+)
+from nextpix.convert.formats.hdf5 import dimensions
+from nextpix.convert.formats.zarr import ome
+
+TEXT = np.dtypes.StringDType()
+LINKS_ATTRIBUTE = "hdf5_links"
+_RESERVED = re.compile(r"\.+|zarr\.json|\.z(array|group|attrs|metadata)", re.IGNORECASE)
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
+
+
+def fill(view: View, nodes: list[Node], side_files: dict[str, Callable[[], bytes]]) -> None:
+    source = view.source
+    is_netcdf = source.format == "hdf5" and any(
+        dimensions.is_scale(node) or "_NCProperties" in node.attrs for node in nodes
+    )
+    is_dataset = is_netcdf or any(array.dims for array in source.arrays)
+    paths = _safe_paths([*(node.path for node in nodes), *side_files], view)
+    for node in nodes:
+        if isinstance(node, Link) or (isinstance(node, Array) and node.virtual):
+            _record_link(view, node, paths[node.path])
+        elif isinstance(node, Group):
+            view.put(Group(paths[node.path], _attributes(view, node, is_netcdf)), node.path)
+        elif not isinstance(node, Array):
+            view.note(node.path, "is a named type, which zarr does not have")
+        elif not dimensions.is_placeholder(node):
+            view.put(_array(view, node, paths[node.path], is_netcdf, is_dataset), node.path)
+    view.side_files = {paths[name]: content for name, content in side_files.items()}
+    for name in view.side_files:
+        if (folder := name.rpartition("/")[0]) not in view.nodes and source.format == "folder":
+            view.add(Group(folder))
+    if source.format.startswith("zarr"):
+        ome.move_metadata(view)
+    if any(source.nodes[""].traits.get("user block", b"")):
+        view.nodes[""].attrs["hdf5_user_block"] = to_json(source.nodes[""].traits["user block"].rstrip(b"\0"))
+        view.note("", "the user block becomes the attribute hdf5_user_block")
+
+
+def _safe_paths(paths: list[str], view: View) -> dict[str, str]:
+    """A name becomes a file's name, so it must not lead elsewhere or pass for zarr's own files."""
+    safe, taken = {"": ""}, set(paths)
+
+    def mapped(path: str) -> str:
+        if path not in safe:
+            folder, _, name = path.rpartition("/")
+            new = _UNSAFE.sub(lambda match: _escaped(match[0]), name)
+            new = _escaped(new[0]) + new[1:] if _RESERVED.fullmatch(new) else new
+            new = new.removeprefix("_nc4_non_coord_") if view.source.format == "hdf5" else new
+            if new != name:
+                while join(folder, new) in taken:
+                    new += "_"
+                taken.add(join(folder, new))
+                view.note(path, f"is renamed to {new}")
+            safe[path] = join(mapped(folder), new)
+        return safe[path]
+
+    return {path: mapped(path) for path in paths}
+
+
+def _escaped(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode("utf-8", "surrogateescape"))
+
+
+def _record_link(view: View, node: Node, path: str) -> None:
+    if isinstance(node, Link):
+        to = f"{node.file}:{node.to}" if node.file else "/" + node.to if node.kind == "hard" else node.to
+        what, record = f"{node.kind} link to {to}", to
+    else:
+        record = sorted({f"{file}:{dataset}" for file, dataset, *_ in node.traits["mapping"]})  # type: ignore[assignment]
+        what = f"virtual dataset over {', '.join(record[:3])}{', ...' * (len(record) > 3)}"
+    folder, _, name = path.rpartition("/")
+    view.nodes[folder].attrs.setdefault(LINKS_ATTRIBUTE, {})[name] = to_json(record)
+    is_inside = isinstance(node, Link) and not node.file
+    note = Note(
+        node.path,
+        f"{what}; zarr has no such thing, so only the attribute {LINKS_ATTRIBUTE} records it",
+    )
+    (view.notes if is_inside else view.left_out).append(note)
+
+
+def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
+    if view.source.format != "hdf5":
+        return dict(node.attrs)
+    hidden = dimensions.BOOKKEEPING | ({"CLASS", "NAME"} if dimensions.is_scale(node) else set())
+    attrs, lost = {}, dict[str, list[str]]()
+    for name, value in node.attrs.items():
+        if name in hidden:
+            continue
+        if is_netcdf and isinstance(value, np.ndarray) and value.shape == (1,):
+            value = value[0]  # netCDF has no scalar attributes
+        losses: set[str] = set()
+        if is_netcdf and type(value).__name__ == "Empty" and value.dtype.kind == "S":
+            value = ""
+        attrs[name] = to_json(value, losses)
+        if name != "_FillValue" or not isinstance(node, Array) or no_data_mark(view.source, node) is None:
+            for loss in losses:
+                lost.setdefault(loss, []).append(name)
+    for loss, names in sorted(lost.items()):
+        view.note(node.path, f"attribute {', '.join(names)}: {loss}")
+    if node.traits.get("comment"):
+        attrs.setdefault("hdf5_comment", to_json(node.traits["comment"]))
+    return attrs
+
+
+def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool) -> Array:
+    attrs, mark = _attributes(view, node, is_netcdf), no_data_mark(view.source, node)
+    has_dims = bool(node.dims and all(node.dims)) or (not node.shape and is_dataset)
+    array = _in_a_zarr_type(view, node, attrs)
+    dims = (node.dims or ()) if has_dims and array.shape == node.shape else None
+    attrs.pop("_ARRAY_DIMENSIONS", None)
+    if dims is None and any(node.dims or ()):
+        view.note(node.path, f"loses the names of its axes, {node.dims}, since zarr readers need all or none")
+    if mark is None and "_FillValue" in attrs and view.source.format == "hdf5":
+        attrs["hdf5_FillValue"] = attrs.pop("_FillValue")  # xarray would refuse the whole store
+        view.note(node.path, "attribute _FillValue: is not a number, and is renamed to hdf5_FillValue")
+    fill = array.fill
+    if view.format == "zarr2":
+        attrs |= {} if dims is None else {"_ARRAY_DIMENSIONS": list(dims)}
+        # In format 2 xarray masks the fill value, so only what the source masks may become one.
+        if mark is not None:
+            fill = mark
+            attrs.pop("_FillValue", None)
+        elif dims is not None and (not fill or array.list_chunks() is None):
+            fill = None
+    elif array.dtype.kind in "biufc":
+        fill = np.zeros((), array.dtype)[()] if fill is None else fill
+        attrs |= {} if mark is None else {"_FillValue": _as_xarray_stores_it(mark)}
+    if fill is not None and fill != fill:
+        fill = np.array(np.nan, array.dtype)[()]  # JSON has one NaN
+    if array.dtype.kind in "biufc":
+        array = with_fill(array, fill)
+    if node.maxshape and None in node.maxshape and is_netcdf:
+        view.note(node.path, "has an unlimited axis; in zarr every axis can grow")
+    return dataclasses.replace(
+        array, path=path, attrs=attrs, traits={}, dims=dims, maxshape=None, portable=False
+    )
+
+
+def _as_xarray_stores_it(mark: np.generic) -> Any:
+    def packed(number: Any) -> str:
+        return base64.b64encode(struct.pack("<d", number)).decode()
+
+    if mark.dtype.kind == "c":
+        return [packed(mark.real), packed(mark.imag)]
+    return packed(mark) if mark.dtype.kind == "f" else mark.item()
+
+
+def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:
+    dtype = array.dtype
+    if array.traits.get("empty"):
+        view.note(array.path, "has no shape, and becomes an array of length 0")
+    if dtype.subdtype:
+        inner, outer = dtype.shape, array
+        view.note(array.path, f"has elements of shape {inner}, which become axes")
+        array = dataclasses.replace(
+            converted(outer, dtype.base, np.asarray),
+            shape=outer.shape + inner,
+            chunks=outer.grain + inner,
+            reader=lambda region: outer.read_with_elements(region),
+        )
+        dtype = dtype.base
+    if dtype.metadata and "enum" in dtype.metadata:
+        attrs.setdefault("hdf5_enum", to_json(dtype.metadata["enum"]))
+        view.note(array.path, "is an enumeration; its names go to the attribute hdf5_enum")
+    if holds_text(dtype):
+        if all(isinstance(to_json(item), str) for item in all_values(array)):
+            return converted(array, TEXT, each(bytes.decode, TEXT))
+        view.note(array.path, "holds text that is not UTF-8, which stays bytes")
+        return converted(array, object, np.asarray)
+    plain = dtype if dtype == TEXT or view.source.format.startswith("zarr") else _plain(dtype)
+    if plain is None:
+        view.note(array.path, "has a type that zarr lacks; each element becomes JSON text")
+        return converted(array, TEXT, each(as_json_text, TEXT))
+    if view.format == "zarr3" and plain.kind not in "OT" and plain != plain.newbyteorder("<"):
+        view.note(array.path, "is big-endian, which zarr 3 does not record; the values are the same")
+        plain = plain.newbyteorder("<")
+    if plain.kind in "biufc":
+        return dataclasses.replace(
+            array,
+            dtype=plain,
+            ordinary=True,
+            reader=lambda region: array.read(region).astype(plain, copy=False),
+        )
+    return converted(array, plain, lambda values: values.astype(plain, copy=False))
+
+
+def _plain(dtype: np.dtype) -> np.dtype | None:
+    """The same type without padding or HDF5's extras; None if zarr has nothing like it."""
+    if dtype.names:
+        fields = [dtype[name] for name in dtype.names]
+        plain = [None if field.names or field.subdtype else _plain(field) for field in fields]
+        return (
+            None
+            if any(field is None for field in plain)
+            else np.dtype(list(zip(dtype.names, plain, strict=True)))
+        )
+    return None if dtype.hasobject or is_long_double(dtype) or not dtype.itemsize else np.dtype(dtype.str)

@@ -1,0 +1,280 @@
+"""zarr 2 and 3 stores: folders, zip files and fsspec URLs."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import zarr
+
+from nextpix.convert import grid, places
+from nextpix.convert.content.nodes import ZARR_MARKERS, Array, Group, Note, Source, join, reading, show
+from nextpix.convert.grid import Index, Region
+from nextpix.errors import CorruptDataError, NextpixError
+
+if TYPE_CHECKING:
+    from nextpix.settings import Settings
+
+DOCUMENTS = {"zarr2": (".zarray", ".zgroup", ".zattrs", ".zmetadata"), "zarr3": ("zarr.json",)}
+_DEFINED_KEYS = {
+    *("zarr_format", "node_type", "attributes", "consolidated_metadata", "shape", "fill_value"),
+    *("chunks", "dtype", "compressor", "filters", "order", "dimension_separator"),
+    *("data_type", "chunk_grid", "chunk_key_encoding", "codecs", "dimension_names", "storage_transformers"),
+}
+_CHUNK_KEY = re.compile(r"c|(?:c[./])?(\d+(?:[./]\d+)*)")
+
+
+class ZarrSource(Source):
+    def __init__(self, location: str) -> None:
+        super().__init__(location, "zarr")
+        self.sizes: dict[str, int] = {}  # of every key; empty if the store cannot be listed
+        self.chunk_keys: dict[str, dict[Index, str]] = {}  # by array
+        self.separators: dict[str, str] = {}  # in the keys of each array's chunks
+        self.consolidated: list[str] = []  # groups that repeat their members' metadata
+        self.get: Callable[[str], bytes]
+        self._prefix = ""
+        self._key_of: dict[str, Callable[[Index], str]] = {}  # by array
+
+    def load(self) -> None:
+        if not hasattr(zarr, "create_array"):
+            raise NextpixError("converting needs zarr-python 3.1 or newer: pip install --upgrade zarr")
+        self._open_store()
+        for key in self.sizes:
+            if "\\" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
+                raise CorruptDataError(f"its entry {key!r} would lie outside a copy of the store")
+        self.format = "zarr3" if self._document("zarr.json") else "zarr2"
+        for path in sorted(self._node_paths(), key=lambda path: path.split("/")):
+            if not any(folder in self.chunk_keys for folder in _folders(path) if path):
+                self._add_node(path)
+        if not self.sizes:
+            self.notes.append(
+                Note("", "the server cannot list the store, so any side files in it are not copied")
+            )
+        if not self.nodes:
+            raise CorruptDataError("it holds no zarr array or group")
+        for key in self.sizes:
+            self._classify(key)
+
+    def load_one(self, path: str) -> None:
+        """For reading one array's values, without the cost of listing every chunk in the store."""
+        self._open_store(listing=False)
+        self.format = "zarr3" if self._document(join(path, "zarr.json")) else "zarr2"
+        self._add_node(path)
+
+    def _open_store(self, listing: bool = True) -> None:
+        from zarr.core.sync import sync
+
+        location = self.location
+        if places.is_url(location):
+            url = (
+                f"zip://::{location}"
+                if location.lower().endswith(".zip") and "::" not in location
+                else location
+            )
+            system, root = places.filesystem(url)
+            self.store: Any = zarr.storage.FsspecStore.from_url(url, read_only=True)
+            self.get = lambda key: system.cat_file(join(root.rstrip("/"), key))
+            if listing and "http" not in system.protocol:  # a web server's index pages need not show all
+                sizes = {key: about.get("size") or 0 for key, about in places.remote_files(url).items()}
+                self.sizes = sizes if any(marker in sizes for marker in ZARR_MARKERS) else {}
+        elif os.path.isdir(location):
+            self.store = zarr.storage.LocalStore(location, read_only=True)
+            self.get = lambda key: _content(os.path.join(location, key))
+            self.sizes = (
+                {key: about.st_size for key, about in places.files_under(location)} if listing else {}
+            )
+        else:
+            archive = self.enter_context(zipfile.ZipFile(location))
+            self._prefix = prefix = root_in_zip(archive.namelist()) or ""
+            self.store = self.enter_context(sync(zarr.storage.ZipStore.open(location, mode="r")))
+            self.get = lambda key: archive.read(prefix + key)
+            for member in archive.infolist():
+                if member.filename.startswith(prefix) and not member.is_dir():
+                    self.sizes[member.filename[len(prefix) :]] = member.file_size
+                elif not member.is_dir() and not member.filename.startswith("__MACOSX/"):
+                    self.left_out.append(Note(member.filename, "lies outside the store in the zip file"))
+
+    def _document(self, key: str) -> dict[str, Any]:
+        if self.sizes and key not in self.sizes:
+            return {}
+        with reading(key):
+            try:
+                return json.loads(self.get(key))
+            except FileNotFoundError:
+                return {}
+
+    def _node_paths(self) -> set[str]:
+        markers = ZARR_MARKERS[:1] if self.format == "zarr3" else ZARR_MARKERS[1:]
+        keys: Any = self.sizes
+        if not keys:
+            root = self._document("zarr.json") or self._document(".zgroup")
+            if not root or root.get("node_type") == "array":
+                return {""} if root or self._document(".zarray") else set()
+            summary = root.get("consolidated_metadata") or self._document(".zmetadata")
+            if not summary:
+                raise CorruptDataError(
+                    "the server cannot list the group's members, and it has no consolidated metadata; "
+                    "give the URL of one array, or one that can be listed, such as s3://"
+                )
+            if self.format == "zarr3":
+                return {"", *summary["metadata"]}
+            keys = summary["metadata"]
+        paths = {key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in markers}
+        # A folder on the way to an array can have attributes without being marked as a group.
+        return paths | {folder for path in paths for folder in _folders(path)}
+
+    def _add_node(self, path: str) -> None:
+        if self.format == "zarr3":
+            document = self._document(join(path, "zarr.json"))
+            attrs, is_array = document.get("attributes") or {}, document.get("node_type") == "array"
+            summary = document.get("consolidated_metadata")
+        else:
+            document, attrs = self._document(join(path, ".zarray")), self._document(join(path, ".zattrs"))
+            is_array = bool(document)
+            summary = join(path, ".zmetadata") in self.sizes
+            document = document or self._document(join(path, ".zgroup"))
+        if unknown := sorted(document.keys() - _DEFINED_KEYS):  # such as NCZarr's dimensions
+            self.left_out.append(Note(path, f"has metadata that zarr does not define: {', '.join(unknown)}"))
+        if is_array:
+            with reading(f"array {show(path)}"):
+                self.add(self._array(path, document, attrs))
+        else:
+            self.add(Group(path, attrs))
+            self.consolidated += [path] if summary else []
+
+    def _array(self, path: str, document: dict[str, Any], attrs: dict[str, Any]) -> Array:
+        codecs = list(_codecs(document))
+        names = [str(codec.get("id") or codec.get("name")).removeprefix("numcodecs.") for codec in codecs]
+        if "pickle" in names:
+            raise ValueError("it holds pickled Python objects, which could run code")
+        with quietly():
+            array = zarr.open_array(
+                self.store,
+                path=(self._prefix + path).strip("/"),
+                mode="r",
+                zarr_format=2 if self.format == "zarr2" else 3,
+            )
+        stored = self.chunk_keys[path] = {}
+        self._key_of[path] = array.metadata.encode_chunk_key
+        self.separators[path] = "/" if "/" in array.metadata.encode_chunk_key((0, 0)) else "."
+        cells = grid.counts(array.shape, [max(n, 1) for n in array.shards or array.chunks])  # type: ignore[arg-type]
+        dims = document.get("dimension_names") or attrs.get("_ARRAY_DIMENSIONS")
+        dtype = np.dtype(array.dtype)
+
+        def read(region: Region) -> np.ndarray:
+            return np.asarray(array[region or ...], dtype)
+
+        def written() -> set[Index] | None:
+            complete = not self.sizes or len(stored) == math.prod(cells)
+            return None if complete else set(stored)
+
+        def settings() -> Settings | None:
+            from nextpix.zarr.storage import settings_of
+
+            return settings_of(array)
+
+        def first_chunk() -> bytes | None:
+            if names != ["nextpix"] or not stored:
+                return None
+            content = self.get(stored[min(stored)])
+            return _first_in_shard(content, array, document) if array.shards else content
+
+        fill = array.fill_value
+        return Array(
+            path,
+            attrs,
+            shape=array.shape,
+            dtype=dtype,
+            chunks=array.chunks,
+            shards=array.shards,
+            fill=np.array(fill, dtype)[()] if dtype.kind in "biufc" and fill is not None else None,
+            dims=tuple(dims) if isinstance(dims, list) and len(dims) == array.ndim else None,
+            codec="+".join(name for name in names if name != "bytes") or "none",
+            portable="nextpix" not in names and bool(self.sizes),
+            reader=read,
+            measure=(lambda: sum(self.sizes[key] for key in stored.values())) if self.sizes else None,
+            list_chunks=written,
+            read_settings=settings if "nextpix" in names else lambda: None,
+            first_chunk=first_chunk,
+        )
+
+    def _classify(self, key: str) -> None:
+        """Each key is metadata, a chunk, or a side file such as OME's XML."""
+        folder, _, name = key.rpartition("/")
+        if folder in self.nodes and name in DOCUMENTS[self.format]:
+            return
+        owner = next((folder for folder in _folders(key) if folder in self.chunk_keys), None)
+        match = None if owner is None else _CHUNK_KEY.fullmatch(key[len(owner) :].lstrip("/"))
+        array = None if owner is None else self.nodes[owner]
+        if match and isinstance(array, Array):
+            index = tuple(map(int, re.findall(r"\d+", match[1] or ""))) if array.shape else ()
+            cells = grid.counts(array.shape, array.written_grain)
+            if len(index) == len(cells) and all(at < count for at, count in zip(index, cells, strict=True)):
+                self._add_chunk(array.path, index, key)
+            else:
+                self.notes.append(Note(array.path, "has chunks beyond its shape, which nothing reads"))
+        else:
+            self.side_files[key] = functools.partial(self.get, key)
+
+    def _add_chunk(self, path: str, index: Index, key: str) -> None:
+        """Early OME-Zarr nests its chunks without saying so, and zarr then reads nothing but fill."""
+        wanted = join(path, self._key_of[path](index))
+        if key == wanted:
+            self.chunk_keys[path][index] = key
+        elif wanted in self.sizes:
+            self.left_out.append(Note(key, f"is a second copy of the chunk {wanted}, which nothing reads"))
+        else:
+            raise CorruptDataError(
+                f"it has the chunk {key} where its metadata expects {wanted}, so that data would read as "
+                "fill; correct the array's dimension_separator or chunk_key_encoding"
+            )
+
+
+def root_in_zip(names: list[str]) -> str | None:
+    """The folder of a zip file, with its slash, that is a store's root."""
+    folders = [name[: -len(last)] for name in names if (last := name.rpartition("/")[2]) in ZARR_MARKERS]
+    return min(folders, key=len, default=None)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """zarr warns about each type and codec that its specification lacks. The source chose those."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=zarr.errors.ZarrUserWarning)
+        warnings.filterwarnings("ignore", category=zarr.errors.UnstableSpecificationWarning)
+        yield
+
+
+def _codecs(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for codec in [*(document.get("filters") or ()), document.get("compressor"), *document.get("codecs", ())]:
+        if isinstance(codec, dict) and codec.get("name") == "sharding_indexed":
+            yield from _codecs(codec["configuration"])
+        elif codec:
+            yield codec if isinstance(codec, dict) else {"name": codec}
+
+
+def _folders(key: str) -> Iterator[str]:
+    parts = key.split("/")
+    return ("/".join(parts[:depth]) for depth in range(len(parts)))
+
+
+def _first_in_shard(content: bytes, array: zarr.Array, document: dict[str, Any]) -> bytes | None:
+    if document["codecs"][0]["configuration"].get("index_location", "end") != "end":
+        return None
+    count = math.prod(grid.counts(array.shards or (), array.chunks))
+    offset, length = min(np.frombuffer(content[-4 - 16 * count : -4], "<u8").reshape(-1, 2).tolist())
+    return content[offset : offset + length] or None
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()

@@ -1,0 +1,200 @@
+"""A zarr target, as a folder or a zip file. Each chunk or shard is a file, so a resumed run keeps them."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import uuid
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+import zarr
+
+from nextpix.convert import places
+from nextpix.convert.content import blocks, digest
+from nextpix.convert.content.nodes import Array, Node, join
+from nextpix.convert.content.view import View
+from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
+from nextpix.convert.options import Options
+from nextpix.convert.write.array_plan import ArrayPlan
+from nextpix.convert.write.chunk_job import ZSTD_LEVEL, ChunkJob, NextpixCoder, Unit, Zstandard
+from nextpix.convert.write.workspace import Workspace, remove
+from nextpix.errors import NextpixError
+from nextpix.zarr.storage import create_empty, layout_of, write_chunks
+
+_HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial$")  # a chunk's file before it is renamed
+
+
+class ZarrTarget:
+    def __init__(self, workspace: Workspace, view: View, options: Options) -> None:
+        self._view, self._options = view, options
+        self._zipped = workspace.target.suffix.lower() == ".zip"
+        self._source = view.source if isinstance(view.source, ZarrSource) else None
+        self._format: Any = int(view.format[-1])
+        self._arrays: dict[str, zarr.Array] = {}
+        self.path = workspace.folder.absolute() / "store"
+        self.path.mkdir(exist_ok=True)
+
+    def _file(self, key: str) -> Path:
+        path = self.path / key
+        if not os.path.normpath(path).startswith(f"{self.path}{os.sep}") and key:
+            raise NextpixError(f"{key!r} would lie outside the target")
+        return path
+
+    def _put(self, key: str, content: bytes) -> None:
+        self._file(key).parent.mkdir(parents=True, exist_ok=True)
+        self._file(key).write_bytes(content)
+
+    def _creation(self, array: Array) -> dict[str, Any]:
+        """Each array is made as the root of a store of its own, so zarr never has to parse its name."""
+        for name in DOCUMENTS[self._view.format]:
+            self._file(join(array.path, name)).unlink(missing_ok=True)
+        options: dict[str, Any] = {
+            "store": zarr.storage.LocalStore(self._file(array.path)),
+            "shape": array.shape,
+            "dtype": zarr.dtype.VariableLengthBytes() if array.dtype == object else array.dtype,
+            "zarr_format": self._format,
+            "fill_value": array.fill,
+            "attributes": array.attrs,
+        }
+        if self._format == 3:
+            return options | {"dimension_names": array.dims or None}
+        separator = self._source.separators.get(array.path) if self._source else None
+        return options | {"chunk_key_encoding": {"name": "v2", "separator": separator or "."}}
+
+    def _with_zstandard(self, array: Array, **layout: Any) -> zarr.Array:
+        configuration = {"level": ZSTD_LEVEL, "checksum": True}
+        codec: Any = (
+            {"name": "zstd", "configuration": configuration}
+            if self._format == 3
+            else {"id": "zstd", "level": ZSTD_LEVEL}
+        )
+        with quietly():
+            return zarr.create_array(**self._creation(array), **layout, compressors=[codec])
+
+    def prepare(self, plan: ArrayPlan) -> tuple[ChunkJob, Callable[[Unit], Unit]]:
+        if plan.settings is None:
+            array = self._with_zstandard(plan.array, chunks=plan.chunks, shards=plan.shards)
+        else:
+            options = self._creation(plan.array)
+            array = create_empty(
+                chunks=plan.chunks, shards=plan.shards, settings=plan.settings.lossless(), **options
+            )
+        self._arrays[plan.array.path] = array
+        codec = Zstandard() if plan.settings is None else NextpixCoder(plan.settings)
+        job = ChunkJob(self._view.origins.get(plan.array.path, ""), layout_of(array), codec)
+        return job, functools.partial(store_unit, array)
+
+    def still_holds(self, plan: ArrayPlan, unit: Unit) -> bool:
+        try:
+            return _checksum(self._arrays[plan.array.path], unit) == unit.receipt
+        except FileNotFoundError:
+            return False
+
+    def copy(self, node: Node) -> None:
+        if not isinstance(node, Array):
+            self._write_attributes(node, {"zarr_format": self._format})
+        elif self._source is not None and self._view.same_format and node.portable:
+            for key in self._source.chunk_keys[node.path].values():
+                self._put(key, self._source.get(key))
+            name = "zarr.json" if self._format == 3 else ".zarray"
+            self._write_attributes(node, json.loads(self._source.get(join(node.path, name))))
+        else:
+            self._rewrite(node)
+
+    def _write_attributes(self, node: Node, document: dict[str, Any]) -> None:
+        if self._format == 3:
+            documents = {"zarr.json": {"node_type": "group", **document, "attributes": node.attrs}}
+        else:
+            documents = {".zarray" if isinstance(node, Array) else ".zgroup": document, ".zattrs": node.attrs}
+        for name, content in documents.items():
+            self._put(join(node.path, name), json.dumps(content, indent=2).encode())
+
+    def _rewrite(self, array: Array) -> None:
+        chunks = digest.usual_cell(array)
+        new = self._with_zstandard(array, chunks=chunks)
+        if 0 not in array.shape:
+            for region in blocks.regions(array, chunks, array.written(chunks), self._options.resources):
+                new[region or ...] = array.read(region)
+
+    def begin(self, plan: ArrayPlan) -> None:
+        pass
+
+    def store(self, plan: ArrayPlan, unit: Unit) -> Unit:
+        if unit.receipt is None:
+            return store_unit(self._arrays[plan.array.path], unit)
+        if not _unit_file(self._arrays[plan.array.path], unit).exists():
+            raise NextpixError(
+                f"a worker's chunks do not appear in {self.path}; all machines must share that folder"
+            )
+        return unit
+
+    def abandon(self, plan: ArrayPlan) -> None:
+        remove(self._file(plan.array.path))
+
+    def finish(self) -> None:
+        for name, _ in places.files_under(str(self.path)):
+            if _HALF_WRITTEN.search(name):
+                (self.path / name).unlink()
+        for name, content in self._view.side_files.items():
+            self._put(name, content())
+
+    def seal(self, text: str | None) -> Path:
+        if text is not None:
+            document = self.path / ("zarr.json" if self._format == 3 else ".zattrs")
+            content = json.loads(document.read_bytes()) if document.exists() else {}
+            (content.setdefault("attributes", {}) if self._format == 3 else content)[
+                digest.DIGEST_ATTRIBUTE
+            ] = text
+            document.write_text(json.dumps(content, indent=2))
+        for path in sorted(self._to_consolidate(), reverse=True):
+            with quietly():
+                zarr.consolidate_metadata(zarr.storage.LocalStore(self._file(path)), zarr_format=self._format)
+        return self._zip() if self._zipped else self.path
+
+    def _to_consolidate(self) -> list[str]:
+        """As in the source, or for data with named dimensions as xarray would."""
+        if self._source is not None:
+            return [path for path in self._source.consolidated if path in self._view.nodes]
+        is_dataset = self._view.source.format == "hdf5" and any(array.dims for array in self._view.arrays)
+        return [""] if is_dataset else []
+
+    def _zip(self) -> Path:
+        with zipfile.ZipFile(self.path.with_suffix(".zip"), "w", strict_timestamps=False) as archive:
+            for name, _ in places.files_under(str(self.path)):
+                archive.write(self.path / name, name)
+        return self.path.with_suffix(".zip")
+
+    def close(self) -> None:
+        pass
+
+
+def store_unit(array: zarr.Array, unit: Unit) -> Unit:
+    if array.shards:
+        write_chunks(array, unit.blobs)
+        checksum = _checksum(array, unit)
+    else:  # as zarr would, but without a trip to its event loop, which shows with small chunks
+        path, blob = _unit_file(array, unit), unit.blobs[unit.index]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+        unfinished.write_bytes(blob)
+        unfinished.replace(path)
+        checksum = xxhash.xxh3_64_intdigest(blob)
+    return Unit(unit.index, unit.digest, unit.raw_bytes, unit.stored_bytes, receipt=checksum)
+
+
+def _unit_file(array: zarr.Array, unit: Unit) -> Path:
+    return Path(array.store.root, array.metadata.encode_chunk_key(unit.index))  # type: ignore[attr-defined]
+
+
+def _checksum(array: zarr.Array, unit: Unit) -> int:
+    checksum = xxhash.xxh3_64()
+    with open(_unit_file(array, unit), "rb") as file:
+        while part := file.read(1 << 22):
+            checksum.update(part)
+    return checksum.intdigest()

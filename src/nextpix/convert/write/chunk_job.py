@@ -1,0 +1,146 @@
+"""Coding one chunk and checking it. This runs in worker threads and on a cluster's workers."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from nextpix import chunk
+from nextpix.convert import grid
+from nextpix.convert.content import digest
+from nextpix.convert.content.distortion import Distortion
+from nextpix.convert.content.nodes import show
+from nextpix.convert.grid import Index, Region, Shape
+from nextpix.errors import CorruptDataError
+from nextpix.machine.threads import limit_threads
+from nextpix.settings import Settings
+from nextpix.stores.layout import Layout
+
+GZIP_LEVEL = 4
+ZSTD_LEVEL = 3
+
+
+class ChunkCoder(Protocol):
+    def encode(self, piece: np.ndarray, layout: Layout) -> bytes: ...
+    def decode(self, blob: bytes, layout: Layout) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class NextpixCoder:
+    settings: Settings
+
+    def encode(self, piece: np.ndarray, layout: Layout) -> bytes:
+        return layout.encode(piece, self.settings)
+
+    def decode(self, blob: bytes, layout: Layout) -> np.ndarray:
+        return chunk.decode(blob, model=self.settings.model, expected=(layout.chunks, layout.dtype))
+
+
+class ShuffledGzip:
+    """The same bytes as HDF5's shuffle and deflate filters make."""
+
+    def encode(self, piece: np.ndarray, layout: Layout) -> bytes:
+        by_sample = _padded(piece, layout).view(np.uint8).reshape(-1, layout.dtype.itemsize)
+        return zlib.compress(by_sample.T.tobytes(), GZIP_LEVEL)
+
+    def decode(self, blob: bytes, layout: Layout) -> np.ndarray:
+        by_byte = np.frombuffer(zlib.decompress(blob), np.uint8).reshape(layout.dtype.itemsize, -1)
+        return np.frombuffer(by_byte.T.tobytes(), layout.dtype).reshape(layout.chunks)
+
+
+class Zstandard:
+    def encode(self, piece: np.ndarray, layout: Layout) -> bytes:
+        from numcodecs import zstd
+
+        return bytes(zstd.compress(_padded(piece, layout).tobytes(), ZSTD_LEVEL, True))
+
+    def decode(self, blob: bytes, layout: Layout) -> np.ndarray:
+        from numcodecs import zstd
+
+        return np.frombuffer(zstd.decompress(blob), layout.dtype).reshape(layout.chunks)
+
+
+def _padded(piece: np.ndarray, layout: Layout) -> np.ndarray:
+    block = np.full(layout.chunks, 0 if layout.fill is None else layout.fill, layout.dtype)
+    block[grid.whole(piece.shape)] = piece
+    return block
+
+
+@dataclass
+class Unit:
+    """A chunk, or a shard of chunks, that has been coded and checked."""
+
+    index: Index
+    digest: int = 0
+    raw_bytes: int = 0
+    stored_bytes: int = 0
+    blobs: dict[Index, bytes] = field(default_factory=dict)
+    receipt: Any = None  # set once it is stored: where, and with what checksum
+
+
+@dataclass(frozen=True)
+class ChunkJob:
+    """All that a worker needs to know about an array."""
+
+    path: str  # in the source
+    layout: Layout
+    codec: ChunkCoder
+
+    @property
+    def unit(self) -> Shape:
+        return self.layout.shards or self.layout.chunks
+
+    def pieces(self, block: Region, wanted: set[Index] | None, done: set[Index]) -> Iterator[Index]:
+        """The chunks to code in a block of whole units, unit by unit."""
+        for unit in grid.overlapping(block, self.unit):
+            if unit not in done:
+                inside = grid.overlapping(
+                    grid.region_of(unit, self.unit, self.layout.shape), self.layout.chunks
+                )
+                yield from (index for index in inside if wanted is None or index in wanted)
+
+    def code(self, indices: list[Index], block: Region, values: np.ndarray, threads: int = 1) -> list[Unit]:
+        """One result for each chunk, to be joined by `merged`."""
+        layout = self.layout
+        with limit_threads(threads):
+            regions = (
+                grid.within(grid.region_of(index, layout.chunks, layout.shape), block) for index in indices
+            )
+            return [self._code(index, values[region]) for index, region in zip(indices, regions, strict=True)]
+
+    def _code(self, index: Index, piece: np.ndarray) -> Unit:
+        blob = self.codec.encode(piece, self.layout)
+        decoded = self.codec.decode(blob, self.layout)[grid.whole(piece.shape)]
+        if fault := self._fault(piece, decoded):
+            raise CorruptDataError(f"chunk {index} of {show(self.path)} failed its check: {fault}")
+        unit = grid.parent(index, self.layout.chunks, self.unit)
+        return Unit(
+            unit, digest.cell_hash(index, decoded, self.layout.fill), piece.nbytes, len(blob), {index: blob}
+        )
+
+    def _fault(self, piece: np.ndarray, decoded: np.ndarray) -> str | None:
+        settings = self.codec.settings if isinstance(self.codec, NextpixCoder) else None
+        if settings is not None and settings.loss:
+            return Distortion().add(piece, decoded, settings.keep or ()).breach(settings.loss)
+        return None if digest.same_values(piece, decoded) else "it decodes to other values"
+
+
+def merged(parts: Iterable[Unit]) -> Iterator[Unit]:
+    """Joins the chunks of each shard, which come one after another."""
+    current = None
+    for part in parts:
+        if current is None or current.index != part.index:
+            if current is not None:
+                yield current
+            current = part
+        else:
+            current.digest += part.digest
+            current.raw_bytes += part.raw_bytes
+            current.stored_bytes += part.stored_bytes
+            current.blobs |= part.blobs
+    if current is not None:
+        yield current
