@@ -15,7 +15,7 @@ from convert.samples import hdf5_file, image, run
 
 from nextpix import CorruptDataError
 from nextpix.convert import convert, restore, verify
-from nextpix.convert.formats import detect
+from nextpix.convert.formats import HDF5, detect
 
 
 def findings(result, kind):
@@ -67,7 +67,7 @@ def test_a_tar_file_is_not_taken_for_its_first_member(tree, tmp_path, options):
     assert convert(tree, tmp_path / "out").ok
     assert (tmp_path / "out/all.tar").read_bytes() == (tree / "all.tar").read_bytes()
     (tmp_path / "jammed").write_bytes(bytes(512) + (tree / "a.h5").read_bytes())
-    assert detect(str(tmp_path / "jammed")) == detect(str(tree / "a.h5")) == "hdf5"
+    assert detect(str(tmp_path / "jammed")) == detect(str(tree / "a.h5")) is HDF5
 
 
 def test_chunks_nested_without_saying_so_are_refused(tmp_path):

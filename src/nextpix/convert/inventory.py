@@ -60,7 +60,7 @@ def _describe(location: str, alone: bool) -> StoreInfo:
         arrays = [_describe_array(array, notes) for array in source.arrays]
         needs_nextpix = any("nextpix" in array.codec for array in arrays)
         has_digest = digest.DIGEST_ATTRIBUTE in source.nodes[""].attrs
-        return StoreInfo(location, source.format, needs_nextpix, has_digest, arrays, notes)
+        return StoreInfo(location, source.format_name, needs_nextpix, has_digest, arrays, notes)
 
 
 def _describe_array(array: Array, notes: list[Note]) -> ArrayInfo:

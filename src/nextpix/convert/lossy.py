@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
+from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
@@ -135,7 +136,7 @@ def _marked_exact(source: Source) -> set[str]:
                 isinstance(tags, dict) and tags.get("PhotometricInterpretation") == _PALETTE
             )
             is_matlab_text = _names(attrs.get("MATLAB_class")) in (["char"], ["logical"])
-            is_position = "transformation_type" in attrs or ("axis" in attrs and source.format == "hdf5")
+            is_position = "transformation_type" in attrs or ("axis" in attrs and source.format is HDF5)
             if is_palette or is_matlab_text or is_position:
                 exact.add(node.path)
     prefixes = tuple(prefix.removeprefix("/") for prefix in exact_groups if prefix)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpix.convert.formats import detect, open_arrays
+from nextpix.convert.formats import FOLDER, detect, open_arrays
 from nextpix.errors import SettingsError
 
 _BLOCK_SAMPLES = 1 << 22
@@ -79,7 +79,7 @@ def _sources(item: Any) -> Iterator[Any]:
     """Arrays, and the paths of files and stores. A folder's other files are passed over."""
     if not isinstance(item, (str, os.PathLike)):
         yield item if isinstance(getattr(item, "dtype", None), np.dtype) else np.asarray(item)
-    elif detect(os.fspath(item)) != "folder":
+    elif detect(os.fspath(item)) is not FOLDER:
         yield os.fspath(item)
     else:
         for name in sorted(os.listdir(item)):

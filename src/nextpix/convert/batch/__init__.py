@@ -17,7 +17,8 @@ from nextpix.convert.batch import contents, pairs
 from nextpix.convert.batch.pairs import Item, Location
 from nextpix.convert.content import digest
 from nextpix.convert.content.nodes import Note
-from nextpix.convert.formats import detect, open_source
+from nextpix.convert.formats import detect as detect
+from nextpix.convert.formats import open_source
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
@@ -143,7 +144,7 @@ def _refuse_existing(item: Item, options: Options) -> None:
         return
     if not options.overwrite:
         raise SettingsError(f"{item.target} exists; --overwrite replaces it")
-    is_plain_folder = item.target.is_dir() and detect(str(item.target)) != "zarr"
+    is_plain_folder = item.target.is_dir() and pairs.kind_of(str(item.target)) != "zarr"
     if is_plain_folder and item.target.suffix.lower() != ".zarr" and any(item.target.iterdir()):
         raise SettingsError(f"{item.target} is a folder and not a zarr store, so it is not replaced")
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import xxhash
 
+from nextpix.convert.batch import pairs
 from nextpix.convert.batch.pairs import CONTENTS, Item
 from nextpix.convert.content.nodes import Note, reading
-from nextpix.convert.formats import detect
 from nextpix.convert.reports import FileCheck
 from nextpix.errors import NextpixError
 
@@ -60,7 +60,9 @@ def _fault(path: Path, state: str) -> str | None:
         return "has been lost"
     try:
         with reading(str(path)):
-            is_same = detect(str(path)) in ("hdf5", "zarr") if state == _STORE else _state(path) == state
+            is_same = (
+                pairs.kind_of(str(path)) in ("hdf5", "zarr") if state == _STORE else _state(path) == state
+            )
     except NextpixError as error:
         return str(error)
     return None if is_same else "has changed since it was converted"

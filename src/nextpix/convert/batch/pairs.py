@@ -8,33 +8,12 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nextpix.convert import places
+from nextpix.convert import formats, places
 from nextpix.convert.content.nodes import reading
 from nextpix.convert.formats import detect, unknown_format
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError, SettingsError
 
-_HDF5_SUFFIXES = (
-    ".h5",
-    ".hdf5",
-    ".hdf",
-    ".he5",
-    ".nc",
-    ".nc4",
-    ".nxs",
-    ".nx",
-    ".mat",
-    ".emd",
-    ".ims",
-    ".cxi",
-    ".h5ad",
-)
-_FORMAT_BY_SUFFIX = dict.fromkeys(_HDF5_SUFFIXES, "hdf5") | {
-    ".zarr": "zarr",
-    ".zip": "zarr",
-    ".tif": "tiff",
-    ".tiff": "tiff",
-}
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 _SUFFIX_BY_FORMAT = {"hdf5": ".h5", "zarr": ".zarr", "tiff": ".ome.tif"}
 # A file with one of these that cannot be opened is damaged. Other suffixes also have older, other formats.
@@ -62,7 +41,13 @@ class Item:
 
 
 def format_of(target: Path) -> str | None:
-    return _FORMAT_BY_SUFFIX.get(target.suffix.lower())
+    format = formats.by_suffix(target)
+    return format.name if format else None
+
+
+def kind_of(location: str) -> str | None:
+    format = detect(location)
+    return format.name if format else None
 
 
 def locations(sources: Location | Sequence[Location]) -> list[str]:
@@ -73,7 +58,7 @@ def sources_under(location: Location) -> Iterator[Item]:
     """A source, or each file and store in a tree, with its own kind as `format`."""
     location = os.fspath(location)
     with reading(location):
-        kind = detect(location)
+        kind = kind_of(location)
     if kind != "folder":
         return iter([Item(location, Path(), kind or "file")])
     if (item := _item(location, Path())).error:
@@ -96,14 +81,14 @@ def lay_out(
     path = path.resolve() if path.name in ("", "..") else path
     if len(listed) == 1:
         with reading(listed[0]):
-            kind = detect(listed[0])
+            kind = kind_of(listed[0])
         if format := _single_format(listed[0], kind, os.fspath(target), path, to):
             return [Item(listed[0], path, format)]
         if kind == "folder":
             return _named(list(_tree(listed[0], path, listed[0], ())), to, restoring, ())
         if kind is None:
             raise unknown_format(listed[0])
-    elif format_of(path) and not (path.is_dir() and detect(str(path)) == "folder"):
+    elif format_of(path) and not (path.is_dir() and kind_of(str(path)) == "folder"):
         raise SettingsError(f"with several sources the target must be a folder, not {path}")
     items: list[Item] = []
     for source in listed:
@@ -128,7 +113,7 @@ def _single_format(source: str, kind: str | None, text: str, target: Path, to: s
         raise SettingsError(f"{target} is named as {by_suffix}, but the format asked for is {to}")
     if by_suffix or kind in ("folder", None):
         return by_suffix
-    if target.is_dir() and detect(str(target)) == "zarr":
+    if target.is_dir() and kind_of(str(target)) == "zarr":
         return "zarr"
     if target.is_dir() or text.endswith(("/", os.sep)) or not (target.suffix or to or target.exists()):
         return None
@@ -165,11 +150,11 @@ def _tree(folder: str, target: Path, root: str, above: tuple[str, ...]) -> Itera
 
 def _unless_better_as_it_is(item: Item) -> Item:
     """Camera raw files and slide scans are TIFF inside, but hold more than its tags say."""
-    from nextpix.convert.formats.tiff import source
+    from nextpix.convert.formats.tiff.source import would_grow
 
     try:
         with reading(item.source):
-            is_kept = not item.source.lower().endswith(_TIFF_SUFFIXES) or source.would_grow(item.source)
+            is_kept = not item.source.lower().endswith(_TIFF_SUFFIXES) or would_grow(item.source)
     except NextpixError as error:
         return replace(item, error=str(error))
     return replace(item, format="file") if is_kept else item
@@ -179,7 +164,7 @@ def _item(source: str, target: Path) -> Item:
     """With the kind of the source in place of the target's format."""
     try:
         with reading(source):
-            kind = detect(source)
+            kind = kind_of(source)
             error = None if kind else _why_unreadable(source)
         if kind == "folder" and source.lower().rstrip("/").endswith(".zarr"):
             kind, error = None, NOT_A_STORE

@@ -124,7 +124,7 @@ def cell_of(text: str, array: Array) -> Shape:
 
 
 def file_entries(source: Source) -> Iterator[tuple[str, str]]:
-    return ((name, xxhash.xxh3_64_hexdigest(content())) for name, content in source.side_files.items())
+    return ((name, content.checksum()) for name, content in source.side_files.items())
 
 
 def to_text(objects: dict[str, str], files: dict[str, str], conversion: str) -> str:

@@ -7,15 +7,17 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 
 from nextpix.convert import grid
 from nextpix.convert.grid import Index, Region, Shape
 from nextpix.errors import CorruptDataError, NextpixError, SettingsError
 
 if TYPE_CHECKING:
+    from nextpix.convert.formats.format import Format
     from nextpix.settings import Settings
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -141,15 +143,34 @@ class Array(Node):
         return self.read(tuple(slice(span.start, span.start + len(span)) for span in spans))
 
 
+@dataclass(frozen=True)
+class SideFile:
+    """Bytes that are no array. They can be of any size, so they are only ever streamed."""
+
+    size: int
+    open: Callable[[], IO[bytes]]  # seekable, and to be closed by the caller
+
+    def parts(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while part := file.read(1 << 22):
+                yield part
+
+    def checksum(self) -> str:
+        state = xxhash.xxh3_64()
+        for part in self.parts():
+            state.update(part)
+        return state.hexdigest()
+
+
 class Source(ExitStack):
     """An open file or store. Parents come before their children in `nodes`."""
 
-    def __init__(self, location: str, format: str) -> None:
+    def __init__(self, location: str, format: Format, zarr_format: int | None = None) -> None:
         super().__init__()
         self.location = location
-        self.format = format  # hdf5, zarr2, zarr3, tiff, npy, npz, picture or folder
+        self.format, self.zarr_format = format, zarr_format
         self.nodes: dict[str, Node] = {}
-        self.side_files: dict[str, Callable[[], bytes]] = {}  # other files inside a zarr store
+        self.side_files: dict[str, SideFile] = {}  # other files inside a zarr store
         self.notes: list[Note] = []
         self.left_out: list[Note] = []  # data that no copy will hold
 
@@ -158,6 +179,10 @@ class Source(ExitStack):
         if node.path and folder not in self.nodes:
             self.add(Group(folder))
         self.nodes[node.path] = node
+
+    @property
+    def format_name(self) -> str:
+        return f"{self.format.name}{self.zarr_format or ''}"
 
     @property
     def arrays(self) -> list[Array]:

@@ -10,29 +10,27 @@ import numpy as np
 from nextpix.convert.content.digest import DIGEST_ATTRIBUTE
 from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, Reference, Source, join, show
 from nextpix.convert.content.view import View
+from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.errors import SettingsError
 
 _OURS = (DIGEST_ATTRIBUTE, "nextpix_model_")  # these describe the file that they are in, not the data
 
 
-def translate(source: Source, format: str, only: Sequence[str] = ()) -> View:
+def translate(
+    source: Source, format: Format, zarr_format: int | None = None, only: Sequence[str] = ()
+) -> View:
     """`only`: patterns for the arrays to take, with the dimension scales that they need."""
-    view = View(source, format)
+    view = View(source, format, zarr_format)
     nodes = [without_our_attributes(node) for node in source.nodes.values()]
     if only:
         nodes = _chosen(nodes, only)
-    if format == source.format or format == "tiff":
+    side_files = {} if only else source.side_files
+    if isinstance(format, StoreFormat) and not view.same_format:
+        format.map_nodes(view, nodes, side_files)
+    else:
         for node in nodes:
             view.put(node, node.path)
-        view.side_files = {} if only else source.side_files
-    elif format == "hdf5":
-        from nextpix.convert.formats.hdf5 import mapping
-
-        mapping.fill(view, nodes, {} if only else source.side_files)
-    else:
-        from nextpix.convert.formats.zarr import mapping
-
-        mapping.fill(view, nodes, {} if only else source.side_files)
+        view.side_files = side_files
     return view
 
 

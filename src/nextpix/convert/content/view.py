@@ -5,20 +5,23 @@ import dataclasses
 import json
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nextpix.convert import grid
 from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Array, Node, Note, Source
+from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source
+
+if TYPE_CHECKING:
+    from nextpix.convert.formats.format import Format
 
 
 class View(Source):
-    def __init__(self, source: Source, format: str) -> None:
-        super().__init__(source.location, format)
+    def __init__(self, source: Source, format: "Format", zarr_format: int | None = None) -> None:
+        super().__init__(source.location, format, zarr_format)
         self.source = source
-        self.same_format = format == source.format
+        self.same_format = self.format_name == source.format_name
         self.origins: dict[str, str] = {}  # each node's path in the source
         self.notes, self.left_out = list(source.notes), list(source.left_out)
 
@@ -56,13 +59,13 @@ def as_json_text(value: Any) -> str:
     return json.dumps(to_json(value))
 
 
-def bytes_as_array(path: str, content: Callable[[], bytes]) -> Array:
-    return Array(
-        path,
-        shape=(len(content()),),
-        dtype=np.dtype("u1"),
-        reader=lambda region: np.frombuffer(content(), "u1")[region],
-    )
+def bytes_as_array(path: str, content: SideFile) -> Array:
+    def read(region: grid.Region) -> np.ndarray:
+        with content.open() as file:
+            file.seek(region[0].start)
+            return np.frombuffer(file.read(region[0].stop - region[0].start), "u1")
+
+    return Array(path, shape=(content.size,), dtype=np.dtype("u1"), chunks=(1 << 20,), reader=read)
 
 
 def all_values(array: Array) -> Any:
@@ -77,10 +80,10 @@ def no_data_mark(source: Source, array: Array) -> Any:
     value: Any = array.attrs.get("_FillValue")
     if array.dtype.kind not in "biufc":
         return None
-    if source.format == "zarr2" and "_ARRAY_DIMENSIONS" in array.attrs:
+    if source.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs:
         return array.fill
     try:
-        if source.format == "zarr3" and array.dtype.kind in "fc":
+        if source.zarr_format == 3 and array.dtype.kind in "fc":
             parts = [struct.unpack("<d", base64.b64decode(part))[0] for part in np.ravel(value)]
             value = complex(*parts) if array.dtype.kind == "c" else parts[0]
         return None if value is None else np.array(np.ravel(value).item(), array.dtype)[()]

@@ -22,6 +22,8 @@ from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
+from nextpix.convert.formats.hdf5 import HDF5
+from nextpix.convert.formats.zarr import ZARR
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.workspace import Workspace
@@ -80,7 +82,7 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
         try:
             with open_source(item.source, item.alone) as source, limit_threads(1):
                 variables += lossy.variables(source, checked) if checked.is_lossy else []
-                view = translate(source, _format(source, checked))
+                view = _view(source, checked)
                 plans = list(make_plans(view, checked, sampled_peak)[0].values())
                 found = _estimate_arrays(source.location, plans, checked, share)
                 coded = sum(array.levels["default"].bytes for array in found)
@@ -131,10 +133,9 @@ def _sample(sizes: list[int], most: int) -> dict[int, float]:
     return dict(sorted(weights.items()))
 
 
-def _format(source: Source, options: Options) -> str:
-    if options.to == "hdf5" or (options.to is None and source.format == "hdf5"):
-        return "hdf5"
-    return "zarr2" if source.format == "zarr2" else "zarr3"
+def _view(source: Source, options: Options) -> View:
+    format = HDF5 if (options.to or source.format.name) == HDF5.name else ZARR
+    return translate(source, format, format.zarr_format_for(source, options))
 
 
 def _estimate_arrays(
@@ -183,8 +184,8 @@ def _other_bytes(view: View, plans: list[ArrayPlan], options: Options, size: int
         for plan in plans
     )
     digest = sum(len(path) + _DIGEST_BYTES for path in view.nodes) + 100
-    if view.format != "hdf5" or not coded / 100 < rest < _MOST_TO_BUILD:
-        return rest + digest + (index if view.format == "hdf5" else 0)
+    if view.format is not HDF5 or not coded / 100 < rest < _MOST_TO_BUILD:
+        return rest + digest + (index if view.format is HDF5 else 0)
     from nextpix.convert.formats.hdf5.target import HDF5Target
 
     by_path = {plan.array.path: plan for plan in plans}

@@ -13,13 +13,40 @@ from numpy.lib import format as npy
 
 from nextpix.convert import grid, places
 from nextpix.convert.content.nodes import Array, Group, Note, Source
+from nextpix.convert.formats.format import Format
 from nextpix.convert.grid import Region, Shape
 from nextpix.errors import CorruptDataError
 
 _LONGEST_READ = 1 << 22
 
 
-def load_npy(source: Source) -> None:
+class _Npy(Format):
+    name, title = "npy", ".npy"
+
+    def recognises(self, name: str, file: IO[bytes]) -> bool:
+        return file.read(6) == npy.MAGIC_PREFIX
+
+    def load(self, source: Source, alone: bool) -> None:
+        _load_npy(source)
+
+
+class _Npz(Format):
+    name, title = "npz", ".npz"
+
+    def recognises(self, name: str, file: IO[bytes]) -> bool:
+        members = (
+            zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" and zipfile.is_zipfile(file) else []
+        )
+        return bool(members) and all(member.endswith(".npy") for member in members)
+
+    def load(self, source: Source, alone: bool) -> None:
+        _load_npz(source)
+
+
+NPY, NPZ = _Npy(), _Npz()
+
+
+def _load_npy(source: Source) -> None:
     file = source.enter_context(places.open_binary(source.location))
     source.add(array := _array("", file))
     end = file.tell() + array.nbytes
@@ -27,7 +54,7 @@ def load_npy(source: Source) -> None:
         source.left_out.append(Note("", f"the file holds {rest} more bytes after its first array"))
 
 
-def load_npz(source: Source) -> None:
+def _load_npz(source: Source) -> None:
     archive = source.enter_context(zipfile.ZipFile(source.enter_context(places.open_binary(source.location))))
     source.add(Group(""))
     for member in archive.infolist():

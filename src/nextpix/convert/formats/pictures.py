@@ -1,19 +1,35 @@
 """PNG, JPEG, BMP, GIF and WebP files, with the samples as they are stored."""
 
 import functools
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageMode, ImageSequence
 
 from nextpix.convert import places
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Source
+from nextpix.convert.formats.format import Format
 
 _PNG_DEPTH, _PNG_COLOUR = 24, 25  # byte offsets in the header
 
 
-def load(source: Source) -> None:
+class _Picture(Format):
+    name, title = "picture", "a picture"
+
+    def recognises(self, name: str, file: IO[bytes]) -> bool:
+        # macOS leaves a "._" file beside each picture, with the same suffix.
+        return name.endswith((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")) and not name.startswith("._")
+
+    def load(self, source: Source, alone: bool) -> None:
+        _load(source)
+
+
+PICTURE = _Picture()
+
+
+def _load(source: Source) -> None:
+    from PIL import Image, ImageMode
+
     location = source.location
     with places.open_binary(location) as file:
         header = file.read(32)
@@ -50,6 +66,8 @@ def load(source: Source) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _pixels(location: str, deep: bool, opened_by: Source) -> np.ndarray:
+    from PIL import Image, ImageSequence
+
     with places.open_binary(location) as file:
         if deep:
             import imagecodecs

@@ -13,7 +13,8 @@ from nextpix.convert import places
 from nextpix.convert.batch import contents, pairs
 from nextpix.convert.batch.pairs import Item, Location
 from nextpix.convert.content.nodes import Note, Source, reading
-from nextpix.convert.formats import detect, open_source
+from nextpix.convert.formats import detect as detect
+from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Progress, Watch, watching
@@ -70,7 +71,7 @@ def _pairs(sources: list[str], target: str) -> list[Item]:
         unfinished = f"; its conversion is unfinished, see {target}{SUFFIX}" * os.path.exists(target + SUFFIX)
         raise SettingsError(f"{target} does not exist{unfinished}")
     with reading(target):
-        is_folder = detect(target) == "folder"
+        is_folder = pairs.kind_of(target) == "folder"
     if not is_folder or (len(sources) == 1 and pairs.format_of(Path(target))):
         if len(sources) > 1:
             raise SettingsError(f"with several sources the target must be a folder, not {target}")
@@ -134,7 +135,7 @@ def _check_alone(item: Item, root: str, resources: Resources, watch: Watch) -> F
 
 
 def _open_target(location: str) -> Source:
-    if os.path.isdir(location) and detect(location) != "zarr":
+    if os.path.isdir(location) and pairs.kind_of(location) != "zarr":
         raise NextpixError(pairs.NOT_A_STORE)
     return open_source(location)
 

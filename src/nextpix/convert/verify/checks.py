@@ -14,6 +14,8 @@ from nextpix.convert.content.distortion import Distortion, peak
 from nextpix.convert.content.nodes import Array, Note, Source, show
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
+from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.formats.tiff import TIFF
 from nextpix.convert.inventory import models_of
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
@@ -30,19 +32,15 @@ if TYPE_CHECKING:
 def against_source(
     source: Source, target: Source, result: FileCheck, resources: Resources, watch: Watch, sheet: Sheet | None
 ) -> None:
-    if target.format == "tiff" and source.format != "tiff":
-        _against_tiff(translate(source, "tiff"), target, result, watch)
+    if target.format is TIFF and source.format is not TIFF:
+        _against_tiff(translate(source, TIFF), target, result, watch)
         return
-    view = (
-        translate(source, target.format)
-        if target.format.startswith(("hdf5", "zarr"))
-        else _bare(source, target)
-    )
+    view = translate(source, target.format, target.zarr_format)
     _match_lone_arrays(view, target)
-    if target.format.startswith(("hdf5", "zarr")) or view.same_format:
+    if isinstance(target.format, StoreFormat) or view.same_format:
         result.problems += metadata_differences(view, target)
     else:
-        result.unverified.append(Note("", f"{target.format} holds no metadata to compare"))
+        result.unverified.append(Note("", f"{target.format.title} holds no metadata to compare"))
         result.problems += [
             Note(a.path, "is missing from the target") for a in view.arrays if a.path not in target.nodes
         ]
@@ -65,13 +63,6 @@ def against_source(
                 )
             else:
                 _compare(array, other, entries.get(array.path), check, resources, watch, sheet)
-
-
-def _bare(source: Source, target: Source) -> View:
-    view = View(source, target.format)
-    for node in source.nodes.values():
-        view.put(node, node.path)
-    return view
 
 
 def _match_lone_arrays(view: View, target: Source) -> None:

@@ -14,7 +14,7 @@ from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.content.nodes import Array, Link, Node, Note, Source
 from nextpix.convert.content.translation import without_our_attributes
 from nextpix.convert.content.view import View
-from nextpix.convert.formats.hdf5 import dimensions
+from nextpix.convert.formats.hdf5 import HDF5, dimensions
 from nextpix.convert.grid import Shape
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
@@ -23,7 +23,7 @@ from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 
 def metadata_differences(view: View, target: Source) -> Iterator[Note]:
-    made_by_us = view.format == "hdf5" and not view.same_format  # its dimension scales have no original
+    made_by_us = view.format is HDF5 and not view.same_format  # its dimension scales have no original
     for path, node in view.nodes.items():
         other = target.nodes.get(path)
         if other is None:
@@ -40,7 +40,7 @@ def metadata_differences(view: View, target: Source) -> Iterator[Note]:
         if not (made_by_us and dimensions.is_placeholder(target.nodes[path])):
             yield Note(path, "is only in the target")
     for name, content in view.side_files.items():
-        if name not in target.side_files or target.side_files[name]() != content():
+        if name not in target.side_files or target.side_files[name].checksum() != content.checksum():
             yield Note(name, "is a side file that the target lacks, or holds with other content")
 
 

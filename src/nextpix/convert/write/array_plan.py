@@ -137,7 +137,7 @@ def _layout(array: Array, view: View, options: Options) -> tuple[Shape, Shape | 
         return chunks, asked
     limits = array.maxshape or shape
     chunks = tuple(min(length, limit or length) for length, limit in zip(chunks, limits, strict=True))
-    if view.format != "zarr3" or not (options.shards or array.shards):
+    if view.zarr_format != 3 or not (options.shards or array.shards):
         return chunks, None
     whole = tuple(count * length for count, length in zip(grid.counts(shape, chunks), chunks, strict=True))
     # Not by --max-memory: the bytes written must not depend on the machine.

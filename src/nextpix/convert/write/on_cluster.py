@@ -76,7 +76,7 @@ def on_cluster(
 
     try:
         for work in works:
-            if source.format.startswith("zarr"):
+            if source.zarr_format:
                 address = replace(address, zarr_array=work.job.path)
             # Sent once, not with each task: it may hold a model of some megabytes.
             shared = client.submit(tuple, [_Opaque((address, work.job, work.store))], pure=False)

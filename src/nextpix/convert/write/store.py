@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from nextpix.convert import grid, lossy, places
+from nextpix.convert import formats, grid, lossy, places
 from nextpix.convert.batch.pairs import Item
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Note, Source, show
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.formats import open_source
+from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
@@ -41,12 +42,15 @@ def convert_one(item: Item, options: Options, watch: Watch, client: Any = None) 
     size, stamp = places.survey(item.source)
     report = FileReport(item.source, str(item.target), "converted", bytes_before=size)
     with open_source(item.source, item.alone) as source:
-        view = translate(source, target_format(item, source, options), options.only)
+        format = formats.named(item.format)
+        is_store = isinstance(format, StoreFormat)
+        zarr_format = format.zarr_format_for(source, options) if isinstance(format, StoreFormat) else None
+        view = translate(source, format, zarr_format, options.only)
         _refuse_to_replace_linked_data(source, item.target)
         run = _Run(item, view, options, watch, report, conversion_id(stamp, options))
         with Workspace(item.target, run.layout_id()) as workspace:
             try:
-                built = run.write_tiff(workspace) if view.format == "tiff" else run.write(workspace, client)
+                built = run.write(workspace, client) if is_store else run.write_tiff(workspace)
                 if places.survey(item.source)[1] != stamp:
                     raise NextpixError(
                         "it changed while it was being converted; is something still writing it?"
@@ -68,13 +72,6 @@ def convert_one(item: Item, options: Options, watch: Watch, client: Any = None) 
             report.notes += pointer_notes(view, item.target, item.target)
     report.bytes_after = places.survey(str(item.target))[0]
     return report
-
-
-def target_format(item: Item, source: Source, options: Options) -> str:
-    if item.format != "zarr":
-        return item.format
-    inherited = 2 if source.format == "zarr2" and not options.shards else 3
-    return f"zarr{options.zarr_format or inherited}"
 
 
 def pointer_notes(source: Source, target: Path, root: Path) -> Iterator[Note]:
@@ -101,7 +98,9 @@ class _Run:
     ) -> None:
         self.item, self.view, self.options, self.watch, self.report = item, view, options, watch, report
         self.conversion = conversion
-        self.plans, self.reasons = ({}, {}) if view.format == "tiff" else make_plans(view, options)
+        self.plans, self.reasons = (
+            make_plans(view, options) if isinstance(view.format, StoreFormat) else ({}, {})
+        )
         self.digests: dict[str, int] = {}  # of the arrays that were written chunk by chunk
 
     def layout_id(self) -> str:
@@ -110,10 +109,11 @@ class _Run:
             (path, plan.chunks, plan.shards, plan.settings and plan.settings.loss)
             for path, plan in self.plans.items()
         ]
-        return xxhash.xxh3_128_hexdigest(ascii((self.conversion, self.view.format, layouts)).encode())
+        return xxhash.xxh3_128_hexdigest(ascii((self.conversion, self.view.format_name, layouts)).encode())
 
     def write(self, workspace: Workspace, client: Any) -> Path:
-        with contextlib.closing(self._open_target(workspace)) as target:
+        assert isinstance(self.view.format, StoreFormat)
+        with contextlib.closing(self.view.format.open_target(workspace, self.view, self.options)) as target:
             earlier, results = self._start_coding(target, workspace, client)
             with contextlib.closing(results):  # type: ignore[type-var]
                 for node in list(self.view.nodes.values()):
@@ -130,15 +130,6 @@ class _Run:
                     workspace.is_worth_keeping = False
                     raise
             return target.seal(None if self.options.restoring else text)
-
-    def _open_target(self, workspace: Workspace) -> Target:
-        if self.view.format == "hdf5":
-            from nextpix.convert.formats.hdf5.target import HDF5Target
-
-            return HDF5Target(workspace, self.view, self.options)
-        from nextpix.convert.formats.zarr.target import ZarrTarget
-
-        return ZarrTarget(workspace, self.view, self.options)
 
     def _start_coding(
         self, target: Target, workspace: Workspace, client: Any

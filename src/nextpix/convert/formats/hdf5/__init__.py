@@ -1,1 +1,65 @@
-"""."""
+"""HDF5, which includes netCDF-4, NeXus and MATLAB 7.3."""
+
+from __future__ import annotations
+
+import os
+from typing import IO, TYPE_CHECKING
+
+from nextpix.convert import places as places
+from nextpix.convert.content.nodes import ZARR_MARKERS as ZARR_MARKERS
+from nextpix.convert.content.nodes import Node, SideFile, Source
+from nextpix.convert.content.nodes import join as join
+from nextpix.convert.formats.format import StoreFormat
+
+if TYPE_CHECKING:
+    from nextpix.convert.content.view import View
+    from nextpix.convert.options import Options
+    from nextpix.convert.write.target import Target
+    from nextpix.convert.write.workspace import Workspace
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class _HDF5(StoreFormat):
+    name, title = "hdf5", "HDF5"
+    suffixes = (
+        *(".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".nxs", ".nx"),
+        *(".mat", ".emd", ".ims", ".cxi", ".h5ad"),
+    )
+
+    def recognises(self, name: str, file: IO[bytes]) -> bool:
+        offset = 0
+        while len(start := file.read(8)) == 8 and start != _SIGNATURE:
+            offset = max(2 * offset, 512)  # a user block of any power of two may come first
+            file.seek(offset)
+        return start == _SIGNATURE and not (offset and _is_embedded(file, offset))
+
+    def new_source(self, location: str) -> Source:
+        from nextpix.convert.formats.hdf5.source import HDF5Source
+
+        return HDF5Source(location)
+
+    def load(self, source: Source, alone: bool) -> None:
+        source.load()  # type: ignore[attr-defined]
+
+    def map_nodes(self, view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
+        from nextpix.convert.formats.hdf5 import mapping
+
+        mapping.fill(view, nodes, side_files)
+
+    def open_target(self, workspace: Workspace, view: View, options: Options) -> Target:
+        from nextpix.convert.formats.hdf5.target import HDF5Target
+
+        return HDF5Target(workspace, view, options)
+
+
+HDF5 = _HDF5()
+
+
+def _is_embedded(file: IO[bytes], offset: int) -> bool:
+    """HDF5 would take a tar file for its first member with a user block, and miss the rest."""
+    superblock = file.read(128).ljust(128, b"\0")  # from just after the signature
+    version = superblock[0]
+    width, start = (superblock[5], 16 + 4 * version) if version < 2 else (superblock[1], 4)
+    base, _, end = (int.from_bytes(superblock[start + k * width :][:width], "little") for k in range(3))
+    return base != offset and file.seek(0, os.SEEK_END) > offset + end - base

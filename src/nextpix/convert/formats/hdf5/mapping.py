@@ -2,20 +2,19 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
 from typing import Any
 
 import h5py
 import numpy as np
 
-from nextpix.convert.content.nodes import Array, Group, Node
+from nextpix.convert.content.nodes import Array, Group, Node, SideFile
 from nextpix.convert.content.view import View, as_json_text, bytes_as_array, converted, each, no_data_mark
 
 LONE_ARRAY = "data"  # the root of an HDF5 file must be a group
 _TEXT = h5py.string_dtype()
 
 
-def fill(view: View, nodes: list[Node], side_files: dict[str, Callable[[], bytes]]) -> None:
+def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
     for node in nodes:
         if isinstance(node, Array):
             view.put(_array(view, node), node.path)

@@ -16,7 +16,7 @@ from h5py import h5, h5a, h5d, h5g, h5l, h5o, h5p, h5s, h5z
 
 from nextpix.convert import grid, places
 from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, Source, join
-from nextpix.convert.formats.hdf5 import datatypes, dimensions
+from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions
 from nextpix.convert.formats.hdf5.datatypes import Type, raw, text
 from nextpix.convert.grid import Index, Region, Shape
 from nextpix.errors import CorruptDataError
@@ -34,7 +34,7 @@ _MOST_KEPT_IN_MEMORY = 1 << 26  # bytes of tiny arrays, read while their dataset
 
 class HDF5Source(Source):
     def __init__(self, location: str) -> None:
-        super().__init__(location, "hdf5")
+        super().__init__(location, HDF5)
         self.paths: dict[int, str] = {}  # by address
         self.with_references: set[str] = set()  # objects with an attribute that points to another
         self.with_named_types: set[str] = set()

@@ -101,7 +101,7 @@ def _planes(array: Array, ndim: int, watch: Watch) -> Iterator[np.ndarray]:
 
 
 def _ome_metadata(view: View, array: Array) -> dict[str, Any]:
-    attrs = view.nodes[array.path.rpartition("/")[0]].attrs if view.source.format.startswith("zarr") else {}
+    attrs = view.nodes[array.path.rpartition("/")[0]].attrs if view.source.zarr_format else {}
     return attrs["ome"] if isinstance(attrs.get("ome"), dict) else attrs
 
 

@@ -1,1 +1,58 @@
-"""."""
+"""zarr 2 and 3: folders, zip files and fsspec URLs."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from typing import IO, TYPE_CHECKING
+
+from nextpix.convert import places
+from nextpix.convert.content.nodes import ZARR_MARKERS, Node, SideFile, Source, join
+from nextpix.convert.formats.format import StoreFormat
+
+if TYPE_CHECKING:
+    from nextpix.convert.content.view import View
+    from nextpix.convert.options import Options
+    from nextpix.convert.write.target import Target
+    from nextpix.convert.write.workspace import Workspace
+
+
+class _Zarr(StoreFormat):
+    name, title = "zarr", "zarr"
+    suffixes = (".zarr", ".zip")
+
+    def recognises(self, name: str, file: IO[bytes]) -> bool:
+        members = (
+            zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" and zipfile.is_zipfile(file) else []
+        )
+        return any(member.rpartition("/")[2] in ZARR_MARKERS for member in members)
+
+    def recognises_folder(self, location: str) -> bool:
+        if not places.is_url(location):
+            return any(os.path.isfile(os.path.join(location, marker)) for marker in ZARR_MARKERS)
+        system, path = places.filesystem(location)
+        return any(system.exists(join(path.rstrip("/"), marker)) for marker in ZARR_MARKERS)
+
+    def zarr_format_for(self, source: Source, options: Options) -> int:
+        return options.zarr_format or (2 if source.zarr_format == 2 and not options.shards else 3)
+
+    def new_source(self, location: str) -> Source:
+        from nextpix.convert.formats.zarr.source import ZarrSource
+
+        return ZarrSource(location)
+
+    def load(self, source: Source, alone: bool) -> None:
+        source.load()  # type: ignore[attr-defined]
+
+    def map_nodes(self, view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
+        from nextpix.convert.formats.zarr import mapping
+
+        mapping.fill(view, nodes, side_files)
+
+    def open_target(self, workspace: Workspace, view: View, options: Options) -> Target:
+        from nextpix.convert.formats.zarr.target import ZarrTarget
+
+        return ZarrTarget(workspace, view, options)
+
+
+ZARR = _Zarr()

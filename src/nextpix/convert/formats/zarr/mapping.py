@@ -4,13 +4,22 @@ import base64
 import dataclasses
 import re
 import struct
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Array, Group, Link, Node, Note, holds_text, is_long_double, join
+from nextpix.convert.content.nodes import (
+    Array,
+    Group,
+    Link,
+    Node,
+    Note,
+    SideFile,
+    holds_text,
+    is_long_double,
+    join,
+)
 from nextpix.convert.content.view import (
     View,
     all_values,
@@ -20,7 +29,7 @@ from nextpix.convert.content.view import (
     no_data_mark,
     with_fill,
 )
-from nextpix.convert.formats.hdf5 import dimensions
+from nextpix.convert.formats.hdf5 import HDF5, dimensions
 from nextpix.convert.formats.zarr import ome
 
 TEXT = np.dtypes.StringDType()
@@ -29,9 +38,9 @@ _RESERVED = re.compile(r"\.+|zarr\.json|\.z(array|group|attrs|metadata)", re.IGN
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
 
 
-def fill(view: View, nodes: list[Node], side_files: dict[str, Callable[[], bytes]]) -> None:
+def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
     source = view.source
-    is_netcdf = source.format == "hdf5" and any(
+    is_netcdf = source.format is HDF5 and any(
         dimensions.is_scale(node) or "_NCProperties" in node.attrs for node in nodes
     )
     is_dataset = is_netcdf or any(array.dims for array in source.arrays)
@@ -47,9 +56,9 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, Callable[[], bytes
             view.put(_array(view, node, paths[node.path], is_netcdf, is_dataset), node.path)
     view.side_files = {paths[name]: content for name, content in side_files.items()}
     for name in view.side_files:
-        if (folder := name.rpartition("/")[0]) not in view.nodes and source.format == "folder":
+        if (folder := name.rpartition("/")[0]) not in view.nodes and not source.zarr_format:
             view.add(Group(folder))
-    if source.format.startswith("zarr"):
+    if source.zarr_format:
         ome.move_metadata(view)
     if any(source.nodes[""].traits.get("user block", b"")):
         view.nodes[""].attrs["hdf5_user_block"] = to_json(source.nodes[""].traits["user block"].rstrip(b"\0"))
@@ -65,7 +74,7 @@ def _safe_paths(paths: list[str], view: View) -> dict[str, str]:
             folder, _, name = path.rpartition("/")
             new = _UNSAFE.sub(lambda match: _escaped(match[0]), name)
             new = _escaped(new[0]) + new[1:] if _RESERVED.fullmatch(new) else new
-            new = new.removeprefix("_nc4_non_coord_") if view.source.format == "hdf5" else new
+            new = new.removeprefix("_nc4_non_coord_") if view.source.format is HDF5 else new
             if new != name:
                 while join(folder, new) in taken:
                     new += "_"
@@ -99,7 +108,7 @@ def _record_link(view: View, node: Node, path: str) -> None:
 
 
 def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
-    if view.source.format != "hdf5":
+    if view.source.format is not HDF5:
         return dict(node.attrs)
     hidden = dimensions.BOOKKEEPING | ({"CLASS", "NAME"} if dimensions.is_scale(node) else set())
     attrs, lost = {}, dict[str, list[str]]()
@@ -130,11 +139,11 @@ def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool
     attrs.pop("_ARRAY_DIMENSIONS", None)
     if dims is None and any(node.dims or ()):
         view.note(node.path, f"loses the names of its axes, {node.dims}, since zarr readers need all or none")
-    if mark is None and "_FillValue" in attrs and view.source.format == "hdf5":
+    if mark is None and "_FillValue" in attrs and view.source.format is HDF5:
         attrs["hdf5_FillValue"] = attrs.pop("_FillValue")  # xarray would refuse the whole store
         view.note(node.path, "attribute _FillValue: is not a number, and is renamed to hdf5_FillValue")
     fill = array.fill
-    if view.format == "zarr2":
+    if view.zarr_format == 2:
         attrs |= {} if dims is None else {"_ARRAY_DIMENSIONS": list(dims)}
         # In format 2 xarray masks the fill value, so only what the source masks may become one.
         if mark is not None:
@@ -187,11 +196,11 @@ def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:
             return converted(array, TEXT, each(bytes.decode, TEXT))
         view.note(array.path, "holds text that is not UTF-8, which stays bytes")
         return converted(array, object, np.asarray)
-    plain = dtype if dtype == TEXT or view.source.format.startswith("zarr") else _plain(dtype)
+    plain = dtype if dtype == TEXT or view.source.zarr_format else _plain(dtype)
     if plain is None:
         view.note(array.path, "has a type that zarr lacks; each element becomes JSON text")
         return converted(array, TEXT, each(as_json_text, TEXT))
-    if view.format == "zarr3" and plain.kind not in "OT" and plain != plain.newbyteorder("<"):
+    if view.zarr_format == 3 and plain.kind not in "OT" and plain != plain.newbyteorder("<"):
         view.note(array.path, "is big-endian, which zarr 3 does not record; the values are the same")
         plain = plain.newbyteorder("<")
     if plain.kind in "biufc":

@@ -23,10 +23,10 @@ def move_metadata(view: View) -> None:
     if not any("multiscales" in group.attrs or "ome" in group.attrs for group in groups):
         return
     for group in groups:
-        if view.format == "zarr2" and isinstance(group.attrs.get("ome"), dict):
+        if view.zarr_format == 2 and isinstance(group.attrs.get("ome"), dict):
             content = {key: value for key, value in group.attrs.pop("ome").items() if key != "version"}
             group.attrs |= {key: _versioned(key, value, {"version": "0.4"}) for key, value in content.items()}
-        elif view.format == "zarr3" and group.attrs.keys() & set(_OME_KEYS):
+        elif view.zarr_format == 3 and group.attrs.keys() & set(_OME_KEYS):
             images = group.attrs.get("multiscales", [])
             if any(image.get("version", "0.4") != "0.4" for image in images):
                 view.note(

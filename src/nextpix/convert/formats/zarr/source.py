@@ -11,20 +11,31 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
 
 from nextpix.convert import grid, places
-from nextpix.convert.content.nodes import ZARR_MARKERS, Array, Group, Note, Source, join, reading, show
+from nextpix.convert.content.nodes import (
+    ZARR_MARKERS,
+    Array,
+    Group,
+    Note,
+    SideFile,
+    Source,
+    join,
+    reading,
+    show,
+)
+from nextpix.convert.formats.zarr import ZARR
 from nextpix.convert.grid import Index, Region
 from nextpix.errors import CorruptDataError, NextpixError
 
 if TYPE_CHECKING:
     from nextpix.settings import Settings
 
-DOCUMENTS = {"zarr2": (".zarray", ".zgroup", ".zattrs", ".zmetadata"), "zarr3": ("zarr.json",)}
+DOCUMENTS = {2: (".zarray", ".zgroup", ".zattrs", ".zmetadata"), 3: ("zarr.json",)}
 _DEFINED_KEYS = {
     *("zarr_format", "node_type", "attributes", "consolidated_metadata", "shape", "fill_value"),
     *("chunks", "dtype", "compressor", "filters", "order", "dimension_separator"),
@@ -35,12 +46,13 @@ _CHUNK_KEY = re.compile(r"c|(?:c[./])?(\d+(?:[./]\d+)*)")
 
 class ZarrSource(Source):
     def __init__(self, location: str) -> None:
-        super().__init__(location, "zarr")
+        super().__init__(location, ZARR)
         self.sizes: dict[str, int] = {}  # of every key; empty if the store cannot be listed
         self.chunk_keys: dict[str, dict[Index, str]] = {}  # by array
         self.separators: dict[str, str] = {}  # in the keys of each array's chunks
         self.consolidated: list[str] = []  # groups that repeat their members' metadata
-        self.get: Callable[[str], bytes]
+        self.zarr_format: int
+        self.open_key: Callable[[str], IO[bytes]]
         self._prefix = ""
         self._key_of: dict[str, Callable[[Index], str]] = {}  # by array
 
@@ -51,7 +63,7 @@ class ZarrSource(Source):
         for key in self.sizes:
             if "\\" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
                 raise CorruptDataError(f"its entry {key!r} would lie outside a copy of the store")
-        self.format = "zarr3" if self._document("zarr.json") else "zarr2"
+        self.zarr_format = 3 if self._document("zarr.json") else 2
         for path in sorted(self._node_paths(), key=lambda path: path.split("/")):
             if not any(folder in self.chunk_keys for folder in _folders(path) if path):
                 self._add_node(path)
@@ -67,7 +79,7 @@ class ZarrSource(Source):
     def load_one(self, path: str) -> None:
         """For reading one array's values, without the cost of listing every chunk in the store."""
         self._open_store(listing=False)
-        self.format = "zarr3" if self._document(join(path, "zarr.json")) else "zarr2"
+        self.zarr_format = 3 if self._document(join(path, "zarr.json")) else 2
         self._add_node(path)
 
     def _open_store(self, listing: bool = True) -> None:
@@ -82,13 +94,13 @@ class ZarrSource(Source):
             )
             system, root = places.filesystem(url)
             self.store: Any = zarr.storage.FsspecStore.from_url(url, read_only=True)
-            self.get = lambda key: system.cat_file(join(root.rstrip("/"), key))
+            self.open_key = lambda key: system.open(join(root.rstrip("/"), key), "rb")
             if listing and "http" not in system.protocol:  # a web server's index pages need not show all
                 sizes = {key: about.get("size") or 0 for key, about in places.remote_files(url).items()}
                 self.sizes = sizes if any(marker in sizes for marker in ZARR_MARKERS) else {}
         elif os.path.isdir(location):
             self.store = zarr.storage.LocalStore(location, read_only=True)
-            self.get = lambda key: _content(os.path.join(location, key))
+            self.open_key = lambda key: places.open_binary(os.path.join(location, key))
             self.sizes = (
                 {key: about.st_size for key, about in places.files_under(location)} if listing else {}
             )
@@ -96,12 +108,16 @@ class ZarrSource(Source):
             archive = self.enter_context(zipfile.ZipFile(location))
             self._prefix = prefix = root_in_zip(archive.namelist()) or ""
             self.store = self.enter_context(sync(zarr.storage.ZipStore.open(location, mode="r")))
-            self.get = lambda key: archive.read(prefix + key)
+            self.open_key = lambda key: archive.open(prefix + key)
             for member in archive.infolist():
                 if member.filename.startswith(prefix) and not member.is_dir():
                     self.sizes[member.filename[len(prefix) :]] = member.file_size
                 elif not member.is_dir() and not member.filename.startswith("__MACOSX/"):
                     self.left_out.append(Note(member.filename, "lies outside the store in the zip file"))
+
+    def get(self, key: str) -> bytes:
+        with self.open_key(key) as file:
+            return file.read()
 
     def _document(self, key: str) -> dict[str, Any]:
         if self.sizes and key not in self.sizes:
@@ -113,7 +129,7 @@ class ZarrSource(Source):
                 return {}
 
     def _node_paths(self) -> set[str]:
-        markers = ZARR_MARKERS[:1] if self.format == "zarr3" else ZARR_MARKERS[1:]
+        markers = ZARR_MARKERS[:1] if self.zarr_format == 3 else ZARR_MARKERS[1:]
         keys: Any = self.sizes
         if not keys:
             root = self._document("zarr.json") or self._document(".zgroup")
@@ -125,7 +141,7 @@ class ZarrSource(Source):
                     "the server cannot list the group's members, and it has no consolidated metadata; "
                     "give the URL of one array, or one that can be listed, such as s3://"
                 )
-            if self.format == "zarr3":
+            if self.zarr_format == 3:
                 return {"", *summary["metadata"]}
             keys = summary["metadata"]
         paths = {key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in markers}
@@ -133,7 +149,7 @@ class ZarrSource(Source):
         return paths | {folder for path in paths for folder in _folders(path)}
 
     def _add_node(self, path: str) -> None:
-        if self.format == "zarr3":
+        if self.zarr_format == 3:
             document = self._document(join(path, "zarr.json"))
             attrs, is_array = document.get("attributes") or {}, document.get("node_type") == "array"
             summary = document.get("consolidated_metadata")
@@ -161,7 +177,7 @@ class ZarrSource(Source):
                 self.store,
                 path=(self._prefix + path).strip("/"),
                 mode="r",
-                zarr_format=2 if self.format == "zarr2" else 3,
+                zarr_format=2 if self.zarr_format == 2 else 3,
             )
         stored = self.chunk_keys[path] = {}
         self._key_of[path] = array.metadata.encode_chunk_key
@@ -210,7 +226,7 @@ class ZarrSource(Source):
     def _classify(self, key: str) -> None:
         """Each key is metadata, a chunk, or a side file such as OME's XML."""
         folder, _, name = key.rpartition("/")
-        if folder in self.nodes and name in DOCUMENTS[self.format]:
+        if folder in self.nodes and name in DOCUMENTS[self.zarr_format]:
             return
         owner = next((folder for folder in _folders(key) if folder in self.chunk_keys), None)
         match = None if owner is None else _CHUNK_KEY.fullmatch(key[len(owner) :].lstrip("/"))
@@ -223,7 +239,7 @@ class ZarrSource(Source):
             else:
                 self.notes.append(Note(array.path, "has chunks beyond its shape, which nothing reads"))
         else:
-            self.side_files[key] = functools.partial(self.get, key)
+            self.side_files[key] = SideFile(self.sizes[key], functools.partial(self.open_key, key))
 
     def _add_chunk(self, path: str, index: Index, key: str) -> None:
         """Early OME-Zarr nests its chunks without saying so, and zarr then reads nothing but fill."""
@@ -273,8 +289,3 @@ def _first_in_shard(content: bytes, array: zarr.Array, document: dict[str, Any])
     count = math.prod(grid.counts(array.shards or (), array.chunks))
     offset, length = min(np.frombuffer(content[-4 - 16 * count : -4], "<u8").reshape(-1, 2).tolist())
     return content[offset : offset + length] or None
-
-
-def _content(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()

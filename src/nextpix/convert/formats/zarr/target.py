@@ -8,7 +8,7 @@ import os
 import re
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from nextpix.convert import places
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Node, join
 from nextpix.convert.content.view import View
+from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
@@ -35,7 +36,7 @@ class ZarrTarget:
         self._view, self._options = view, options
         self._zipped = workspace.target.suffix.lower() == ".zip"
         self._source = view.source if isinstance(view.source, ZarrSource) else None
-        self._format: Any = int(view.format[-1])
+        self._format: Any = view.zarr_format
         self._arrays: dict[str, zarr.Array] = {}
         self.path = workspace.folder.absolute() / "store"
         self.path.mkdir(exist_ok=True)
@@ -46,13 +47,14 @@ class ZarrTarget:
             raise NextpixError(f"{key!r} would lie outside the target")
         return path
 
-    def _put(self, key: str, content: bytes) -> None:
+    def _put(self, key: str, parts: Iterable[bytes]) -> None:
         self._file(key).parent.mkdir(parents=True, exist_ok=True)
-        self._file(key).write_bytes(content)
+        with open(self._file(key), "wb") as file:
+            file.writelines(parts)
 
     def _creation(self, array: Array) -> dict[str, Any]:
         """Each array is made as the root of a store of its own, so zarr never has to parse its name."""
-        for name in DOCUMENTS[self._view.format]:
+        for name in DOCUMENTS[self._format]:
             self._file(join(array.path, name)).unlink(missing_ok=True)
         options: dict[str, Any] = {
             "store": zarr.storage.LocalStore(self._file(array.path)),
@@ -101,7 +103,7 @@ class ZarrTarget:
             self._write_attributes(node, {"zarr_format": self._format})
         elif self._source is not None and self._view.same_format and node.portable:
             for key in self._source.chunk_keys[node.path].values():
-                self._put(key, self._source.get(key))
+                self._put(key, [self._source.get(key)])
             name = "zarr.json" if self._format == 3 else ".zarray"
             self._write_attributes(node, json.loads(self._source.get(join(node.path, name))))
         else:
@@ -113,7 +115,7 @@ class ZarrTarget:
         else:
             documents = {".zarray" if isinstance(node, Array) else ".zgroup": document, ".zattrs": node.attrs}
         for name, content in documents.items():
-            self._put(join(node.path, name), json.dumps(content, indent=2).encode())
+            self._put(join(node.path, name), [json.dumps(content, indent=2).encode()])
 
     def _rewrite(self, array: Array) -> None:
         chunks = digest.usual_cell(array)
@@ -142,7 +144,7 @@ class ZarrTarget:
             if _HALF_WRITTEN.search(name):
                 (self.path / name).unlink()
         for name, content in self._view.side_files.items():
-            self._put(name, content())
+            self._put(name, content.parts())
 
     def seal(self, text: str | None) -> Path:
         if text is not None:
@@ -161,7 +163,7 @@ class ZarrTarget:
         """As in the source, or for data with named dimensions as xarray would."""
         if self._source is not None:
             return [path for path in self._source.consolidated if path in self._view.nodes]
-        is_dataset = self._view.source.format == "hdf5" and any(array.dims for array in self._view.arrays)
+        is_dataset = self._view.source.format is HDF5 and any(array.dims for array in self._view.arrays)
         return [""] if is_dataset else []
 
     def _zip(self) -> Path:
