@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nextpix.errors import CorruptDataError, ModelError, NextpixError, SettingsError
+from nextpix.machine.forks import delays_forks
 
 if TYPE_CHECKING:
     from nextpix.api import decode, encode, info, load_model
@@ -23,5 +24,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # On demand, so that `nextpix --help` does not wait for numpy and numba.
     if name in __all__:
-        return getattr(import_module("nextpix.api"), name)
+        return getattr(delays_forks(import_module)("nextpix.api"), name)
     raise AttributeError(f"module 'nextpix' has no attribute {name!r}")

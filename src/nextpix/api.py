@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 from nextpix import chunk, models
 from nextpix.entropy.ledger import ledger
 from nextpix.errors import ModelError, SettingsError
+from nextpix.machine.forks import delays_forks
 from nextpix.settings import Settings
 
 if TYPE_CHECKING:
     from nextpix.chunk import Buffer
 
 
+@delays_forks
 def encode(array: ArrayLike, **settings: Any) -> bytes:
     """Compress an array to bytes that describe themselves. Lossless unless a setting says otherwise."""
     return chunk.encode(_plain_array(array), Settings.of(**settings))
@@ -54,6 +56,7 @@ class LoadedModel(models.Model):
             blob = encode(array, model=self, **settings)
         return 8 * (len(blob) - info(blob)["header_bytes"]) - streams.slack_in(blob)
 
+    @delays_forks
     def sample(self, n: int, seed: int = 0) -> np.ndarray:
         """Draw `n` images from a sweep model, each in one sweep."""
         if self.role != "sweep":

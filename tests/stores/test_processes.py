@@ -144,4 +144,4 @@ def test_no_folder_is_writable(folder):
     """
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
     run_python(folder, script, PYTHONPATH=package.parent, **nowhere)
-    assert not list(package.rglob("*.nbi"))
+    assert not list(package.rglob("*.nbc"))

@@ -8,7 +8,6 @@ wakes it. The counts of quiet latents between woken ones are stored apart.
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nextpix.autoencoder import contexts, symbols, trellis
 from nextpix.autoencoder.contexts import Taps
@@ -18,6 +17,7 @@ from nextpix.autoencoder.symbols import CAPACITY, WOKEN, Batch, Tables
 from nextpix.autoencoder.trellis import Search
 from nextpix.entropy.coder import Coder, code_raw
 from nextpix.machine.jit import inline, kernel
+from nextpix.machine.numba_private import trailing_zeros
 from nextpix.machine.simd import (
     LANES,
     floats,

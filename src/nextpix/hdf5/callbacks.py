@@ -14,6 +14,7 @@ from nextpix.errors import SettingsError
 from nextpix.hdf5 import filter, library
 from nextpix.hdf5.library import ffi, hdf5
 from nextpix.hdf5.parameters import FILTER_ID, from_words
+from nextpix.machine import forks
 from nextpix.machine.threads import limit_threads
 from nextpix.stores.creation import arguments_of, warn_of_slivers
 
@@ -122,3 +123,4 @@ def register() -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, description, _set_local, _filter)))
     h5z.register_filter(int(ffi.cast("uintptr_t", description)))
     atexit.register(_flush_open_files)
+    forks.locks_around_calls.append(library.lock)

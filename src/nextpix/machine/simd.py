@@ -11,9 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from nextpix.machine.numba_private import AbstractTemplate, cgutils, infer_global, signature
 
 LANES = 16
 Vec = Any  # for annotations: a vector exists only inside compiled code

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import helper
 
 from nextpix.errors import NextpixError
+from nextpix.machine import forks
 
 _API_VERSION = 16
 # Places in the OrtApi table, which only ever grows at its end.
@@ -36,10 +37,7 @@ _LOG_ERRORS_ONLY = 3
 
 # Held across a fork, so that no child inherits onnxruntime's own locks in the middle of a set-up.
 _setup_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_setup_lock.acquire, after_in_parent=_setup_lock.release, after_in_child=_setup_lock.release
-    )
+forks.locks_inside_calls.append(_setup_lock)
 
 
 class Runtime:

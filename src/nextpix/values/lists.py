@@ -1,10 +1,10 @@
 """Lists of 64-bit numbers, such as a table's steps: varints if few, else an adaptive binary code."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from nextpix.entropy.coder import TOTAL, Coder, code_bit, code_raw, finish, new_decoder, new_encoder
 from nextpix.machine.jit import inline, kernel
+from nextpix.machine.numba_private import leading_zeros
 from nextpix.values.plan import read_number
 from nextpix.varint import Reader, section, signed_varint
 

@@ -6,10 +6,10 @@ that last followed the same neighbours, which is how a screenshot's second "e" i
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nextpix.entropy.coder import Coder
 from nextpix.machine.jit import inline, int64
+from nextpix.machine.numba_private import trailing_zeros
 from nextpix.machine.simd import (
     LANES,
     Vec,

@@ -5,9 +5,9 @@ Only the rows above and the planes before are known yet. Windows are compared wi
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nextpix.machine.jit import inline, int64
+from nextpix.machine.numba_private import trailing_zeros
 from nextpix.machine.simd import LANES, Vec, get, ints, lane_numbers, load, mask_bits, put, store, where
 from nextpix.models.roles.category import MATCHED
 from nextpix.predictors.category.match import match_at

@@ -5,9 +5,9 @@ sides, so that any window can be loaded whole.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from nextpix.machine.jit import inline, int64
+from nextpix.machine.numba_private import leading_zeros, trailing_zeros
 from nextpix.machine.simd import LANES, get, load, mask_bits, put
 from nextpix.models.roles.category import MATCHED
 

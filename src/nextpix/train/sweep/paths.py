@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import torch
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
 from nextpix.machine.jit import kernel
+from nextpix.machine.numba_private import cgutils
 from nextpix.machine.simd import LANES, floats, get, load, maximum, put, store, total, where
 
 
