@@ -16,6 +16,7 @@ import nextpix
 from nextpix import CorruptDataError, ModelError, NextpixError, chunk
 from nextpix.chunk.header import seal
 from nextpix.predictors import intensity
+from nextpix.settings import Settings
 from nextpix.varint import varint
 
 FAULTS = Path(__file__).parents[2] / "benchmarks" / "faults.py"
@@ -56,11 +57,28 @@ def test_a_larger_share_with_bounds_checks():
     assert "bounds checks on" in run_campaign(6000, NUMBA_BOUNDSCHECK="1")
 
 
-def test_a_newer_format_or_an_unknown_model_says_to_upgrade():
-    with pytest.raises(NextpixError, match=r"format 2.*upgrade"):
-        nextpix.decode(b"\x02" + nextpix.encode(image())[1:])
-    with pytest.raises(ModelError, match=r"model 99.*upgrade"):
-        nextpix.decode(forged((4, 4), bytes([PREDICTED, 0, 1]), models=[99]))
+@pytest.mark.parametrize(
+    ("blob", "what"),
+    [
+        (b"\x63" + forged((1,), b"\0\0")[1:], "format 99"),
+        (b"\x63 with another kind of checksum", "format 99"),
+        (sealed(bytes([0, 0, 0, 0, U1 | 3 << 6, 0, 0, 0])), "level 3"),
+        (sealed(bytes([0, 0, 0, 0, U1, 7 << 2, 0, 0])), "loss 7"),
+        (forged((4, 4), bytes([PREDICTED, 0, 1]), models=[99]), "model 99"),
+        (sealed(bytes([0, 0, 0, 0, U1, 1, 0, 9]) + bytes(34)), "role 9"),
+        (forged((4, 4), bytes([4, 0])), "form 4"),
+        (forged((4, 4), bytes([PREDICTED | 64, 0])), "form 66"),
+        (forged((4, 4), bytes([PREDICTED, 0x47])), "layout or predictor 71"),
+        (forged((4, 4), bytes([PREDICTED, 3, 3])), "predictor 3"),
+        (forged((4, 4), bytes([PREDICTED, 7 << 4])), "scale 7"),
+        (forged((4, 4), bytes([PREDICTED, 0x80, 9])), "exceptions 9"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unknown_code_says_to_upgrade(blob, what):
+    with pytest.raises(NextpixError, match=f"{what}.*upgrade nextpix") as caught:
+        nextpix.decode(blob)
+    assert "damaged" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +107,22 @@ def test_hostile_chunks_are_refused_before_memory_is_taken(blob, cause):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("expected", [((64, 32), "<u2"), ((64, 64), "<i2"), ((64, 64), ">u2")])
+@pytest.mark.parametrize("expected", [((64, 32), "<u2"), ((64, 64), "<i2"), ((1, 32, 128), "<u2")])
 def test_a_chunk_at_odds_with_its_store_is_refused(expected):
     with pytest.raises(CorruptDataError, match="the store's chunks"):
         chunk.decode(nextpix.encode(image()), expected=(expected[0], np.dtype(expected[1])))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 8, 16), (8, 16), (8, 16, 1, 1)])
+@pytest.mark.parametrize("dtypes", [("<u2", ">u2"), (">u2", "<u2"), (">u2", ">u2")])
+def test_axes_of_length_one_and_byte_order_follow_the_store(order, shape, dtypes):
+    frame = image((8, 16)).astype(dtypes[0])
+    blob = chunk.encode(frame[:, None], Settings(), order)
+    for out in (None, np.empty(shape, dtypes[1])):
+        decoded = chunk.decode(blob, out, expected=(shape, np.dtype(dtypes[1])))
+        assert (decoded.shape, decoded.dtype) == (shape, dtypes[1])
+        assert np.array_equal(decoded.squeeze(), frame)
 
 
 def test_a_decoder_that_falls_out_of_step_raises_and_leaves_out_alone(monkeypatch):

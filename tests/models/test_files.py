@@ -77,11 +77,17 @@ def test_a_tensor_in_another_file_is_not_read(proto, tmp_path, monkeypatch):
         models.from_onnx(proto.SerializeToString())
 
 
-@pytest.mark.parametrize(("key", "value"), [("format", 2), ("role", "oracle")])
+@pytest.mark.parametrize(("key", "value"), [("format", 2), ("role", "oracle"), ("params", {})])
 def test_a_newer_model_says_to_upgrade(proto, key, value):
     entry = proto.metadata_props[0]
     entry.value = json.dumps(json.loads(entry.value) | {key: value})
     with pytest.raises(ModelError, match="upgrade nextpix"):
+        models.from_onnx(proto.SerializeToString())
+
+
+def test_a_tensor_of_a_newer_type_says_to_upgrade(proto):
+    initializer(proto, "bias0").data_type = onnx.TensorProto.BFLOAT16
+    with pytest.raises(ModelError, match="type 16; upgrade nextpix"):
         models.from_onnx(proto.SerializeToString())
 
 

@@ -55,10 +55,12 @@ def test_many_kept_values_fit_and_too_many_are_refused():
 
 def test_parameters_from_the_future_say_to_upgrade(file):
     words = words_of(file.create_dataset("a", (8, 8), "u2", chunks=(8, 8), **Nextpix()))
-    unknown_model = (1, 1, 120 << 8)
-    for changed in [(2, *words[1:]), (1, 7), unknown_model, words[:-1], (*words, 0), (*words, 5)]:
-        with pytest.raises(nextpix.NextpixError, match="upgrade nextpix"):
+    dtype = tuple(np.frombuffer(np.array(words, "<u4").tobytes().replace(b"<u2", b"<u3"), "<u4").tolist())
+    unknown = [(2, *words[1:]), (1, 7), (1, 1, 99), (1, 1, 120 << 8), (1, 1, 0x090101), dtype]
+    for changed in [*unknown, words[:-1], (*words, 0), (*words, 5)]:
+        with pytest.raises(nextpix.NextpixError, match="upgrade nextpix") as caught:
             filter.decode(changed, b"", library.find_attribute)
+        assert "damaged" not in str(caught.value)
         with pytest.raises(ValueError, match="upgrade nextpix"):
             file.create_dataset("b", (8, 8), "u2", compression=FILTER_ID, compression_opts=changed)
 

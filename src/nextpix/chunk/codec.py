@@ -13,10 +13,11 @@ from nextpix.chunk.prediction import Coded, Predictors
 from nextpix.chunk.segment import plan_segment
 from nextpix.chunk.subnormals import with_subnormals
 from nextpix.errors import CorruptDataError, SettingsError
+from nextpix.machine.forks import delays_forks
 from nextpix.models import Model
 from nextpix.settings import Settings
 from nextpix.values import Job, Judge
-from nextpix.values.plan import Shape, damaged
+from nextpix.values.plan import Shape, damaged, unknown
 from nextpix.varint import Reader
 
 Buffer = bytes | bytearray | memoryview | np.ndarray
@@ -33,6 +34,7 @@ class _Candidate(NamedTuple):
         return len(self.description) + self.body.size
 
 
+@delays_forks
 @with_subnormals
 def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     """`order` is the memory order that `decode` is to return; the array's own does not matter."""
@@ -127,6 +129,7 @@ def _reader_of(blob: Buffer) -> Reader:
     return Reader(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes())
 
 
+@delays_forks
 @with_subnormals
 def decode(
     blob: Buffer,
@@ -136,28 +139,34 @@ def decode(
 ) -> np.ndarray:
     """`expected` is the store's chunk shape and dtype; a chunk at odds with it is refused at once.
 
+    One that differs only in byte order or by axes of length 1, as a frame does, is returned as expected.
     `out` is written only after the samples have passed their checksum.
     """
     reader = _reader_of(blob)
     about = header.read_header(reader)
-    if expected and (tuple(expected[0]), expected[1]) != (about.shape, about.dtype):
+    wanted = about._replace(shape=tuple(expected[0]), dtype=expected[1]) if expected else about
+    if _form_of_samples(wanted) != _form_of_samples(about):
         raise CorruptDataError(
             f"the chunk has shape {about.shape} and dtype {about.dtype}, "
-            f"but the store's chunks have shape {tuple(expected[0])} and dtype {expected[1]}"
+            f"but the store's chunks have shape {wanted.shape} and dtype {wanted.dtype}"
         )
-    target = None if out is None else _view_of(out, about)
+    target = None if out is None else _view_of(out, wanted)
     samples = _decode_body(reader, about, Predictors(about.models, model))
     if header.checksum(about.description, samples) != about.checksum:
         raise damaged("the checksum of its decoded samples does not match")
-    samples = samples.reshape(about.shape)
+    samples = samples.reshape(wanted.shape)
     if target is None:
-        return np.asarray(samples, about.dtype, about.order)
+        return np.asarray(samples, wanted.dtype, about.order)
     target[...] = samples
     return target
 
 
+def _form_of_samples(about: header.Header) -> tuple[Shape, np.dtype]:
+    return _without_ones(about.shape), about.dtype.newbyteorder("=")
+
+
 def _decode_body(reader: Reader, about: header.Header, predictors: Predictors) -> np.ndarray:
-    flags, shape, dtype = reader.byte(), _without_ones(about.shape), about.dtype.newbyteorder("=")
+    flags, (shape, dtype) = reader.byte(), _form_of_samples(about)
     if flags in (body.RAW, body.ZSTANDARD, body.SHUFFLED):
         return decode_plainly(flags, reader.rest(), shape, about.dtype)
     form = flags & body.FORM_BITS
@@ -167,7 +176,7 @@ def _decode_body(reader: Reader, about: header.Header, predictors: Predictors) -
         or 0 in shape
         or not _is_predictable(np.empty(1, dtype))
     ):
-        raise damaged(f"its form, {flags}, does not exist for such an array")
+        raise unknown(f"form {flags} for such an array")
     decode_core = body.decode_predicted
     if form == body.TRANSFORMED:
         from nextpix.chunk.transformed import decode_transformed

@@ -12,7 +12,7 @@ from nextpix.errors import CorruptDataError, ModelError, SettingsError
 from nextpix.models.model import ROLES
 from nextpix.models.shipped_names import INDEX, NAMES_BY_ID
 from nextpix.settings import BOUNDS, LEVELS, WRITE_ONCE, Settings
-from nextpix.values.plan import Shape, damaged, read_number
+from nextpix.values.plan import Shape, damaged, read_code, unknown
 from nextpix.varint import Reader, signed_varint, varint
 
 FORMAT = 1
@@ -125,17 +125,24 @@ def seal(pieces: list[bytes | memoryview]) -> bytes:
 
 def read_header(reader: Reader) -> Header:
     """Nothing is believed until the seal over all the stored bytes has been checked."""
-    if (version := reader.byte()) != FORMAT:
+    version, is_sealed = reader.byte(), reader.take(2) == seal([reader.data[_SEALED_FROM:]])
+    if version != FORMAT:
+        if is_sealed:
+            raise unknown(f"format {version}")
         raise CorruptDataError(
             f"the chunk says it has format {version}, and this version of nextpix reads format {FORMAT}: "
-            "upgrade nextpix, unless these bytes are damaged or not from nextpix"
+            "upgrade nextpix, unless these bytes are not as nextpix wrote them"
         )
-    if reader.take(2) != seal([reader.data[_SEALED_FROM:]]):
+    if not is_sealed:
         raise CorruptDataError("the chunk is cut short or damaged: the checksum of its bytes does not match")
     stored_checksum, kind, counts = reader.take(4), reader.byte(), reader.varint()
     axes, loss, level = counts >> 5, counts >> 2 & 7, kind >> _LEVEL_SHIFT
-    if axes > MOST_AXES or loss >= len(_LOSSES) or level >= len(LEVELS):
-        raise damaged(f"it has over {MOST_AXES} axes, or a setting that does not exist")
+    if level >= len(LEVELS):
+        raise unknown(f"level {level}")
+    if loss >= len(_LOSSES):
+        raise unknown(f"kind of loss {loss}")
+    if axes > MOST_AXES:
+        raise damaged(f"it has over {MOST_AXES} axes")
     shape, dtype = tuple(reader.varint() for _ in range(axes)), _dtype(kind)
     if excess := _past_limits(shape, dtype):
         raise damaged(excess)
@@ -173,9 +180,7 @@ def _read_kept_value(reader: Reader) -> int | float:
 def _read_model_entry(reader: Reader) -> ModelEntry:
     number = reader.varint()
     if number == 0:
-        return ModelEntry(
-            ROLES[read_number(reader, 0, len(ROLES) - 1, "model's role")], None, reader.take(32).hex()
-        )
+        return ModelEntry(ROLES[read_code(reader, len(ROLES), "model role")], None, reader.take(32).hex())
     if number not in NAMES_BY_ID:
         raise ModelError(f"the chunk needs shipped model {number}, which this version lacks; upgrade nextpix")
     model = models.shipped(NAMES_BY_ID[number])

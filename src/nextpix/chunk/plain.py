@@ -84,7 +84,7 @@ def decode_plainly(form: int, stored: memoryview, shape: Shape, dtype: np.dtype)
         raw = np.zeros(size, np.uint8)
         try:
             zstd.decompress(stored, raw)
-        except (MemoryError, OverflowError, RuntimeError, ValueError) as error:
+        except (OverflowError, RuntimeError, ValueError) as error:
             raise damaged(f"Zstandard cannot read it ({error})") from error
         raw = _shuffled(raw, dtype.itemsize, undo=True) if form == SHUFFLED else raw
     return raw.view(dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import struct
 from dataclasses import dataclass, replace
 
@@ -21,6 +20,11 @@ MOST_WORDS = 64
 _FORMAT = 1
 _NO_MODEL, _USERS_MODEL = 0, 1  # from 2 on: a shipped model's id plus one
 _INTEGER, _FLOAT32, _FLOAT64 = range(3)
+_DTYPES = {
+    np.dtype(order + code).str
+    for order in "<>"
+    for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+}
 
 
 @dataclass(frozen=True)
@@ -68,18 +72,26 @@ def from_words(words: tuple[int, ...]) -> Parameters:
     if version != _FORMAT:
         raise CorruptDataError(f"the filter's parameters have format {version}; upgrade nextpix to read them")
     try:
-        return _parse(LEVELS[level], Reader(np.array(rest, "<u4").tobytes()))
-    except (CorruptDataError, IndexError, TypeError, ValueError) as error:
+        return _parse(_named(LEVELS, level, "level"), Reader(np.array(rest, "<u4").tobytes()))
+    except (CorruptDataError, SettingsError) as error:
+        cause = "they end early" if isinstance(error, CorruptDataError) else error
         raise CorruptDataError(
-            f"the filter's {len(words)} parameters are damaged, or need a newer version; upgrade nextpix"
+            f"this version cannot read the filter's {len(words)} parameters ({cause}); upgrade nextpix"
         ) from error
+
+
+def _named(names: tuple[str, ...], code: int, what: str) -> str:
+    if not 0 <= code < len(names):
+        raise SettingsError(f"unknown {what}")
+    return names[code]
 
 
 def _parse(level: str, reader: Reader) -> Parameters:
     loss = {}
     if kind := reader.varint():
-        bound, *keep = _read_numbers(reader)
-        loss = {BOUNDS[kind - 1]: bound, "keep": keep}
+        name = _named(BOUNDS, kind - 1, "kind of loss")
+        bound, *keep = _read_numbers(reader) or (np.nan,)
+        loss = {name: bound, "keep": keep}
     code = reader.varint()
     sha256 = reader.take(32).hex() if code == _USERS_MODEL else None
     if code > _USERS_MODEL and code - 1 not in NAMES_BY_ID:
@@ -87,14 +99,14 @@ def _parse(level: str, reader: Reader) -> Parameters:
     model = models.shipped(NAMES_BY_ID[code - 1]) if code > _USERS_MODEL else None
     parameters = Parameters(Settings.of(level=level, model=model, **loss), sha256)
     if any(reader.data[reader.position :]):
-        dtype = bytes(reader.section()).decode()
-        if not re.fullmatch(r"[<>|][biufc]\d\d?", dtype):
-            raise ValueError("not a numeric dtype")
+        dtype = bytes(reader.section()).decode(errors="replace")
+        if dtype not in _DTYPES:
+            raise SettingsError(f"unknown dtype {dtype!r}")
         chunks = tuple(reader.varint() for _ in range(reader.varint()))
         parameters = replace(parameters, dtype=np.dtype(dtype), chunks=chunks, fill=_read_numbers(reader))
     padding = reader.rest()
     if len(padding) > 3 or any(padding):
-        raise ValueError("more parameters than expected")
+        raise SettingsError("there are more than it knows")
     return parameters
 
 
@@ -118,5 +130,5 @@ def _read_number(reader: Reader) -> int | float:
     kind = reader.varint()
     if kind == _INTEGER:
         return reader.signed_varint()
-    code = ("<f", "<d")[kind - _FLOAT32]
+    code = _named(("<f", "<d"), kind - _FLOAT32, "kind of number")
     return struct.unpack(code, reader.take(struct.calcsize(code)))[0]

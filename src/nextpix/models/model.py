@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -29,6 +28,7 @@ class Model:
         self.tensors = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
         for tensor in self.tensors.values():
             tensor.flags.writeable = False
+        self.sha256 = self._hash()
         self._rules.check(self)
 
     @property
@@ -40,8 +40,7 @@ class Model:
         """The module of `nextpix.models.graphs` that builds and evaluates this model's network."""
         return self._rules.GRAPH
 
-    @cached_property
-    def sha256(self) -> str:
+    def _hash(self) -> str:
         names = sorted(self.tensors)
         layout = [[name, self.tensors[name].dtype.name, self.tensors[name].shape] for name in names]
         outline = json.dumps([self.role, self.params, layout], sort_keys=True, separators=(",", ":"))
@@ -76,7 +75,9 @@ class Model:
         return tensor
 
     def malformed(self, cause: str) -> ModelError:
-        return ModelError(f"model {self.sha256} is malformed: {cause}. Use a file made by `nextpix train`.")
+        return ModelError(
+            f"model {self.sha256} is malformed: {cause}. If a newer version made it, upgrade nextpix."
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.sha256 == other.sha256

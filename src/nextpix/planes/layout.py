@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.planes.colours import looks_drawn
-from nextpix.values.plan import Judge, Shape, damaged, read_number
+from nextpix.values.plan import Judge, Shape, damaged, read_number, unknown
 from nextpix.varint import Reader, varint
 
 # A layout's first byte has both low bits set, which that of the values never has.
@@ -72,12 +72,13 @@ def read_layout(reader: Reader, shape: Shape, dtype: np.dtype) -> Layout:
     if flags & _MARK != _MARK:
         reader.position -= 1
         return Layout()
+    if flags >= 2 * _COLOURS:
+        raise unknown(f"layout or predictor {flags}")
     axes = tuple(reader.take(len(shape))) if flags & _PERMUTED else None
     width = read_number(reader, 1, math.prod(shape), "row length") if flags & _FOLDED else 0
     layout = Layout(axes, width, bool(flags & _SWAPPED), bool(flags & _COLOURS))
     if (
-        flags >= 2 * _COLOURS
-        or (axes is not None and sorted(axes) != list(range(len(shape))))
+        (axes is not None and sorted(axes) != list(range(len(shape))))
         or (layout.swapped and len(shape) < 3)
         or (layout.colours and (dtype != np.uint8 or layout.stack_shape(shape)[0] % 3))
     ):

@@ -9,7 +9,7 @@ from nextpix.values.exceptions import read_exceptions
 from nextpix.values.grids import read_grid
 from nextpix.values.lists import read_int64, read_steps
 from nextpix.values.numbering import LINEAR, SPLIT, TABLE
-from nextpix.values.plan import LARGEST_TOP, ROLES, Predict, Shape, damaged, read_number
+from nextpix.values.plan import LARGEST_TOP, ROLES, Predict, Shape, read_number, unknown
 from nextpix.values.plane_ranks import read_plane_ranks
 from nextpix.values.scales import GRID, PLANE_RANKS, WHOLE, Scale, read_scale
 from nextpix.values.split import read_split
@@ -24,7 +24,7 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     size, flags = math.prod(shape), reader.byte()
     role, numbering, scale_code = flags & 3, flags >> NUMBERING_SHIFT & 3, flags >> SCALE_SHIFT & 7
     if role >= len(ROLES):
-        raise damaged(f"it names predictor {role}, which does not exist")
+        raise unknown(f"predictor {role}")
     exceptions = read_exceptions(reader, shape, dtype, predict) if flags & HAS_EXCEPTIONS else None
     gaps = exceptions.gaps if exceptions else None
     if scale_code == GRID and dtype.kind == "f":

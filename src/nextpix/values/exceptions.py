@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.values.lists import read_steps, write_steps
-from nextpix.values.plan import Job, Plan, Predict, Shape, damaged, read_number
+from nextpix.values.plan import Job, Plan, Predict, Shape, damaged, read_code, read_number
 from nextpix.values.words import as_words, look_up, sample_of, tally
 from nextpix.varint import Reader, varint
 
@@ -60,7 +60,7 @@ def _sort_into_kinds(words: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, n
 
 def read_exceptions(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> Exceptions:
     size, word = math.prod(shape), f"i{dtype.itemsize}"
-    form = read_number(reader, _PLACES, _REPEATED_MAP, "form of exceptions")
+    form = read_code(reader, _REPEATED_MAP + 1, "form of exceptions")
     if form == _PLACES:
         count = read_number(reader, 1, size, "count of exceptions")
         gaps = np.zeros(shape, bool)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nextpix.values.levels import number_distinct
 from nextpix.values.lists import read_list, write_list
-from nextpix.values.plan import Shape, damaged, read_number
+from nextpix.values.plan import Shape, damaged, read_code, read_number
 from nextpix.values.scales import GRID, Bits, Scale, read_bits_scale
 from nextpix.values.words import as_words, blockwise, look_up
 from nextpix.varint import Reader, varint
@@ -110,7 +110,7 @@ class Grid(Scale):
 
 def read_grid(reader: Reader, shape: Shape, dtype: np.dtype) -> Grid:
     bits = read_bits_scale(reader, dtype)
-    count = shape[0] if read_number(reader, 0, 1, "kind of grid") else 1
+    count = shape[0] if read_code(reader, 2, "kind of grid") else 1
     lines = np.frombuffer(reader.take(16 * count), "<f8").reshape(count, 2)
     return Grid(
         bits, lines, read_list(reader, read_number(reader, 0, math.prod(shape), "count of corrections"))

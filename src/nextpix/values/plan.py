@@ -55,6 +55,18 @@ def damaged(cause: str) -> CorruptDataError:
     return CorruptDataError(f"the chunk is damaged: {cause}")
 
 
+def unknown(what: str) -> CorruptDataError:
+    """For a code with no meaning yet. The chunk's checksum has held, so a newer version wrote it."""
+    return CorruptDataError(f"the chunk has {what}, which this version does not know; upgrade nextpix")
+
+
+def read_code(reader: Reader, count: int, name: str) -> int:
+    """A varint that picks one of `count` alternatives."""
+    if (code := reader.varint()) >= count:
+        raise unknown(f"{name} {code}")
+    return code
+
+
 def read_number(reader: Reader, lowest: int, highest: int, name: str) -> int:
     """A varint, signed if `lowest` is negative, that must lie in the given range."""
     number = reader.signed_varint() if lowest < 0 else reader.varint()

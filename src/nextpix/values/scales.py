@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from nextpix.machine.jit import kernel
-from nextpix.values.plan import damaged, read_number
+from nextpix.values.plan import read_number, unknown
 from nextpix.values.words import as_words, blockwise, fold, with_sign_of
 from nextpix.varint import Reader, signed_varint, varint
 
@@ -245,4 +245,4 @@ def read_scale(reader: Reader, code: int, dtype: np.dtype) -> Scale:
         return FloatLattice(dtype, width, exponent)
     elif code == LOGARITHMIC:
         return Logarithmic(dtype, read_number(reader, 1, MOST_PER_BINADE, "count of points"))
-    raise damaged(f"scale {code} does not apply to {dtype}")
+    raise unknown(f"scale {code} for {dtype}")
