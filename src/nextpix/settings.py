@@ -32,6 +32,8 @@ class Settings:
     rms_error: float | None = None
     bottleneck: int | None = None
     keep: tuple[int | float, ...] | None = None  # None: not given, which differs from empty
+    valid_range: tuple[int | float | None, int | float | None] | None = None  # None for an open end
+    limits: tuple[int | float, ...] | None = None  # these stay exact, and no value crosses one
 
     @classmethod
     def of(cls, **given: Any) -> Settings:
@@ -49,6 +51,12 @@ class Settings:
         """The lossy setting and its value; empty when lossless."""
         return {name: getattr(self, name) for name in BOUNDS + WRITE_ONCE if getattr(self, name)}
 
+    @property
+    def fences(self) -> dict[str, tuple]:
+        """`valid_range` and `limits`, where they have any effect."""
+        given = {"valid_range": self.valid_range, "limits": self.limits}
+        return {name: values for name, values in given.items() if values and self.loss}
+
     def lossless(self) -> Settings:
         return Settings(self.level, self.model)
 
@@ -61,6 +69,7 @@ class Settings:
         config: dict[str, Any] = {"level": self.level, **self.loss}
         if self.keep is not None:
             config["keep"] = list(self.keep)
+        config |= {name: list(values) for name, values in self.fences.items()}
         if self.model is not None:
             config["model"] = self.model.name or {
                 "sha256": self.model.sha256,
@@ -118,6 +127,17 @@ def _check_keep(name: str, value: Any) -> tuple[int | float, ...]:
     return tuple(dict.fromkeys(filter(math.isfinite, numbers)))
 
 
+def _check_range(name: str, value: Any) -> tuple[int | float | None, int | float | None] | None:
+    ends = list(value) if isinstance(value, (list, tuple)) else list(np.ravel(value))
+    if len(ends) == 2:
+        low = -math.inf if ends[0] is None else _plain_number(ends[0])
+        high = math.inf if ends[1] is None else _plain_number(ends[1])
+        if low is not None and high is not None and low <= high and low < math.inf and high > -math.inf:
+            closed = (low if math.isfinite(low) else None, high if math.isfinite(high) else None)
+            return None if closed == (None, None) else closed
+    raise SettingsError(f"{name} must be (lowest, highest), with None for an open end, not {value!r}")
+
+
 def _plain_number(value: Any) -> int | float | None:
     """None unless it is a real number within the range of a float."""
     if isinstance(value, bool) or not isinstance(value, Real):
@@ -135,4 +155,6 @@ _CHECKS: dict[str, Any] = {
     "rms_error": _check_bound,
     "bottleneck": _check_count,
     "keep": _check_keep,
+    "valid_range": _check_range,
+    "limits": lambda name, value: _check_keep(name, value) or None,
 }

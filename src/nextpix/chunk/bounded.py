@@ -9,8 +9,9 @@ import numpy as np
 from nextpix.chunk.body import real_view
 from nextpix.machine.threads import parallel_map
 from nextpix.settings import Settings
-from nextpix.values import Scale, find_no_data, round_to_bound, rounding_scale
+from nextpix.values import Limits, Scale, find_flags, find_no_data, round_to_bound, rounding_scale
 from nextpix.values.floats import has_structure
+from nextpix.values.scales import IntegerLattice
 from nextpix.values.words import sample_of, scattered, tally
 
 PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
@@ -20,9 +21,18 @@ _SLAB = 1 << 20
 class Rounded(NamedTuple):
     samples: np.ndarray
     scale: Scale
+    stopped: int = 0  # samples that a limit kept from their point
 
 
-def round_chunk(samples: np.ndarray, settings: Settings) -> Rounded | None:
+def limits_of(samples: np.ndarray, settings: Settings) -> Limits:
+    """Those of the settings, and the chunk's own flags. No detector writes complex numbers."""
+    flags = [] if samples.dtype.kind == "c" else find_flags(samples, settings.keep)
+    return Limits.of(
+        real_view(samples).dtype, tuple(flags), settings.limits, settings.valid_range, settings.keep
+    )
+
+
+def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None = None) -> Rounded | None:
     """None if the bound lets no sample move."""
     values = real_view(samples).reshape(-1)
     if samples.dtype.kind == "c" and settings.abs_error:
@@ -30,17 +40,28 @@ def round_chunk(samples: np.ndarray, settings: Settings) -> Rounded | None:
     scale = rounding_scale(values.dtype, settings.abs_error, settings.rel_error)
     if scale is None:
         return None
+    limits = limits or limits_of(samples, settings)
     rounded = np.empty_like(values)
 
-    def round_slab(start: int) -> None:
+    def round_slab(start: int) -> int:
         slab = slice(start, start + _SLAB)
         rounded[slab] = round_to_bound(values[slab], settings)
+        stopped = limits.hold(values[slab], rounded[slab])
         if samples.dtype.kind == "c":
             no_data = find_no_data(values[slab], settings.keep)  # in either part
             np.copyto(rounded[slab], values[slab], where=(no_data[::2] | no_data[1::2]).repeat(2))
+        return 0 if stopped is None else int(np.count_nonzero(stopped))
 
-    parallel_map(round_slab, range(0, values.size, _SLAB))
-    return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale)
+    stopped = sum(parallel_map(round_slab, range(0, values.size, _SLAB)))
+    return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale, stopped)
+
+
+def scales_to_try(rounded: Rounded, settings: Settings) -> list[Scale]:
+    """Samples at a limit are exceptions to the lattice. Many of them may cost less as one more level."""
+    is_crowded = settings.fences and rounded.stopped > rounded.samples.size // 64
+    if is_crowded and rounded.samples.dtype.kind in "iu" and isinstance(rounded.scale, IntegerLattice):
+        return [rounded.scale, Scale(rounded.samples.dtype)]
+    return [rounded.scale]
 
 
 def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpix import planes
 from nextpix.chunk import body, header
-from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk
+from nextpix.chunk.bounded import may_be_smaller_exact, round_chunk, scales_to_try
 from nextpix.chunk.plain import decode_plainly, encode_shuffled, encoding_plainly
 from nextpix.chunk.prediction import Coded, Predictors
 from nextpix.chunk.segment import plan_segment
@@ -87,7 +87,8 @@ def _predicted_ways(samples: np.ndarray, settings: Settings) -> Iterator[tuple[C
             exact_may_win = not settings.bottleneck
         rounded = chunk.round_evenly() if chunk.can_move else None
     if rounded:
-        yield body.encode_predicted(rounded.samples, settings, rounded.scale), rounded.samples, settings
+        for scale in scales_to_try(rounded, settings):
+            yield body.encode_predicted(rounded.samples, settings, scale), rounded.samples, settings
         exact_may_win = may_be_smaller_exact(samples, rounded)
     if exact_may_win:
         yield body.encode_predicted(samples, settings.lossless()), samples, settings.lossless()

@@ -8,7 +8,7 @@ import numpy as np
 from nextpix import autoencoder
 from nextpix.chunk import body
 from nextpix.chunk.body import real_view
-from nextpix.chunk.bounded import PART_OF_COMPLEX, Rounded, round_chunk
+from nextpix.chunk.bounded import PART_OF_COMPLEX, Rounded, limits_of, round_chunk
 from nextpix.chunk.header import model_for
 from nextpix.chunk.prediction import Coded, Predictors, join, run_plan
 from nextpix.planes import Box, Layout
@@ -33,7 +33,13 @@ class Transformable:
         self.values = real_view(self.core)
         self.box = tuple(map(slice, self.core.shape))
         self.keep = settings.keep
-        self.exact = either(None, self._no_data_in(self.values))
+        self.limits = limits_of(self.core, settings)
+        self._special = either(None, self._no_data_in(self.values) | self.limits.find_exact(self.values))
+        self.exact = self._special
+        if (
+            settings.rms_error and samples.dtype.kind == "f"
+        ):  # dry or empty; among integers it is just a count
+            self.exact = either(self.exact, self.values == 0)
         if samples.dtype.kind == "c":
             settings = replace(
                 settings, rms_error=settings.rms_error and settings.rms_error * PART_OF_COMPLEX
@@ -58,18 +64,19 @@ class Transformable:
         exact = either(self.exact, self._no_data_in(reconstruction))  # nothing may turn into a kept value
         if exact is not None:
             np.copyto(as_words(reconstruction), as_words(self.values), where=exact)
+        exact = either(exact, self.limits.hold(self.values, reconstruction))
         steps = body.segment_shape(self.core, self.settings)
         cut, exceptions = body.encode_boxes(
-            self.values, steps, lambda box: self._encode_exceptions(exact, box)
+            self.values, steps, lambda box: self._encode_exceptions(reconstruction, exact, box)
         )
         start = bytes([body.TRANSFORMED | self.flags | cut]) + self.fields
         coded = join([start, Coded([payload], frozenset([model])).as_section(), exceptions])
         return coded, self._padded(reconstruction)
 
-    def _encode_exceptions(self, exact: np.ndarray | None, box: Box) -> Coded:
+    def _encode_exceptions(self, values: np.ndarray, exact: np.ndarray | None, box: Box) -> Coded:
         if exact is None or not exact[box].any():
             return Coded([])
-        plan = plan_exceptions(Layout().stack(self.values[box]), Layout().stack(exact[box]))
+        plan = plan_exceptions(Layout().stack(values[box]), Layout().stack(exact[box]))
         return run_plan([*plan, b""], self.settings)
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
@@ -86,9 +93,10 @@ class Transformable:
         if not target:
             return None
         core = np.ascontiguousarray(self.core)
+        limits = self.limits.within(*autoencoder.ends_of(self.values, self._special))
         best, fits, fails, bound = None, 0.0, math.inf, math.sqrt(3) * target
         for _ in range(_SEARCH_STEPS):
-            rounded = round_chunk(core, Settings(abs_error=min(bound, 1e300), keep=self.settings.keep))
+            rounded = round_chunk(core, Settings(abs_error=min(bound, 1e300), keep=self.keep), limits)
             error = autoencoder.rms_of(self.values, real_view(rounded.samples), self.exact) if rounded else 0
             if error <= target:
                 best, fits = rounded, bound
