@@ -6,7 +6,7 @@ It runs only on release 0.1.0, and never changes a chunk that exists.
 import json
 
 from frozen import real_sizes
-from frozen.chunk_files import LARGE, expected_in, fingerprint
+from frozen.chunk_files import LARGE, expected_in, fingerprint, header_of
 from frozen.release import require_release
 
 import nextpix
@@ -20,10 +20,11 @@ def freeze(folder, cases):
         blob = nextpix.encode(array, **settings)
         is_lossless = settings.keys() <= {"level", "model"}
         expected["chunks"][name] = fingerprint(array if is_lossless else nextpix.decode(blob))
+        expected["headers"][name] = header_of(blob)
         with open(folder / f"{name}.bin", "xb") as file:
             file.write(blob)
         (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
-        print(name, len(blob), [entry["name"] for entry in nextpix.info(blob)["models"]], flush=True)
+        print(name, len(blob), header_of(blob), flush=True)
 
 
 if __name__ == "__main__":

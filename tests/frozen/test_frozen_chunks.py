@@ -3,34 +3,34 @@
 The emulated CPUs run this file, with no packages but those that decoding needs.
 """
 
-import chunk_modes
+import json
+from pathlib import Path
+
 import pytest
-from frozen.chunk_files import LARGE, SMALL, expected_in, fingerprint
+from frozen.chunk_files import LARGE, SMALL, assert_unchanged, expected_in
 
 import nextpix
-from nextpix.models.shipped_names import INDEX
+
+CHUNKS = [folder / f"{name}.bin" for folder in (SMALL, LARGE) for name in expected_in(folder)["chunks"]]
 
 
-def decoded(path):
-    return fingerprint(nextpix.decode(path.read_bytes(), model=chunk_modes.own_model()))
+@pytest.mark.parametrize("path", CHUNKS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_chunk_means_the_same(path):
+    assert_unchanged(path)
 
 
-def test_small_chunks_decode_to_the_same_bits():
-    assert {path.stem: decoded(path) for path in SMALL.glob("*.bin")} == expected_in(SMALL)["chunks"]
-
-
-@pytest.mark.parametrize("name", expected_in(LARGE)["chunks"])
-def test_a_large_chunk_decodes_to_the_same_bits(name):
-    assert decoded(LARGE / f"{name}.bin") == expected_in(LARGE)["chunks"][name]
+def test_every_chunk_is_listed():
+    assert {*SMALL.glob("*.bin"), *LARGE.glob("*.bin")} == set(CHUNKS)
 
 
 def test_shipped_models_keep_their_ids_and_hashes():
     expected = expected_in(SMALL)["models"]
-    assert expected == INDEX
+    assert expected == json.loads((Path(__file__).parents[2] / "exported_models/index.json").read_bytes())
     for name, entry in expected.items():
         assert nextpix.load_model(name).sha256 == entry["sha256"]
 
 
 def test_every_shipped_model_has_a_chunk():
     chunks = [nextpix.info(path.read_bytes()) for path in SMALL.glob("*.bin")]
-    assert {entry["name"] for about in chunks for entry in about["models"]} == {*INDEX, None}
+    used = {entry["name"] for about in chunks for entry in about["models"]}
+    assert used == {*expected_in(SMALL)["models"], None}
