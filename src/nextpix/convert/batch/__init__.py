@@ -17,7 +17,6 @@ from nextpix.convert.batch import contents, pairs
 from nextpix.convert.batch.pairs import Item, Location
 from nextpix.convert.content import digest
 from nextpix.convert.content.nodes import Note
-from nextpix.convert.formats import detect as detect
 from nextpix.convert.formats import open_source
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Progress, Watch, watching

@@ -13,7 +13,6 @@ from nextpix.convert import places
 from nextpix.convert.batch import contents, pairs
 from nextpix.convert.batch.pairs import Item, Location
 from nextpix.convert.content.nodes import Note, Source, reading
-from nextpix.convert.formats import detect as detect
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.options import Resources

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 from typing import IO, TYPE_CHECKING
 
-from nextpix.convert import places as places
-from nextpix.convert.content.nodes import ZARR_MARKERS as ZARR_MARKERS
 from nextpix.convert.content.nodes import Node, SideFile, Source
-from nextpix.convert.content.nodes import join as join
 from nextpix.convert.formats.format import StoreFormat
 
 if TYPE_CHECKING:
