@@ -5,6 +5,7 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,14 +23,17 @@ enum {
     FLAG_REVERSE = 0x100,
     ALL_FILES = 0x1F,
     DATASETS = 2,
+    VIRTUAL = 3,
     MOST_WORDS = 256,
     MOST_DIMENSIONS = 32,
+    MOST_FILTERS = 32,
 };
 
 struct hdf5 {
     int (*H5Pget_chunk)(hid_t, int, uint64_t *);
     int (*H5Pfill_value_defined)(hid_t, int *);
     int (*H5Pget_fill_value)(hid_t, hid_t, void *);
+    int (*H5Pget_nfilters)(hid_t);
     int (*H5Pget_filter2)(hid_t, unsigned, unsigned *, size_t *, unsigned *, size_t, char *, unsigned *);
     int (*H5Pget_filter_by_id2)(hid_t, int, unsigned *, size_t *, unsigned *, size_t, char *, unsigned *);
     int (*H5Pmodify_filter)(hid_t, int, unsigned, size_t, const unsigned *);
@@ -37,6 +41,13 @@ struct hdf5 {
     size_t (*H5Tget_size)(hid_t);
     ssize_t (*H5Fget_obj_count)(hid_t, unsigned);
     ssize_t (*H5Fget_obj_ids)(hid_t, unsigned, size_t, hid_t *);
+    ssize_t (*H5Fget_name)(hid_t, char *, size_t);
+    hid_t (*H5Dget_create_plist)(hid_t);
+    int (*H5Pget_layout)(hid_t);
+    int (*H5Pget_virtual_count)(hid_t, size_t *);
+    ssize_t (*H5Pget_virtual_filename)(hid_t, size_t, char *, size_t);
+    ssize_t (*H5Pget_virtual_dsetname)(hid_t, size_t, char *, size_t);
+    int (*H5Pclose)(hid_t);
     int (*H5Aexists)(hid_t, const char *);
     hid_t (*H5Aopen)(hid_t, const char *, hid_t);
     uint64_t (*H5Aget_storage_size)(hid_t);
@@ -63,7 +74,10 @@ static bool find_hdf5(void *caller, struct hdf5 *h5) {
                  FIND(H5Aexists) && FIND(H5Aopen) && FIND(H5Aget_storage_size) && FIND(H5Aread) &&
                  FIND(H5Aclose) && FIND(H5Epush2) && FIND(H5Eget_current_stack) &&
                  FIND(H5Eset_current_stack) && FIND(H5E_ERR_CLS_g) && FIND(H5E_PLINE_g) &&
-                 FIND(H5E_CANTFILTER_g) && FIND(H5T_NATIVE_UCHAR_g);
+                 FIND(H5E_CANTFILTER_g) && FIND(H5T_NATIVE_UCHAR_g) && FIND(H5Pget_nfilters) &&
+                 FIND(H5Fget_name) && FIND(H5Dget_create_plist) && FIND(H5Pget_layout) &&
+                 FIND(H5Pget_virtual_count) && FIND(H5Pget_virtual_filename) &&
+                 FIND(H5Pget_virtual_dsetname) && FIND(H5Pclose);
     if (library) dlclose(library);
     return found;
 }
@@ -84,7 +98,33 @@ static void report(void *caller, const char *message, const char *consequence) {
     h5.H5Eset_current_stack(stack);
 }
 
-/* A filter is not told its dataset, so this takes the attribute from any that is open. Empty if none has it. */
+static void list_sources_of(struct hdf5 *h5, hid_t dataset, FILE *listing) {
+    char holder[PATH_MAX], file[PATH_MAX] = "", name[PATH_MAX] = "";
+    size_t count = 0;
+    hid_t list = h5->H5Dget_create_plist(dataset);
+    if (list < 0) return;
+    if (h5->H5Pget_layout(list) == VIRTUAL && h5->H5Fget_name(dataset, file, PATH_MAX - 1) > 0 &&
+        realpath(file, holder))
+        h5->H5Pget_virtual_count(list, &count);
+    for (size_t i = 0; i < count; i++)
+        if (h5->H5Pget_virtual_filename(list, i, file, PATH_MAX - 1) > 0 &&
+            h5->H5Pget_virtual_dsetname(list, i, name, PATH_MAX - 1) > 0)
+            fprintf(listing, "%s%c%s%c%s%c", holder, 0, file, 0, name, 0);
+    h5->H5Pclose(list);
+}
+
+/* For each source of a virtual dataset: that dataset's file, the source's file and the source's name. */
+static struct message list_sources(struct hdf5 *h5, const hid_t *datasets, ssize_t count) {
+    char *content = NULL;
+    size_t size = 0;
+    FILE *listing = open_memstream(&content, &size);
+    for (ssize_t i = 0; listing && i < count; i++) list_sources_of(h5, datasets[i], listing);
+    if (listing) fclose(listing);
+    return (struct message){.kind = VIRTUAL_SOURCES, .size = size, .content = content};
+}
+
+/* A filter is not told its dataset, so this takes the attribute from any that is open.
+   If none has it, the worker is sent to the sources of those that are virtual. */
 static struct message find_attribute(void *caller, const char *name) {
     struct message found = {.kind = ATTRIBUTE};
     struct hdf5 h5;
@@ -101,6 +141,7 @@ static struct message find_attribute(void *caller, const char *name) {
             found.size = size;
         h5.H5Aclose(attribute);
     }
+    if (!found.content) found = list_sources(&h5, datasets, count);
     free(datasets);
     return found;
 }
@@ -145,6 +186,17 @@ static bool describe_dataset(struct hdf5 *h5, hid_t list, hid_t type, struct mes
            (!has_fill || h5->H5Pget_fill_value(list, type, dataset->fill_then_type) >= 0);
 }
 
+static bool accepts_later_filters(void *caller, struct hdf5 *h5, hid_t list) {
+    unsigned ids[MOST_FILTERS];
+    struct message request = {.kind = LATER_FILTERS, .words = ids};
+    for (int i = 1; i < h5->H5Pget_nfilters(list) && i < MOST_FILTERS; i++)
+        ids[request.word_count++] = (unsigned)h5->H5Pget_filter2(list, i, NULL, NULL, NULL, 0, NULL, NULL);
+    struct message reply = ask(caller, request, "");
+    bool accepted = reply.content;
+    free(reply.content);
+    return accepted;
+}
+
 static int set_local(hid_t list, hid_t type, hid_t space) {
     (void)space;
     void *caller = __builtin_return_address(0);
@@ -161,9 +213,10 @@ static int set_local(hid_t list, hid_t type, hid_t space) {
         report(caller, "nextpix: this program's HDF5 library cannot describe the new dataset", "");
     }
     free(request.content);
-    if (!reply.content) return -1;
+    int status = -1;
     /* Optional: a mandatory filter that fails while a file closes loses the whole file. */
-    int status = h5.H5Pmodify_filter(list, FILTER_ID, FLAG_OPTIONAL, reply.size / sizeof(unsigned),
+    if (reply.content && accepts_later_filters(caller, &h5, list))
+        status = h5.H5Pmodify_filter(list, FILTER_ID, FLAG_OPTIONAL, reply.size / sizeof(unsigned),
                                      (const unsigned *)reply.content);
     free(reply.content);
     return status;

@@ -40,7 +40,25 @@ static void locate_command(void) {
     if (access(command, X_OK) != 0) strcpy(command, COMMAND);
 }
 
+static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
+/* The program's PYTHONPATH, PYTHONHOME and the like are meant for another Python than the worker's.
+   That is given NEXTPIX_PYTHONPATH as PYTHONPATH, and so on. The caller frees the list. */
+static char **worker_environment(void) {
+    size_t count = 0, kept = 0;
+    while (environ && environ[count]) count++;
+    char **variables = calloc(count + 1, sizeof(char *));
+    for (size_t i = 0; variables && i < count; i++) {
+        if (starts_with(environ[i], "NEXTPIX_PYTHON")) variables[kept++] = environ[i] + strlen("NEXTPIX_");
+        else if (!starts_with(environ[i], "PYTHON") && !starts_with(environ[i], "__PYVENV_LAUNCHER__"))
+            variables[kept++] = environ[i];
+    }
+    return variables;
+}
+
 static int spawn(int its_end) {
+    char **environment = worker_environment();
+    if (!environment) return ENOMEM;
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, its_end, STDIN_FILENO);
@@ -50,7 +68,8 @@ static int spawn(int its_end) {
     posix_spawnattr_init(&options);
     posix_spawnattr_setflags(&options, POSIX_SPAWN_SETPGROUP);
     char *arguments[] = {command, NULL};
-    int error = posix_spawnp(&worker, command, &files, &options, arguments, environ);
+    int error = posix_spawnp(&worker, command, &files, &options, arguments, environment);
+    free(environment);
     posix_spawnattr_destroy(&options);
     posix_spawn_file_actions_destroy(&files);
     return error;

@@ -3,11 +3,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum kind { CREATE, ENCODE, DECODE, ATTRIBUTE, /* from the worker: */ DONE, FAILED, WANT_ATTRIBUTE };
+/* The worker sends DONE, FAILED and WANT_ATTRIBUTE. The last gets ATTRIBUTE or VIRTUAL_SOURCES. */
+enum kind {
+    CREATE, ENCODE, DECODE, ATTRIBUTE, DONE, FAILED, WANT_ATTRIBUTE, LATER_FILTERS, VIRTUAL_SOURCES
+};
 
 struct message {
     uint32_t kind;
-    uint32_t word_count; /* of the filter's parameters */
+    uint32_t word_count; /* of the filter's parameters, or of the later filters' ids */
     uint64_t size;
     const unsigned *words;
     char *content;

@@ -113,6 +113,17 @@ def test_a_damaged_chunk_raises_with_its_cause(tmp_path):
         read(HDF5, tmp_path / "a.h5")
 
 
+@pytest.mark.parametrize("dtype", ["<u4", ">u4"])
+def test_a_frame_written_as_a_chunk_reads_back(file, dtype):
+    frame = picture((20, 30), "<u4")
+    dataset = create_dataset(file, "x", shape=(2, 20, 30), dtype=dtype, chunks=(1, 20, 30))
+    dataset.id.write_direct_chunk((0, 0, 0), nextpix.encode(np.asfortranarray(frame)))
+    dataset.id.write_direct_chunk((1, 0, 0), nextpix.encode(frame.T))
+    assert_exact(dataset[0], frame.astype(dtype))
+    with pytest.raises(OSError, match="the store's chunks have shape"):
+        dataset[1]
+
+
 def test_only_h5pys_own_guess_of_slivers_warns(file):
     with pytest.warns(UserWarning, match=r"chunks=\(1, 512, 512\)") as caught:
         guessed = file.create_dataset("a", (0, 512, 512), "u2", maxshape=(None, 512, 512), **Nextpix())

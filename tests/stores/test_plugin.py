@@ -192,3 +192,13 @@ def test_a_copy_that_finds_no_worker_says_so(folder, tmp_path):
     command = shutil.which("h5dump"), "-d", "x", "ours.h5"
     done = run(*command, cwd=folder, check=False, HDF5_PLUGIN_PATH=copy, PATH=os.devnull)
     assert done.returncode and "cannot run nextpix-hdf5-worker" in done.stderr
+
+
+@needs_tools
+def test_the_worker_ignores_the_settings_of_the_programs_python(folder):
+    (folder / "other").mkdir()
+    (folder / "other/numpy.py").write_text("raise SystemExit('the numpy of another Python')")
+    names = "PYTHONPATH", "PYTHONHOME", "PYTHONPLATLIBDIR", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__"
+    command = "h5dump", "-d", "x", "ours.h5"
+    tool(folder, *command, **dict.fromkeys(names, folder / "other"))
+    assert "another Python" in tool(folder, *command, check=False, NEXTPIX_PYTHONPATH=folder / "other").stderr

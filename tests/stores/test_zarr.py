@@ -99,6 +99,15 @@ def test_zarrs_own_guess_of_slivers_warns_the_writer_once(tmp_path):
 
 
 @both_formats
+def test_a_frame_stored_as_a_chunk_reads_back(route, tmp_path):
+    frame = picture((20, 30))
+    store(route, tmp_path, np.ones((1, 20, 30), "u2"))
+    (file,) = (path for path in tmp_path.rglob("0*") if path.is_file())
+    file.write_bytes(nextpix.encode(frame))
+    assert_exact(read(route, tmp_path), frame[None])
+
+
+@both_formats
 def test_a_damaged_chunk_raises(route, tmp_path):
     store(route, tmp_path / "a", picture((32, 32)))
     file = tmp_path / "a" / ("c/0/0" if route is ZARR3 else "0.0")

@@ -11,12 +11,12 @@ from typing import Any
 from h5py import h5f, h5z
 
 from nextpix.errors import SettingsError
-from nextpix.hdf5 import filter, library
+from nextpix.hdf5 import filter, h5py_private, library
 from nextpix.hdf5.library import ffi, hdf5
 from nextpix.hdf5.parameters import FILTER_ID, from_words
 from nextpix.machine import forks
 from nextpix.machine.threads import limit_threads
-from nextpix.stores.creation import arguments_of, warn_of_slivers
+from nextpix.stores.creation import warn_of_slivers
 
 # HDF5 stores this with each dataset and shows it where the filter is missing.
 _NAME = b"nextpix (to read this, install the Python package nextpix)"
@@ -66,18 +66,19 @@ def _complete_parameters(creation_list: int, type_id: int) -> None:
     words, chunks = library.filter_words(creation_list), library.chunk_shape(creation_list)
     if from_words(words).model_sha256 and not storing_model.get():
         raise SettingsError(NEEDS_THE_WRITER)
+    first, *later = library.filter_ids(creation_list)
     words = filter.complete(
         words,
-        library.first_filter(creation_list),
+        first,
         library.encoded_type(type_id),
         chunks,
         library.fill_bytes(creation_list, type_id),
     )
+    filter.check_later_filters(later)
     # Optional: a mandatory filter that fails while a file closes loses the whole file.
     library.checked(hdf5.H5Pmodify_filter(creation_list, FILTER_ID, h5z.FLAG_OPTIONAL, len(words), words))
-    call = arguments_of("make_new_dset")
-    if call.get("chunks", ()) in (None, True) and call.get("shape"):
-        warn_of_slivers("h5py", call["shape"], chunks, call.get("maxshape"))
+    if shapes := h5py_private.shapes_if_chunks_were_guessed():
+        warn_of_slivers("h5py", shapes[0], chunks, shapes[1])
 
 
 @ffi.callback("filter_t", error=0, onerror=_interrupted)
@@ -111,7 +112,7 @@ def _filter(flags: int, count: int, words: Any, size: int, capacity: Any, buffer
 
 def _flush_open_files() -> None:
     """HDF5 would flush them after Python has gone, and crash in the filter."""
-    with library.lock, limit_threads(1):  # no thread can start any more
+    with h5py_private.lock, limit_threads(1):  # no thread can start any more
         for identifier in library.open_ids(h5f.OBJ_FILE | h5f.OBJ_DATASET):
             hdf5.H5Fflush(identifier, h5f.SCOPE_LOCAL)
 
@@ -123,4 +124,4 @@ def register() -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, description, _set_local, _filter)))
     h5z.register_filter(int(ffi.cast("uintptr_t", description)))
     atexit.register(_flush_open_files)
-    forks.locks_around_calls.append(library.lock)
+    forks.locks_around_calls.append(h5py_private.lock)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +16,20 @@ from nextpix.stores.loss import keeping_fill
 
 MODEL_ATTRIBUTE_PREFIX = "nextpix_model_"
 _MOST_MODELS = 16
+# These take any bytes. Others, such as scaleoffset, szip and ZFP, would take nextpix's output for samples.
+_MAY_FOLLOW = {
+    1: "gzip",
+    2: "shuffle",
+    3: "fletcher32",
+    307: "bzip2",
+    32000: "LZF",
+    32001: "Blosc",
+    32004: "LZ4",
+    32015: "Zstandard",
+}
 
 Words = tuple[int, ...]
-# A filter is not told its dataset. This gives the attribute of that name from any open dataset.
+# A filter is not told its dataset. This gives that attribute from any open dataset, or from its sources.
 FindAttribute = Callable[[str], bytes | None]
 
 _users_models: dict[str, models.Model] = {}
@@ -38,7 +49,7 @@ def read_model(sha256: str, content: bytes | None) -> models.Model:
     if content is None:
         raise ModelError(
             f"model {sha256} is missing: it belongs in the dataset's attribute {model_attribute(sha256)}. "
-            "Restore that from a copy. To read through a virtual dataset, keep one of its sources open."
+            "Restore that from a copy."
         )
     return models.from_onnx(content, sha256)
 
@@ -67,6 +78,15 @@ def complete(words: Words, first_filter: int, encoded_type: bytes, chunks: Words
         raise SettingsError(f"nextpix cannot take this HDF5 type, which is not a plain {dtype.name}")
     kept = keeping_fill(replace(parameters.settings, keep=None), np.frombuffer(fill, dtype)[0]).keep
     return replace(parameters, dtype=dtype, chunks=chunks, fill=kept or ()).to_words()
+
+
+def check_later_filters(ids: Iterable[int]) -> None:
+    for later in ids:
+        if later not in _MAY_FOLLOW:
+            raise SettingsError(
+                f"filter {later} cannot come after nextpix, since it would be given compressed bytes in "
+                f"place of samples; remove it. Only {', '.join(_MAY_FOLLOW.values())} may follow"
+            )
 
 
 def _describe_type(encoded_type: bytes) -> tuple[np.dtype, bool]:

@@ -6,9 +6,10 @@ Freeing an h5py object clears HDF5's error stack, so the callbacks hold plain id
 from typing import Any
 
 import cffi
-from h5py import _objects, h5f, h5z
+from h5py import h5f, h5z
 
 from nextpix.errors import NextpixError
+from nextpix.hdf5 import virtual
 from nextpix.hdf5.parameters import FILTER_ID
 
 ffi = cffi.FFI()
@@ -30,6 +31,7 @@ ffi.cdef("""
     int H5Pget_chunk(hid_t, int, uint64_t *);
     int H5Pfill_value_defined(hid_t, int *);
     int H5Pget_fill_value(hid_t, hid_t, void *);
+    int H5Pget_nfilters(hid_t);
     int H5Pget_filter2(hid_t, unsigned, unsigned *, size_t *, unsigned *, size_t, char *, unsigned *);
     int H5Pget_filter_by_id2(hid_t, int, unsigned *, size_t *, unsigned *, size_t, char *, unsigned *);
     int H5Pmodify_filter(hid_t, int, unsigned, size_t, const unsigned *);
@@ -52,8 +54,6 @@ ffi.cdef("""
     extern hid_t H5E_ERR_CLS_g, H5E_PLINE_g, H5E_CANTFILTER_g, H5T_NATIVE_UCHAR_g;
 """)
 hdf5: Any = ffi.dlopen(h5z.__file__)
-# HDF5 is not thread-safe. h5py holds this while a callback runs; any other caller must take it.
-lock = _objects.phil
 
 _MOST_STORED_WORDS = 256  # HDF5's own limit on one query
 _MOST_DIMENSIONS = 32
@@ -73,8 +73,11 @@ def filter_words(creation_list: int) -> tuple[int, ...]:
     return tuple(words)[: count[0]]
 
 
-def first_filter(creation_list: int) -> int:
-    return hdf5.H5Pget_filter2(creation_list, 0, ffi.NULL, ffi.NULL, ffi.NULL, 0, ffi.NULL, ffi.NULL)
+def filter_ids(creation_list: int) -> tuple[int, ...]:
+    return tuple(
+        hdf5.H5Pget_filter2(creation_list, index, ffi.NULL, ffi.NULL, ffi.NULL, 0, ffi.NULL, ffi.NULL)
+        for index in range(checked(hdf5.H5Pget_nfilters(creation_list)))
+    )
 
 
 def chunk_shape(creation_list: int) -> tuple[int, ...]:
@@ -114,7 +117,7 @@ def find_attribute(name: str) -> bytes | None:
             status = hdf5.H5Aread(attribute, hdf5.H5T_NATIVE_UCHAR_g, content)
             hdf5.H5Aclose(attribute)
             return ffi.buffer(content)[:] if status >= 0 else b""
-    return None
+    return virtual.find_attribute(name)
 
 
 def push_error(message: str) -> None:

@@ -10,7 +10,7 @@ from h5py import h5p, h5z
 
 from nextpix import models
 from nextpix.errors import SettingsError
-from nextpix.hdf5 import callbacks, filter, library
+from nextpix.hdf5 import callbacks, filter, h5py_private, library
 from nextpix.hdf5.parameters import FILTER_ID, Parameters, from_words
 from nextpix.settings import Settings
 from nextpix.stores.chunk_shape import Shape
@@ -81,8 +81,8 @@ def create_with(
 def settings_of(dataset: h5py.Dataset) -> Settings | None:
     """The settings of a dataset's nextpix filter, with its model; None if it has no such filter."""
     creation_list = dataset.id.get_create_plist()
-    with library.lock:
-        if not creation_list.get_nfilters() or library.first_filter(creation_list.id) != FILTER_ID:
+    with h5py_private.lock:
+        if library.filter_ids(creation_list.id)[:1] != (FILTER_ID,):
             return None
         parameters = from_words(library.filter_words(creation_list.id))
     if parameters.model_sha256 is None:
@@ -94,7 +94,7 @@ def settings_of(dataset: h5py.Dataset) -> Settings | None:
 
 def layout_of(dataset: h5py.Dataset) -> Layout:
     creation_list, hdf5_type = dataset.id.get_create_plist(), dataset.id.get_type()
-    with library.lock:
+    with h5py_private.lock:
         fill = library.fill_bytes(creation_list.id, hdf5_type.id)
     return Layout(dataset.shape, dataset.chunks, dataset.dtype, np.frombuffer(fill, dataset.dtype)[0])
 

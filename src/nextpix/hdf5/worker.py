@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.hdf5 import filter
+from nextpix.hdf5 import filter, virtual
 
 HEADER = struct.Struct("=IIQ")  # kind, count of the filter's parameters, size of the content
 _NEW_DATASET = struct.Struct("=ii32QQ")  # first filter, dimensions, chunk shape, size of the fill value
@@ -17,7 +17,7 @@ _SOCKET_BUFFER = 4 << 20
 
 
 class Kind(enum.IntEnum):
-    CREATE, ENCODE, DECODE, ATTRIBUTE, DONE, FAILED, WANT_ATTRIBUTE = range(7)
+    CREATE, ENCODE, DECODE, ATTRIBUTE, DONE, FAILED, WANT_ATTRIBUTE, LATER_FILTERS, VIRTUAL_SOURCES = range(9)
 
 
 class Channel:
@@ -34,7 +34,10 @@ class Channel:
 
     def find_attribute(self, name: str) -> bytes | None:
         self.send(Kind.WANT_ATTRIBUTE, name.encode())
-        return self.receive()[2] or None
+        kind, _, content = self.receive()
+        if kind == Kind.VIRTUAL_SOURCES:  # no open dataset has it
+            return virtual.find_attribute_for_plugin(name, content)
+        return content or None
 
     def _take(self, size: int) -> bytes:
         parts = []
@@ -52,6 +55,9 @@ def _answer(channel: Channel, kind: int, words: filter.Words, content: bytes) ->
         rest = content[_NEW_DATASET.size :]
         words = filter.complete(words, first_filter, rest[fill_size:], tuple(chunks[:ndim]), rest[:fill_size])
         return np.array(words, np.uint32).tobytes()
+    if kind == Kind.LATER_FILTERS:
+        filter.check_later_filters(words)
+        return b""
     code = filter.encode if kind == Kind.ENCODE else filter.decode
     return code(words, content, channel.find_attribute)
 
