@@ -14,7 +14,7 @@ import zarr
 import nextpix
 import nextpix.hdf5
 import nextpix.numcodecs
-from nextpix.models.shipped_names import INDEX
+from nextpix.format.models.shipped_names import INDEX
 
 ROWS, COLUMNS = np.indices((96, 128))
 IMAGE = (3000 + 900 * np.sin(ROWS / 9) * np.cos(COLUMNS / 13) + (ROWS * COLUMNS) % 5).astype("u2")

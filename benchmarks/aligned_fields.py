@@ -16,7 +16,7 @@ from tables import print_table
 
 import nextpix.hdf5
 import nextpix.zarr
-from nextpix import models
+from nextpix.format import models
 from nextpix.train import train
 
 

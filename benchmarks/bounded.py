@@ -21,7 +21,7 @@ from corpus import INTENSITY_GROUPS, tall_image
 from tables import print_table
 
 import nextpix
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 SHARES_OF_RANGE = (1e-2, 1e-3, 1e-4)
 RELATIVE_BOUNDS = (1e-2, 1e-3, 1e-4)

@@ -22,7 +22,7 @@ import numpy as np
 
 import nextpix
 from nextpix.convert import convert, estimate, grid, verify
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 COMMAND = [sys.executable, "-m", "nextpix"]
 SIDE = 1024

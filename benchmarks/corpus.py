@@ -21,7 +21,7 @@ import tomoz
 from tables import print_table
 
 import nextpix
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 INTENSITY_GROUPS = ["microscopy", "medical", "astro", "detector", "geo", "photo8", "photo_rgb"]
 OTHER_GROUPS = ["float", "bilevel", "mask", "labels", "graphics"]

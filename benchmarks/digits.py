@@ -19,7 +19,7 @@ import numpy as np
 from tables import print_table
 
 import nextpix
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 
 class Variant(NamedTuple):

@@ -22,7 +22,8 @@ import chunk_modes
 from tables import print_table
 
 import nextpix
-from nextpix.chunk.header import seal
+from nextpix.format import models
+from nextpix.format.header import seal
 
 OUTCOMES = ("refused", "right data", "wrong data", "other exception")
 PATIENCE = 60  # seconds
@@ -57,7 +58,7 @@ def resealed(blob: bytes) -> bytes:
     return blob[:1] + seal([blob[3:]]) + blob[3:] if len(blob) > 3 else blob
 
 
-def outcome_of(damaged: bytes, rightful: list[np.ndarray], model: nextpix.models.Model) -> str:
+def outcome_of(damaged: bytes, rightful: list[np.ndarray], model: models.Model) -> str:
     try:
         result = nextpix.decode(damaged, model=model)
     except nextpix.NextpixError:

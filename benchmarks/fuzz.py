@@ -16,8 +16,8 @@ import atheris
 from faults import chunk_modes, resealed
 
 import nextpix
-from nextpix import models
-from nextpix.models.shipped_names import INDEX
+from nextpix.format import models
+from nextpix.format.models.shipped_names import INDEX
 
 MOST_SAMPLES = 1 << 15  # larger chunks are valid, but would leave time for few runs
 LARGEST_SEED = 300_000
@@ -44,7 +44,7 @@ def instrument_python_functions() -> None:
     ]
     for function in {item for owner in owners for item in vars(owner).values() if inspect.isfunction(item)}:
         if function.__module__.startswith("nextpix.") and not function.__module__.startswith(
-            "nextpix.machine"
+            "nextpix.runtime"
         ):
             atheris.instrument_func(function)
 

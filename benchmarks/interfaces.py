@@ -32,7 +32,7 @@ import nextpix.hdf5
 import nextpix.numcodecs
 import nextpix.xarray
 import nextpix.zarr
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 COMMAND = str(Path(sys.executable).with_name("nextpix"))
 FRAME = (1, 512, 512)

@@ -21,7 +21,7 @@ import numpy as np
 from tables import print_table
 
 import nextpix
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 LUMA = np.array([0.299, 0.587, 0.114])
 BABOON_RATIO = 12.8

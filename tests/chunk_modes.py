@@ -6,11 +6,13 @@ from unittest import mock
 import numpy as np
 from made_arrays import INTEGERS, drawing, field, image, labels
 
-from nextpix import chunk, models
-from nextpix.chunk import body, plain
-from nextpix.models.shipped_names import INDEX
-from nextpix.settings import LEVELS, Settings
-from nextpix.values import plane_ranks
+from nextpix.api import encode_chunk
+from nextpix.encoder import plain, segments
+from nextpix.encoder.levels import LEVELS
+from nextpix.encoder.values import plane_ranks
+from nextpix.format import models
+from nextpix.format.models.shipped_names import INDEX
+from nextpix.settings import Settings
 
 SMALL = (24, 28)
 
@@ -137,13 +139,13 @@ def chunks():
     ]
     with mock.patch.object(plane_ranks, "_SMALLEST_PLANE", 1):
         made = {
-            name: (array, chunk.encode(array, Settings.of(**settings))) for name, array, settings in modes
+            name: (array, encode_chunk(array, Settings.of(**settings))) for name, array, settings in modes
         }
     array = patterned_noise(600)
     with mock.patch.object(plain, "_SMALLEST_SAMPLED", 2000):
-        made["shuffled"] = array, chunk.encode(array, Settings())
+        made["shuffled"] = array, encode_chunk(array, Settings())
     array = image((2, 30, 40))
-    made["fortran-order"] = array, chunk.encode(array, Settings(), "F")
-    with mock.patch.object(body, "_USUAL_SEGMENT", 700):
-        made["segments"] = array, chunk.encode(array, Settings())
+    made["fortran-order"] = array, encode_chunk(array, Settings(), "F")
+    with mock.patch.object(segments, "_USUAL_SEGMENT", 700):
+        made["segments"] = array, encode_chunk(array, Settings())
     return made

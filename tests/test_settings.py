@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nextpix
-from nextpix.models.shipped_names import FOLDER
+from nextpix.format.models.shipped_names import FOLDER
 from nextpix.settings import Settings
 
 

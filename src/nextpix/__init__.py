@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nextpix.errors import CorruptDataError, ModelError, NextpixError, SettingsError
-from nextpix.machine.forks import delays_forks
+from nextpix.runtime.forks import delays_forks
 
 if TYPE_CHECKING:
     from nextpix.api import decode, encode, info, load_model

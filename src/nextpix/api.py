@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nextpix import chunk, models
-from nextpix.entropy.ledger import ledger
 from nextpix.errors import ModelError, SettingsError
-from nextpix.machine.forks import delays_forks
+from nextpix.format import models
+from nextpix.format.chunk import Buffer, decode_chunk, describe_chunk
+from nextpix.format.entropy.ledger import ledger
+from nextpix.format.header import check_array
+from nextpix.grid import Shape
+from nextpix.runtime.forks import delays_forks
 from nextpix.settings import Settings
-
-if TYPE_CHECKING:
-    from nextpix.chunk import Buffer
 
 
 @delays_forks
 def encode(array: ArrayLike, **settings: Any) -> bytes:
     """Compress an array to bytes that describe themselves. Lossless unless a setting says otherwise."""
-    return chunk.encode(_plain_array(array), Settings.of(**settings))
+    return encode_chunk(_plain_array(array), Settings.of(**settings))
+
+
+def encode_chunk(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
+    """`encode`, for the stores. `order` is the memory order that decoding is to return."""
+    from nextpix.encoder import chunk  # here, so that a process that only reads never loads the encoder
+
+    check_chunk(array.shape, array.dtype, settings)
+    return chunk.encode(array, settings, order)
+
+
+def check_chunk(shape: Shape, dtype: np.dtype, settings: Settings) -> None:
+    """Refuse, before anything is written, chunks that `encode` would refuse."""
+    check_array(shape, dtype)
+    if settings.rms_error or settings.bottleneck:
+        from nextpix.encoder.levels import autoencoder_for
+
+        autoencoder_for(settings)
 
 
 def _plain_array(array: ArrayLike) -> np.ndarray:
@@ -39,12 +56,12 @@ def decode(blob: Buffer, out: Any = None, model: models.ModelSource | None = Non
     `out` is any writable buffer of the right size. `model` is needed if the bytes were made with a
     model that nextpix does not ship.
     """
-    return chunk.decode(blob, out, None if model is None else models.load(model))
+    return decode_chunk(blob, out, None if model is None else models.load(model))
 
 
 def info(blob: Buffer) -> dict[str, Any]:
     """The shape, dtype, settings and models of an encoded array. No pixels are decoded."""
-    return chunk.info(blob)
+    return describe_chunk(blob)
 
 
 class LoadedModel(models.Model):
@@ -61,9 +78,9 @@ class LoadedModel(models.Model):
         """Draw `n` images from a sweep model, each in one sweep."""
         if self.role != "sweep":
             raise ModelError(f"only sweep models can draw samples; {self} has the role {self.role!r}")
-        from nextpix.predictors import sweep
+        from nextpix import inspection
 
-        return sweep.sample(self, n, seed)
+        return inspection.sample(self, n, seed)
 
 
 def load_model(name_or_path: models.ModelSource) -> LoadedModel:

@@ -8,8 +8,9 @@ import numpy as np
 from numcodecs.abc import Codec
 from numcodecs.compat import ensure_contiguous_ndarray, ensure_ndarray, ndarray_copy
 
-from nextpix import chunk
+from nextpix.api import encode_chunk
 from nextpix.errors import SettingsError
+from nextpix.format.chunk import decode_chunk
 from nextpix.settings import Settings
 from nextpix.stores.configuration import describe, read_configuration
 from nextpix.stores.loss import refuse_write_once
@@ -41,11 +42,11 @@ class Nextpix(Codec):
                 "really is 1-D, use nextpix.zarr.create_array or zarr format 3."
             )
         order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-        return chunk.encode(array, self.settings, order)
+        return encode_chunk(array, self.settings, order)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         # Callers read the result as plain memory, so it must lie in the order that `encode` was given.
-        flat = chunk.decode(ensure_contiguous_ndarray(buf), model=self.settings.model).ravel("K")
+        flat = decode_chunk(ensure_contiguous_ndarray(buf), model=self.settings.model).ravel("K")
         if out is not None and (size := ensure_ndarray(out).nbytes) != flat.nbytes:
             raise SettingsError(f"out holds {size} bytes, but the chunk decodes to {flat.nbytes}")
         return ndarray_copy(flat, out)

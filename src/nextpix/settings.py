@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from nextpix import models
 from nextpix.errors import ModelError, SettingsError
+from nextpix.format import models
+from nextpix.format.codes import LEVEL_CODES
 
-LEVELS = ("fast", "default", "max")
 BOUNDS = ("abs_error", "rel_error")  # these survive re-encoding
 WRITE_ONCE = ("rms_error", "bottleneck")  # these do not
 
@@ -100,8 +100,8 @@ def _stored_model(stored: Any) -> models.Model:
 
 
 def _check_level(name: str, value: Any) -> str:
-    if not isinstance(value, str) or value not in LEVELS:
-        raise SettingsError(f"{name} must be one of {', '.join(map(repr, LEVELS))}, not {value!r}")
+    if not isinstance(value, str) or value not in LEVEL_CODES:
+        raise SettingsError(f"{name} must be one of {', '.join(map(repr, LEVEL_CODES))}, not {value!r}")
     return value
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import xarray
 
 from nextpix.errors import SettingsError
+from nextpix.grid import Shape
 from nextpix.settings import Settings
-from nextpix.stores.chunk_shape import Shape, choose_chunks, image_axes
+from nextpix.stores.chunk_shape import choose_chunks, image_axes
 from nextpix.stores.configuration import given
 from nextpix.stores.conventions import Variable, in_stored_units
 from nextpix.stores.request import Request

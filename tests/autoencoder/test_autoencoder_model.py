@@ -8,13 +8,14 @@ from made_arrays import field
 from skimage import data
 
 import nextpix
-from nextpix import models
-from nextpix.autoencoder import planner, segment
-from nextpix.autoencoder.banks import Axis
-from nextpix.models.graphs import stack
-from nextpix.models.roles import autoencoder as role
+from nextpix.encoder.autoencoder.decomposition import choose_decomposition
+from nextpix.encoder.autoencoder.pyramid import analyse, encode_pyramid
+from nextpix.format import models
+from nextpix.format.autoencoder.banks import Axis
+from nextpix.format.models.graphs import stack
+from nextpix.format.models.roles import autoencoder as role
 from nextpix.train import train
-from nextpix.train.autoencoder import examples, layout, predictor, sources
+from nextpix.train.autoencoder import design, examples, predictor, sources
 
 MODEL = models.shipped("autoencoder-default")
 
@@ -35,11 +36,11 @@ def test_the_wavelet_sees_nothing_in_a_cubic():
 @pytest.mark.parametrize("name", ["autoencoder-default", "autoencoder-textbook"])
 def test_the_file_runs_in_stock_onnxruntime(name):
     model, rng = models.shipped(name), np.random.default_rng(0)
-    ports, _ = model.graph.ports(model)
+    ports, _ = model.network.ports()
     inputs = [rng.choice(port.extremes, (2, port.width)).astype(port.dtype) for port in ports]
     feed = {port.name: rows.reshape(port.shape(2)) for port, rows in zip(ports, inputs, strict=True)}
     outputs = onnxruntime.InferenceSession(models.to_onnx(model)).run(None, feed)
-    for got, wanted in zip(outputs, model.graph.evaluate(model, *inputs), strict=True):
+    for got, wanted in zip(outputs, model.network.evaluate(*inputs), strict=True):
         np.testing.assert_array_equal(got.reshape(2, -1), wanted)
 
 
@@ -66,16 +67,16 @@ def test_a_model_that_could_mislead_the_kernels_is_refused(name, place, value):
 
 def test_training_sees_what_the_codec_sees():
     crop, seen = (field((3, 64, 64), noise=0.1) * 600).astype("f4"), []
-    pyramid = segment.analyse(planner.choose_plan(MODEL, crop, 3, sources.STEP), crop)
-    segment.encode(pyramid, sources.STEP, lambda *stage: seen.append(stage))
+    pyramid = analyse(choose_decomposition(MODEL, crop, 3, sources.STEP), crop)
+    encode_pyramid(pyramid, sources.STEP, lambda *stage: seen.append(stage))
     stage, relatives, _, latents, log = seen[-1]
     # With the logged levels in place of the targets, each example carries the codec's own answer.
     levels = log[:, 0] // 2 // predictor.SHAPES + role.LEVELS_PER_OCTAVE * log[:, 1]
-    is_modelled = (log[:, 0] >= 0) & (log[:, 0] // 2 < role.LEVELS * predictor.SHAPES)
+    is_modelled = (log[:, 0] >= 0) & (log[:, 0] // 2 < role.SCALE_LEVELS * predictor.SHAPES)
     answers = np.where(is_modelled, levels, -1) * sources.STEP
     drawn = examples.draw(stage, relatives, answers, latents, is_modelled, 1, np.random.default_rng(0))
     network = predictor.Predictor(
-        MODEL.tensors["groups"], sum(role.blocks(MODEL)), layout.LEVELS["default"].hidden
+        MODEL.tensors["groups"], sum(role.blocks(MODEL)), design.DESIGNS["default"].hidden
     )
     network.start_from(MODEL)
     scale, bias = MODEL.tensors["output_scale"], network.stack.layers[-1].bias.detach()

@@ -5,16 +5,20 @@ import pytest
 from made_arrays import assert_exact, field, image
 from reference import autoencoder as plain
 
-from nextpix import autoencoder, models
-from nextpix.autoencoder import layout, planner, segment
-from nextpix.autoencoder.plan import Plan
-from nextpix.models.shipped_names import NAMES_BY_ID
-from nextpix.predictors import intensity
-from nextpix.settings import LEVELS, Settings
+from nextpix.encoder.autoencoder import encode as encode_transformed
+from nextpix.encoder.autoencoder import pyramid, step_search
+from nextpix.encoder.autoencoder.samples import rms_of
+from nextpix.encoder.levels import LEVELS
+from nextpix.format import autoencoder, models
+from nextpix.format.autoencoder import segments
+from nextpix.format.autoencoder.decomposition import Decomposition
+from nextpix.format.models.shipped_names import NAMES_BY_ID
+from nextpix.format.predictors import intensity
+from nextpix.settings import Settings
 
 
 def agree(array, model, **settings):
-    payload, result = autoencoder.encode(array, Settings.of(**settings), None, model)
+    payload, result = encode_transformed(array, Settings.of(**settings), None, model)
     assert_exact(autoencoder.decode(payload, array.shape, array.dtype, model), result)
     assert_exact(plain.decode(payload, array.shape, array.dtype, model, decode_intensity), result)
     return result
@@ -59,12 +63,14 @@ def test_dtypes_and_shapes(array, error):
 )
 def test_plans_that_the_encoder_might_choose(monkeypatch, choices):
     monkeypatch.setattr(
-        planner, "choose_plan", lambda model, samples, *_: Plan(model, samples.shape, **choices)
+        step_search,
+        "choose_decomposition",
+        lambda model, samples, *_: Decomposition(model, samples.shape, **choices),
     )
-    monkeypatch.setattr(segment, "_LEAST_FOR_WAYS", 0)
+    monkeypatch.setattr(pyramid, "_LEAST_FOR_WAYS", 0)
     array = field((10, 11, 13))
     result = agree(array, models.shipped("autoencoder-default"), rms_error=0.03)
-    assert autoencoder.rms_of(array, result, None) <= 0.03
+    assert rms_of(array, result, None) <= 0.03
 
 
 def test_the_textbooks_network():
@@ -74,10 +80,10 @@ def test_the_textbooks_network():
 @pytest.mark.parametrize("shape", [(), (5_000_000,), (1300, 1500, 3), (700, 4, 1, 900), (9, 3, 300, 40, 11)])
 def test_segments(shape):
     array = np.empty(shape, np.uint8)
-    view = layout.arranged(array)
-    ours, theirs = [view[box] for box in layout.boxes(view.shape)], plain.segments(array)
+    view = segments.arranged(array)
+    ours, theirs = [view[box] for box in segments.boxes(view.shape)], plain.segments(array)
     assert [(box.ctypes.data, box.shape, box.squeeze().strides) for box in ours] == [
         (box.ctypes.data, box.shape, box.squeeze().strides) for box in theirs
     ]
     assert sum(box.size for box in ours) == array.size
-    assert max(box.size for box in ours) <= layout.LARGEST_SEGMENT
+    assert max(box.size for box in ours) <= segments.LARGEST_SEGMENT

@@ -9,10 +9,12 @@ from made_arrays import FLOATS, INTEGERS, assert_exact, field, image, random_con
 from skimage import data
 
 import nextpix
-from nextpix import autoencoder, models
-from nextpix.autoencoder import layout
-from nextpix.machine.threads import limit_threads
-from nextpix.settings import LEVELS, Settings
+from nextpix.encoder.autoencoder import encode as encode_transformed
+from nextpix.encoder.levels import LEVELS
+from nextpix.format import autoencoder, models
+from nextpix.format.autoencoder import segments
+from nextpix.runtime.threads import limit_threads
+from nextpix.settings import Settings
 
 MODEL = models.shipped("autoencoder-default")
 
@@ -29,7 +31,7 @@ def rms(array, result):
 
 
 def transformed(array, error, exact=None):
-    payload, result = autoencoder.encode(array, Settings.of(rms_error=error), exact, MODEL)
+    payload, result = encode_transformed(array, Settings.of(rms_error=error), exact, MODEL)
     assert_exact(autoencoder.decode(payload, array.shape, array.dtype, MODEL), result)
     return payload, result
 
@@ -110,12 +112,12 @@ def test_a_millionth_of_the_range_is_within_reach():
 
 def test_a_target_beyond_the_transforms_precision_is_still_met():
     array = field((32, 32))
-    assert autoencoder.encode(array, Settings.of(rms_error=1e-12), None, MODEL) is None
+    assert encode_transformed(array, Settings.of(rms_error=1e-12), None, MODEL) is None
     assert rms(array, nextpix.decode(nextpix.encode(array, rms_error=1e-12))) <= 1e-12
 
 
 def test_segments_share_one_target_whatever_the_threads(monkeypatch):
-    monkeypatch.setattr(layout, "LARGEST_SEGMENT", 4096)
+    monkeypatch.setattr(segments, "LARGEST_SEGMENT", 4096)
     array = field((120, 130), noise=0.2)
     array[:, 50:] = 0  # flat segments leave their share of the error to the others
     with limit_threads(1):
@@ -143,7 +145,7 @@ def test_random_arrays_meet_their_target(seed):
             continue
         values = array[~exact].astype(np.longdouble)
         error = float((values.max() / 2 - values.min() / 2 or 1) * 10 ** rng.uniform(-4, -0.1))
-        if not error or not (coded := autoencoder.encode(array, Settings.of(rms_error=error), exact, MODEL)):
+        if not error or not (coded := encode_transformed(array, Settings.of(rms_error=error), exact, MODEL)):
             assert error < 1e-300
             continue
         assert_exact(autoencoder.decode(coded[0], array.shape, array.dtype, MODEL), coded[1])
@@ -154,7 +156,7 @@ def test_random_arrays_meet_their_target(seed):
 def test_damage_gives_an_error_or_wrong_values(settings):
     rng, array = np.random.default_rng(0), field((3, 36, 40), noise=0.05).astype("f4")
     model = models.shipped("autoencoder-textbook") if "bottleneck" in settings else MODEL
-    payload, _ = autoencoder.encode(array, Settings.of(**settings), None, model)
+    payload, _ = encode_transformed(array, Settings.of(**settings), None, model)
     refused = 0
     for trial in range(300):
         damaged = bytearray(payload[: rng.integers(len(payload))] if trial % 5 == 0 else payload)

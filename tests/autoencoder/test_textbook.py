@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from skimage import data
 
 import nextpix
-from nextpix.models.roles.autoencoder import LAYER_UNIT
+from nextpix.format.models.roles.autoencoder import LAYER_UNIT
 from nextpix.train import train
 
 PICTURE = data.camera()[100:356, 150:406]

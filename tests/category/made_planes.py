@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextpix.predictors.category import COLOURS
+from nextpix.format.models.roles.category import COLOURS
 
 
 def balls(shape, count=6, seed=0):

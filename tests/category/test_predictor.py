@@ -4,11 +4,12 @@ from category import made_planes as made
 from reference import category as reference
 
 import nextpix
-from nextpix import models
-from nextpix.predictors import category
+from nextpix.format import models
+from nextpix.format.models.roles.category import COLOURS
+from nextpix.format.predictors import category
 
-LEVELS = ["category-fast", "category-default", "category-max"]
-MODELS = [*LEVELS, "mnist-binary-best"]
+SHIPPED = ["category-fast", "category-default", "category-max"]
+MODELS = [*SHIPPED, "mnist-binary-best"]
 SMALL = {
     "mask": made.mask((3, 14, 24)),
     "labels": made.balls((3, 14, 24), 11),
@@ -16,7 +17,7 @@ SMALL = {
     "screenshot": made.screenshot(5, 2),
     "narrow": made.balls((20, 3, 4)),
     "many ids": made.noise((1, 3, 17), 70_000),
-    "colour noise": made.noise((1, 3, 17), category.COLOURS),
+    "colour noise": made.noise((1, 3, 17), COLOURS),
 }
 
 
@@ -51,8 +52,8 @@ def test_the_plain_decoder_follows_strips_foregone_decisions_and_full_tables():
     np.testing.assert_array_equal(reference.decode(payload, planes.shape, 2, model), planes)
 
 
-@pytest.mark.parametrize("name", LEVELS)
-@pytest.mark.parametrize("top", [1, 2, 255, 256, category.COLOURS - 1, category.COLOURS])
+@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("top", [1, 2, 255, 256, COLOURS - 1, COLOURS])
 def test_any_shape_comes_back(name, top):
     for shape in [(1, 1, 1), (1, 1, 4200), (1, 300, 1), (300, 1, 1), (40, 4, 4), (2, 15, 15), (3, 30, 17)]:
         planes = made.noise(shape, top)[0]
@@ -64,7 +65,7 @@ def test_a_flat_volume_takes_next_to_nothing():
     assert round_trip(np.zeros((16, 256, 256), bool), 1, models.load("category-default")) <= 2
 
 
-@pytest.mark.parametrize("name", LEVELS)
+@pytest.mark.parametrize("name", SHIPPED)
 def test_repeated_letters_get_cheaper(name):
     repeated, distinct = (
         round_trip(*made.page(30, 30, alphabet), models.load(name)) for alphabet in (8, 9000)

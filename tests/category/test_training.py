@@ -6,11 +6,11 @@ import torch
 from category import made_planes as made
 
 import nextpix
-from nextpix import models
-from nextpix.predictors import category
+from nextpix.format import models
+from nextpix.format.predictors import category
 from nextpix.train.category import decisions, examples, fit
-from nextpix.train.category.layouts import DESIGNS
-from nextpix.train.category.network import Network
+from nextpix.train.category.design import DESIGNS
+from nextpix.train.category.network import CategoryNetwork
 from nextpix.train.loop import Budget
 
 
@@ -26,7 +26,7 @@ def test_training_sees_the_cost_that_the_codec_pays():
     model = models.Model("category", shipped.params, shipped.tensors | fixed)
     example = made.screenshot(12, 12)
     batches = decisions.record(examples.plain_sources([example]), model, 1, np.random.default_rng(0), bool)
-    network = Network.from_model(model)
+    network = CategoryNetwork.from_model(model)
     bits = sum(network(batch).item() * len(batch.answers) for batch in batches)
     assert bits / 8 == pytest.approx(len(category.encode(*example, model)), rel=0.05)
 
@@ -43,7 +43,7 @@ def test_a_model_learns_the_users_shapes():
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_every_design_makes_a_working_model(design):
-    model, (planes, top) = Network.from_design(DESIGNS[design]).export(), made.balls((3, 20, 20))
+    model, (planes, top) = CategoryNetwork.from_design(DESIGNS[design]).export(), made.balls((3, 20, 20))
     np.testing.assert_array_equal(
         category.decode(category.encode(planes, top, model), planes.shape, top, model), planes
     )

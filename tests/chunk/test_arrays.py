@@ -6,10 +6,14 @@ from made_arrays import NUMBERS, assert_exact, drawing, extremes, field, image, 
 from numcodecs import zstd
 
 import nextpix
-from nextpix import SettingsError, chunk
-from nextpix.chunk import body, plain
-from nextpix.machine.threads import limit_threads
-from nextpix.planes import boxes, choose_segment_shape
+from nextpix import SettingsError
+from nextpix.api import encode_chunk
+from nextpix.encoder import plain, segments
+from nextpix.encoder.chunk import predictor_inputs
+from nextpix.encoder.segments import choose_segment_shape
+from nextpix.format.header import LARGEST_HEADER
+from nextpix.grid import tiles, whole
+from nextpix.runtime.threads import limit_threads
 from nextpix.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -18,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 def test_fortran_order_comes_back_as_asked():
     array = np.asfortranarray(np.arange(35, dtype="u2").reshape(5, 7))
     assert round_trip(array) == round_trip(np.ascontiguousarray(array))
-    blob = chunk.encode(array, Settings(), "F")
+    blob = encode_chunk(array, Settings(), "F")
     assert_exact(result := nextpix.decode(blob), array)
     assert result.flags.f_contiguous and result.flags.writeable
     nextpix.decode(blob, out=(flat := bytearray(70)))
@@ -152,7 +156,7 @@ def test_chunks_past_the_limit_are_refused(size):
 def test_the_longest_header_is_within_the_stated_size():
     shape = (2,) * 12 + (128,) + (1,) * 51
     blob = nextpix.encode(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
-    assert nextpix.info(blob)["header_bytes"] <= chunk.LARGEST_HEADER
+    assert nextpix.info(blob)["header_bytes"] <= LARGEST_HEADER
 
 
 def test_info_describes_the_chunk():
@@ -168,8 +172,8 @@ def test_info_describes_the_chunk():
     "array", [image((5, 90, 70)), field((100, 110)).astype("c8"), drawing((90, 100)), image((30_000,))]
 )
 def test_segments_do_not_depend_on_the_threads(array, monkeypatch):
-    monkeypatch.setattr(body, "_USUAL_SEGMENT", 5000)
-    assert len(list(chunk.predictor_inputs(array, Settings()))) > 1
+    monkeypatch.setattr(segments, "_USUAL_SEGMENT", 5000)
+    assert len(list(predictor_inputs(array, Settings()))) > 1
     with limit_threads(1):
         alone = round_trip(array)
     with limit_threads(3):
@@ -180,7 +184,7 @@ def test_segments_do_not_depend_on_the_threads(array, monkeypatch):
     "shape", [(4096, 4096), (256, 256, 256), (3000, 5000, 3), (10**8,), (2,) * 26, (1500, 1500)]
 )
 def test_segments_are_bounded_and_balanced(shape):
-    pieces = boxes(shape, choose_segment_shape(shape, 1 << 21))
+    pieces = list(tiles(whole(shape), choose_segment_shape(shape, 1 << 21)))
     sizes = [np.broadcast_to(0, shape)[box].size for box in pieces]
     assert sum(sizes) == np.prod(shape) and len(sizes) % 2 == 0
     assert 0.95 * max(sizes) <= min(sizes) <= max(sizes) <= 1 << 21

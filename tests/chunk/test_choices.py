@@ -7,9 +7,9 @@ from made_arrays import drawing, field, image, labels, round_trip
 from numcodecs import Blosc
 
 import nextpix
-from nextpix import chunk
+from nextpix.encoder.chunk import predictor_inputs
+from nextpix.encoder.values import histogram
 from nextpix.settings import Settings
-from nextpix.values import levels
 
 COUNTS = np.rint(3000 * field((96, 96), noise=0.002)).astype("i2")
 
@@ -19,7 +19,7 @@ def size(array, **settings):
 
 
 def roles(array, **settings):
-    return [job.role for job in chunk.predictor_inputs(array, Settings.of(**settings))]
+    return [job.role for job in predictor_inputs(array, Settings.of(**settings))]
 
 
 @pytest.mark.parametrize("value", [True, np.uint8(7), np.int64(-9999), np.float32("nan"), 1 + 2j])
@@ -56,7 +56,7 @@ def test_integers_in_disguise(disguised, allowance):
 
 
 def test_a_common_divisor_of_very_many_levels(monkeypatch):
-    monkeypatch.setattr(levels, "_MOST_HASHED", 100)
+    monkeypatch.setattr(histogram, "_MOST_HASHED", 100)
     assert size(COUNTS.astype("i4") * 1000) <= 1.01 * size(COUNTS)
 
 

@@ -13,11 +13,13 @@ from made_arrays import image
 from numcodecs import zstd
 
 import nextpix
-from nextpix import CorruptDataError, ModelError, NextpixError, chunk
-from nextpix.chunk.header import seal
-from nextpix.predictors import intensity
+from nextpix import CorruptDataError, ModelError, NextpixError
+from nextpix.api import encode_chunk
+from nextpix.format.chunk import decode_chunk
+from nextpix.format.fields import varint
+from nextpix.format.header import seal
+from nextpix.format.predictors import intensity
 from nextpix.settings import Settings
-from nextpix.varint import varint
 
 FAULTS = Path(__file__).parents[2] / "benchmarks" / "faults.py"
 U1, PREDICTED, CUT = 1, 2, 16
@@ -68,7 +70,7 @@ def test_a_larger_share_with_bounds_checks():
         (sealed(bytes([0, 0, 0, 0, U1, 1, 0, 9]) + bytes(34)), "role 9"),
         (forged((4, 4), bytes([4, 0])), "form 4"),
         (forged((4, 4), bytes([PREDICTED | 64, 0])), "form 66"),
-        (forged((4, 4), bytes([PREDICTED, 0x47])), "layout or predictor 71"),
+        (forged((4, 4), bytes([PREDICTED, 0x47])), "stacking or predictor 71"),
         (forged((4, 4), bytes([PREDICTED, 3, 3])), "predictor 3"),
         (forged((4, 4), bytes([PREDICTED, 7 << 4])), "scale 7"),
         (forged((4, 4), bytes([PREDICTED, 0x80, 9])), "exceptions 9"),
@@ -110,7 +112,7 @@ def test_hostile_chunks_are_refused_before_memory_is_taken(blob, cause):
 @pytest.mark.parametrize("expected", [((64, 32), "<u2"), ((64, 64), "<i2"), ((1, 32, 128), "<u2")])
 def test_a_chunk_at_odds_with_its_store_is_refused(expected):
     with pytest.raises(CorruptDataError, match="the store's chunks"):
-        chunk.decode(nextpix.encode(image()), expected=(expected[0], np.dtype(expected[1])))
+        decode_chunk(nextpix.encode(image()), expected=(expected[0], np.dtype(expected[1])))
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -118,9 +120,9 @@ def test_a_chunk_at_odds_with_its_store_is_refused(expected):
 @pytest.mark.parametrize("dtypes", [("<u2", ">u2"), (">u2", "<u2"), (">u2", ">u2")])
 def test_axes_of_length_one_and_byte_order_follow_the_store(order, shape, dtypes):
     frame = image((8, 16)).astype(dtypes[0])
-    blob = chunk.encode(frame[:, None], Settings(), order)
+    blob = encode_chunk(frame[:, None], Settings(), order)
     for out in (None, np.empty(shape, dtypes[1])):
-        decoded = chunk.decode(blob, out, expected=(shape, np.dtype(dtypes[1])))
+        decoded = decode_chunk(blob, out, expected=(shape, np.dtype(dtypes[1])))
         assert (decoded.shape, decoded.dtype) == (shape, dtypes[1])
         assert np.array_equal(decoded.squeeze(), frame)
 

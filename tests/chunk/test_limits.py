@@ -5,8 +5,8 @@ import pytest
 from made_arrays import assert_exact, assert_within, field
 
 import nextpix
+from nextpix.format.values.points import round_to_bound
 from nextpix.settings import Settings
-from nextpix.values import round_to_bound
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,8 +7,8 @@ import pytest
 from made_arrays import INTEGERS, assert_exact, assert_within, drawing, extremes, field, image, labels
 
 import nextpix
+from nextpix.format.values.points import round_to_bound
 from nextpix.settings import Settings
-from nextpix.values import round_to_bound
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,14 +1,15 @@
 """The plain decoder, written from the format's description, agrees with the fast one."""
 
+from importlib import import_module
+
 import chunk_modes
 import pytest
 from made_arrays import assert_exact
 from reference.chunk import Chunk
 
 import nextpix
-from nextpix import autoencoder, models
-from nextpix.chunk.prediction import predictor
-from nextpix.models.shipped_names import INDEX, NAMES_BY_ID
+from nextpix.format import autoencoder, models
+from nextpix.format.models.shipped_names import INDEX, NAMES_BY_ID
 
 FEATURES = {
     *(f"form {form}" for form in range(4)),
@@ -27,7 +28,11 @@ def find_model(key):
 
 
 def fast_decoder(role):
-    return autoencoder.decode if role == "autoencoder" else predictor(role).decode
+    return (
+        autoencoder.decode
+        if role == "autoencoder"
+        else import_module(f"nextpix.format.predictors.{role}").decode
+    )
 
 
 def test_every_part_of_the_format_agrees():

@@ -10,9 +10,9 @@ import pytest
 from made_arrays import assert_exact, field
 
 import nextpix
-from nextpix.chunk import body
-from nextpix.chunk.subnormals import are_flushed
-from nextpix.machine.threads import limit_threads
+from nextpix.encoder import segments
+from nextpix.runtime.subnormals import are_flushed
+from nextpix.runtime.threads import limit_threads
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets a register of x86"
@@ -32,7 +32,7 @@ def flushing():
 
 @pytest.mark.parametrize("loss", [{}, {"abs_error": 1e-42}, {"rel_error": 0.001}, {"rms_error": 1e-42}])
 def test_tiny_values_are_coded_alike_while_subnormals_are_flushed(loss, monkeypatch):
-    monkeypatch.setattr(body, "_USUAL_SEGMENT", 4096)
+    monkeypatch.setattr(segments, "_USUAL_SEGMENT", 4096)
     array = (np.rint(300 * field((64, 64))) * 3.7e-41).astype("f4")
     with limit_threads(2):
         blob = nextpix.encode(array, level="fast", **loss)

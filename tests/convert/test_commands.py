@@ -92,7 +92,7 @@ def test_doctor_says_what_is_missing(capsys, monkeypatch):
     status, output = run(capsys, "doctor")
     assert status == 0 and "C compiler" in output and "pip install 'nextpix[train]'" in output
     assert run(capsys, "plugin-path")[0] == 1
-    monkeypatch.setattr("nextpix.chunk.decode", lambda *_, **__: np.zeros(1))
+    monkeypatch.setattr("nextpix.api.decode_chunk", lambda *_, **__: np.zeros(1))
     status, output = run(capsys, "doctor", "--json")
     assert status == 1 and not strict_json(output)["ok"]
 

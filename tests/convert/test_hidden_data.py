@@ -15,7 +15,8 @@ from convert.samples import hdf5_file, image, run
 
 from nextpix import CorruptDataError
 from nextpix.convert import convert, restore, verify
-from nextpix.convert.formats import HDF5, detect
+from nextpix.convert.formats import detect
+from nextpix.convert.formats.hdf5 import HDF5
 
 
 def findings(result, kind):

@@ -15,6 +15,7 @@ import nextpix
 import nextpix.hdf5
 from nextpix import SettingsError
 from nextpix.convert import convert, info, open_arrays, restore, verify
+from nextpix.format import models
 
 
 def read(location, name):
@@ -176,10 +177,8 @@ def test_verify_notices_a_broken_bound(tmp_path, change):
 def test_a_users_model_travels_with_the_array(tmp_path):
     shipped = nextpix.load_model("intensity-fast")
     name = next(name for name, tensor in shipped.tensors.items() if "bias" in name)
-    mine = nextpix.models.Model(
-        shipped.role, shipped.params, {**shipped.tensors, name: shipped.tensors[name] + 1}
-    )
-    (tmp_path / "mine.onnx").write_bytes(nextpix.models.to_onnx(mine))
+    mine = models.Model(shipped.role, shipped.params, {**shipped.tensors, name: shipped.tensors[name] + 1})
+    (tmp_path / "mine.onnx").write_bytes(models.to_onnx(mine))
     source = hdf5_file(tmp_path / "a.h5", x=image((4, 64, 64)))
     convert(source, tmp_path / "t.zarr", model=tmp_path / "mine.onnx", chunks=(1, 64, 64))
     layout = h5py.VirtualLayout((4, 64, 64), "u2")

@@ -7,8 +7,9 @@ import onnxruntime
 import pytest
 
 import nextpix
-from nextpix import ModelError, models
-from nextpix.models.shipped_names import FOLDER, INDEX
+from nextpix import ModelError
+from nextpix.format import models
+from nextpix.format.models.shipped_names import FOLDER, INDEX
 
 
 @pytest.fixture
@@ -23,14 +24,14 @@ def initializer(proto, name):
 @pytest.mark.parametrize("name", INDEX)
 def test_a_shipped_file_equals_the_reference_in_stock_onnxruntime(name):
     model, random = models.shipped(name), np.random.default_rng(0)
-    ports, _ = model.graph.ports(model)
+    ports, _ = model.network.ports()
     inputs = [random.integers(*p.extremes, (50, p.width), endpoint=True).astype(p.dtype) for p in ports]
     for rows, port in zip(inputs, ports, strict=True):
         rows[:2] = np.reshape(port.extremes, (2, 1))
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(FOLDER / f"{name}.onnx", providers=["CPUExecutionProvider"])
     results = session.run(None, {p.name: x.reshape(p.shape(50)) for p, x in zip(ports, inputs, strict=True)})
-    for result, expected in zip(results, model.graph.evaluate(model, *inputs), strict=True):
+    for result, expected in zip(results, model.network.evaluate(*inputs), strict=True):
         assert np.array_equal(result.reshape(50, -1), expected)
         assert len(np.unique(expected)) > 2
 

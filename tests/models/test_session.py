@@ -3,16 +3,19 @@ import pytest
 from skimage import data
 
 import nextpix
-from nextpix import models
-from nextpix.models import session
+from nextpix.format import models
+from nextpix.format.models.network import Network
+from nextpix.runtime import session
 
 PICTURE = data.camera()[200:260, 200:270]
 
 
-def nudged_graph(model):
+def nudged_graph(network):
     """What a runtime with a faulty kernel would compute."""
+    model = network.model
     bias = model.tensors["bias0"] + (3 << model.params["shift0"])
-    return models.file.runnable_graph(models.Model(model.role, model.params, model.tensors | {"bias0": bias}))
+    nudged = models.Model(model.role, model.params, model.tensors | {"bias0": bias})
+    return nudged.network.to_proto(every_tensor=False).SerializeToString()
 
 
 @pytest.fixture
@@ -20,14 +23,14 @@ def faulty_runtime(monkeypatch):
     def install():
         session._idle_sessions.cache_clear()
         session._warn_once.cache_clear()
-        monkeypatch.setattr(session, "runnable_graph", nudged_graph)
+        monkeypatch.setattr(Network, "serialise", nudged_graph)
 
     yield install
     session._idle_sessions.cache_clear()
 
 
 def test_this_runtime_is_exact():
-    with session.borrow_session(models.shipped("intensity-max"), 64) as borrowed:
+    with session.borrow_session(models.shipped("intensity-max").network, 64) as borrowed:
         assert not borrowed.uses_reference
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from nextpix.entropy import coder
-from nextpix.machine.jit import kernel
+from nextpix.format.entropy import coder
+from nextpix.runtime.jit import kernel
 
 
 @kernel

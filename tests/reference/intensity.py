@@ -140,7 +140,7 @@ class OutputLayer:
         self.covariance = np.diag(self.priors)
 
     def decode(self, decoder, inputs, pixels, top, front):
-        hidden = self.model.graph.evaluate(self.model, np.array(inputs, np.uint8))[0]
+        hidden = self.model.network.evaluate(np.array(inputs, np.uint8))[0]
         hidden = np.hstack([hidden, inputs])[:, : len(self.priors)].astype(F)
         rows = [self.distribution(units, own, top) for units, own in zip(hidden, pixels, strict=True)]
         values = decode_batch(decoder, rows)

@@ -15,7 +15,7 @@ from zarr.codecs import TransposeCodec
 import nextpix.hdf5
 import nextpix.numcodecs
 import nextpix.zarr
-from nextpix import models
+from nextpix.format import models
 
 
 class ZarrRoute:

@@ -21,7 +21,7 @@ from stores.kit import (
 
 import nextpix
 import nextpix.numcodecs
-from nextpix import chunk
+from nextpix.format.chunk import describe_chunk
 
 every_route = pytest.mark.parametrize("route", ROUTES, ids=name_of)
 main_routes = pytest.mark.parametrize("route", MAIN_ROUTES, ids=name_of)
@@ -152,7 +152,7 @@ def test_a_chunk_from_another_array_is_refused(route, tmp_path):
     store(route, tmp_path / "a", picture((8, 32)))
     for other in (picture((32, 8)), picture((8, 32), "i2"), picture((8, 16))):
         blob = nextpix.encode(other)
-        assert chunk.info(blob)["shape"] == other.shape
+        assert describe_chunk(blob)["shape"] == other.shape
         with route.open(tmp_path / "a") as stored:
             if route is HDF5:
                 stored.id.write_direct_chunk((0, 0), blob)

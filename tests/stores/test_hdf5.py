@@ -6,7 +6,7 @@ import pytest
 from stores.kit import HDF5, assert_exact, picture, read, run_python, store, users_model
 
 import nextpix
-from nextpix import chunk
+from nextpix.encoder import chunk
 from nextpix.hdf5 import FILTER_ID, Nextpix, create_dataset, filter, library, storage
 from nextpix.hdf5.parameters import Parameters, from_words
 from nextpix.settings import Settings

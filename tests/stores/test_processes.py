@@ -21,7 +21,7 @@ from stores.kit import (
 )
 
 import nextpix
-from nextpix.models.shipped_names import FOLDER
+from nextpix.format.models.shipped_names import FOLDER
 
 FRAMES = picture((6, 96, 96))
 
@@ -96,9 +96,10 @@ def test_spawned_workers_and_dasks_process_scheduler(folder):
 @pytest.mark.slow
 def test_ctrl_c_in_the_filter_and_exit_with_files_open(folder):
     script = """
-        import signal, h5py, numpy, nextpix.chunk, nextpix.hdf5
+        import signal, h5py, numpy, nextpix.hdf5
+        from nextpix.hdf5 import filter
         frames = numpy.load("frames.npy")
-        encode, decode, calls = nextpix.chunk.encode, nextpix.chunk.decode, []
+        encode, decode, calls = filter.encode_chunk, filter.decode_chunk, []
 
         def interrupting(function):
             def call(*arguments, **options):
@@ -108,7 +109,7 @@ def test_ctrl_c_in_the_filter_and_exit_with_files_open(folder):
                 return function(*arguments, **options)
             return call
 
-        nextpix.chunk.encode, nextpix.chunk.decode = interrupting(encode), interrupting(decode)
+        filter.encode_chunk, filter.decode_chunk = interrupting(encode), interrupting(decode)
         codec = dict(chunks=(1, 96, 96), **nextpix.hdf5.Nextpix())
         with h5py.File("interrupted", "w", rdcc_nbytes=0) as file:
             dataset = file.create_dataset("x", frames.shape, frames.dtype, **codec)

@@ -8,7 +8,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 from stores.kit import picture, run, run_python, users_model
 
-from nextpix import models
+from nextpix.format import models
 from nextpix.hdf5 import create_dataset, filter, plugin
 
 FRAMES = picture((2, 16, 16))

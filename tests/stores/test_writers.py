@@ -19,7 +19,7 @@ from stores.kit import (
 import nextpix
 import nextpix.hdf5.storage
 import nextpix.zarr.storage
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 from nextpix.stores.chunk_shape import choose_chunks
 
 main_routes = pytest.mark.parametrize("route", MAIN_ROUTES, ids=name_of)

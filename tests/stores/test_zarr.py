@@ -12,7 +12,7 @@ from stores.kit import ZARR2, ZARR3, assert_exact, name_of, picture, read, run_p
 import nextpix
 import nextpix.numcodecs
 import nextpix.zarr
-from nextpix import models
+from nextpix.format import models
 
 both_formats = pytest.mark.parametrize("route", [ZARR3, ZARR2], ids=name_of)
 

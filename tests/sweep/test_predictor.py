@@ -5,9 +5,10 @@ from reference import sweep as reference
 from sweep.made_up import fields, rings, small_model
 
 import nextpix
-from nextpix import models
-from nextpix.models.session import borrow_session
-from nextpix.predictors import sweep
+from nextpix import inspection
+from nextpix.format import models
+from nextpix.format.predictors import sweep
+from nextpix.runtime.session import borrow_session
 
 TOPS = {"binary": 1, "grey": 255}
 
@@ -75,7 +76,7 @@ def test_damaged_payloads_give_levels_in_range_or_an_error(kind):
 @pytest.mark.parametrize("name", ["sweep-mnist-binary", "sweep-mnist-grey"])
 def test_the_file_runs_in_plain_onnxruntime_as_the_integer_step(name):
     model, random = models.shipped(name), np.random.default_rng(0)
-    ports = model.graph.ports(model)[0]
+    ports = model.network.ports()[0]
     session = onnxruntime.InferenceSession(models.to_onnx(model))
     for step in (0, 300, 783):
         inputs = [
@@ -84,9 +85,9 @@ def test_the_file_runs_in_plain_onnxruntime_as_the_integer_step(name):
         ]
         inputs[0][:], inputs[3][:] = max(step - 1, 0), step
         state, sums = session.run(None, {port.name: rows for port, rows in zip(ports, inputs, strict=True)})
-        expected = model.graph.evaluate(model, *inputs)
+        expected = model.network.evaluate(*inputs)
         assert np.array_equal(state, expected[0]) and np.array_equal(sums[0], expected[1])
-    with borrow_session(model, 64, 4) as own:
+    with borrow_session(model.network, 64, 4) as own:
         assert not own.uses_reference
 
 
@@ -122,7 +123,7 @@ def test_samples_follow_the_seed_and_look_like_the_data():
 
 def test_filters_lie_where_their_pixels_do():
     model = small_model("binary", order="random")
-    by_step = sweep.filters(model, "U", 100).reshape(20, -1)[:, model.tensors["order"]]
+    by_step = inspection.filters(model, "U", 100).reshape(20, -1)[:, model.tensors["order"]]
     assert sorted(map(tuple, by_step)) == sorted(map(tuple, model.tensors["U"].T))
-    last = sweep.filters(model, "R", 2)[1].ravel()[model.tensors["order"]]
+    last = inspection.filters(model, "R", 2)[1].ravel()[model.tensors["order"]]
     assert np.array_equal(last[model.tensors["neighbours"][-1]], model.tensors["R"][-1, :, 0])

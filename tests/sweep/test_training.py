@@ -4,9 +4,9 @@ import torch
 from sweep.made_up import fields, fitted, rings, small_model
 
 from nextpix import SettingsError
-from nextpix.predictors import sweep
+from nextpix.format.predictors import sweep
 from nextpix.train.sweep import shipped_start
-from nextpix.train.sweep.layout import Layout
+from nextpix.train.sweep.design import SweepDesign
 from nextpix.train.sweep.network import SweepNetwork
 from nextpix.train.sweep.paths import path_sums, plain_sums
 
@@ -32,9 +32,9 @@ def test_the_kernels_give_the_plain_sums_and_gradients(outputs):
 @pytest.mark.parametrize("kind", ["binary", "grey"])
 def test_the_loss_is_the_code_length(kind):
     model, images = small_model(kind), UNSEEN >= 128 if kind == "binary" else UNSEEN
-    layout = Layout.of_model(model)
-    normalised = layout.normalised(images.reshape(len(images), -1).astype(float))
-    network = SweepNetwork(layout, 20, normalised, model)
+    design = SweepDesign.of_model(model)
+    normalised = design.normalised(images.reshape(len(images), -1).astype(float))
+    network = SweepNetwork(design, 20, normalised, model)
     with torch.no_grad():
         loss = network.bits(torch.tensor(normalised.T), torch.zeros(len(images), dtype=torch.long)).sum()
     assert bits_an_image(model, images) == pytest.approx(float(loss) / len(images), rel=0.01)
@@ -81,8 +81,8 @@ def test_fields_reach_their_entropy_despite_gaps():
 def test_odd_data_gives_a_working_model(images, tile):
     model = fitted(images, 2)
     assert (model.params["height"], model.params["width"]) == tile
-    planes = np.eye(5, dtype=np.int32)[None]
-    assert np.array_equal(sweep.decode(sweep.encode(planes, 1, model), planes.shape, 1, model), planes)
+    planes, top = np.eye(5, dtype=np.int32)[None], 2 if model.params["components"] else 1
+    assert np.array_equal(sweep.decode(sweep.encode(planes, top, model), planes.shape, top, model), planes)
 
 
 def test_a_shipped_model_is_the_start_only_where_it_fits():

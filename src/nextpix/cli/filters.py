@@ -19,11 +19,11 @@ def filters(
     import numpy as np
 
     import nextpix
+    from nextpix import inspection
     from nextpix.cli.sheet import write_sheet
-    from nextpix.predictors import sweep
 
     loaded = nextpix.load_model(model)
     # Pixels that hardly ever vary have the largest weights, and would drown the ones that matter.
-    images = sweep.filters(loaded, weights, count) * loaded.sample(256).std(0)
+    images = inspection.filters(loaded, weights, count) * loaded.sample(256).std(0)
     peaks = np.abs(images).max((1, 2), keepdims=True)
     write_sheet(output, 0.5 + 0.5 * images / np.where(peaks > 0, peaks, 1))

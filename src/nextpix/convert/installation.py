@@ -52,8 +52,8 @@ def _versions() -> str:
 
 
 def _models() -> str:
-    from nextpix import models
-    from nextpix.models.shipped_names import INDEX
+    from nextpix.format import models
+    from nextpix.format.models.shipped_names import INDEX
 
     return f"{len([models.shipped(name) for name in INDEX])} shipped models match their hashes"
 
@@ -123,7 +123,7 @@ def _other_filters() -> str:
 
 
 def _threads() -> str:
-    from nextpix.machine.threads import thread_count
+    from nextpix.runtime.threads import thread_count
 
     return f"up to {thread_count()} for one large chunk; NEXTPIX_THREADS changes that"
 

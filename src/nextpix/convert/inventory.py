@@ -12,6 +12,7 @@ from nextpix.convert.content.nodes import Array, Note, show
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import outside
 from nextpix.errors import NextpixError
+from nextpix.format.chunk import describe_chunk
 from nextpix.stores.loss import Step, summed_loss
 
 
@@ -89,11 +90,11 @@ def models_of(array: Array) -> dict[str, int]:
     settings = array.read_settings()
     if settings is None:
         return {}
-    from nextpix import chunk, models
-    from nextpix.models.shipped_names import INDEX
+    from nextpix.format import models
+    from nextpix.format.models.shipped_names import INDEX
 
     blob = array.first_chunk()
-    names = [entry["name"] for entry in chunk.info(blob)["models"]] if blob else []
+    names = [entry["name"] for entry in describe_chunk(blob)["models"]] if blob else []
     used = [models.shipped(name) for name in names if name in INDEX] + [settings.model] * (
         settings.model is not None
     )

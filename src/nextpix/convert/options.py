@@ -11,7 +11,7 @@ from typing import Any
 
 from nextpix.convert.grid import Shape
 from nextpix.errors import SettingsError
-from nextpix.machine.threads import allowed_cores
+from nextpix.runtime.threads import allowed_cores
 from nextpix.stores.chunk_shape import ACCESS, check_lengths
 from nextpix.stores.request import Request
 

@@ -14,8 +14,8 @@ from nextpix.errors import SettingsError
 from nextpix.hdf5 import filter, h5py_private, library
 from nextpix.hdf5.library import ffi, hdf5
 from nextpix.hdf5.parameters import FILTER_ID, from_words
-from nextpix.machine import forks
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime import forks
+from nextpix.runtime.threads import limit_threads
 from nextpix.stores.creation import warn_of_slivers
 
 # HDF5 stores this with each dataset and shows it where the filter is missing.

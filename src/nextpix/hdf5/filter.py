@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from h5py import h5t
 
-from nextpix import chunk, models
+from nextpix.api import check_chunk, encode_chunk
 from nextpix.errors import CorruptDataError, ModelError, SettingsError
+from nextpix.format import models
+from nextpix.format.chunk import decode_chunk
 from nextpix.hdf5.parameters import FILTER_ID, Parameters, from_words
 from nextpix.stores.loss import keeping_fill
 
@@ -73,7 +75,7 @@ def complete(words: Words, first_filter: int, encoded_type: bytes, chunks: Words
             "turn off shuffle, scaleoffset and other compression"
         )
     dtype, is_plain = _describe_type(encoded_type)
-    chunk.check_array(chunks, dtype, parameters.settings)
+    check_chunk(chunks, dtype, parameters.settings)
     if dtype.itemsize != len(fill) or (parameters.settings.loss and not is_plain):
         raise SettingsError(f"nextpix cannot take this HDF5 type, which is not a plain {dtype.name}")
     kept = keeping_fill(replace(parameters.settings, keep=None), np.frombuffer(fill, dtype)[0]).keep
@@ -110,7 +112,7 @@ def _completed(words: Words) -> tuple[Parameters, np.dtype]:
 
 def decoded_size(words: Words) -> int:
     parameters, dtype = _completed(words)
-    chunk.check_array(parameters.chunks, dtype, parameters.settings)
+    check_chunk(parameters.chunks, dtype, parameters.settings)
     return math.prod(parameters.chunks) * dtype.itemsize
 
 
@@ -121,13 +123,13 @@ def encode(words: Words, samples: Any, find: FindAttribute) -> bytes:
     settings = parameters.settings.keeping(*parameters.fill) if parameters.fill else parameters.settings
     with contextlib.suppress(ModelError):  # a chunk names its own models, so the shipped ones do as well
         settings = replace(settings, model=_model(parameters, find))
-    return chunk.encode(np.frombuffer(samples, dtype).reshape(parameters.chunks), settings)
+    return encode_chunk(np.frombuffer(samples, dtype).reshape(parameters.chunks), settings)
 
 
 def decode(words: Words, blob: Any, find: FindAttribute) -> np.ndarray:
     """The chunk's samples as bytes in a row. HDF5 itself would not notice too few of them."""
     parameters, dtype = _completed(words)
-    array = chunk.decode(blob, model=_model(parameters, find), expected=(parameters.chunks, dtype))
+    array = decode_chunk(blob, model=_model(parameters, find), expected=(parameters.chunks, dtype))
     return array.reshape(-1).view(np.uint8)
 
 

@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nextpix import models
 from nextpix.errors import CorruptDataError, ModelError, SettingsError
-from nextpix.models.shipped_names import INDEX, NAMES_BY_ID
-from nextpix.settings import BOUNDS, LEVELS, Settings
-from nextpix.varint import Reader, section, signed_varint, varint
+from nextpix.format import models
+from nextpix.format.codes import LEVEL_CODES, LOSS_CODES, name_of
+from nextpix.format.fields import Reader, section, signed_varint, varint
+from nextpix.format.models.shipped_names import INDEX, NAMES_BY_ID
+from nextpix.settings import BOUNDS, Settings
 
 FILTER_ID = 52824
 # Usual parameters take 16 words or fewer, which is all that h5py up to 3.15 shows correctly.
 MOST_WORDS = 64
 _FORMAT = 1
 _NO_MODEL, _USERS_MODEL = 0, 1  # from 2 on: a shipped model's id plus one
-_INTEGER, _FLOAT32, _FLOAT64 = range(3)
+_INTEGER, _FLOAT32, _FLOAT64 = 0, 1, 2
 _DTYPES = {
     np.dtype(order + code).str
     for order in "<>"
@@ -48,14 +49,14 @@ class Parameters:
             content += section(self.dtype.str.encode()) + varint(len(self.chunks), *self.chunks)
             content += _numbers(self.fill)
         content += bytes(-len(content) % 4)
-        words = (_FORMAT, LEVELS.index(self.settings.level), *np.frombuffer(content, "<u4").tolist())
+        words = (_FORMAT, LEVEL_CODES[self.settings.level], *np.frombuffer(content, "<u4").tolist())
         if len(words) > MOST_WORDS:
             raise SettingsError("an HDF5 filter has no room for so many values in keep; give at most 16")
         return words
 
     def _loss_bytes(self) -> bytes:
         for name, bound in self.settings.loss.items():
-            return varint(1 + BOUNDS.index(name)) + _numbers((bound, *(self.settings.keep or ())))
+            return varint(LOSS_CODES[name]) + _numbers((bound, *(self.settings.keep or ())))
         return varint(0)
 
     def _model_bytes(self) -> bytes:
@@ -68,11 +69,11 @@ class Parameters:
 @functools.lru_cache(maxsize=64)
 def from_words(words: tuple[int, ...]) -> Parameters:
     """The first three words may be left off, as on h5repack's command line."""
-    version, level, *rest = words + (_FORMAT, LEVELS.index("default"), 0)[len(words) :]
+    version, level, *rest = words + (_FORMAT, LEVEL_CODES["default"], 0)[len(words) :]
     if version != _FORMAT:
         raise CorruptDataError(f"the filter's parameters have format {version}; upgrade nextpix to read them")
     try:
-        return _parse(_named(LEVELS, level, "level"), Reader(np.array(rest, "<u4").tobytes()))
+        return _parse(_named(LEVEL_CODES, level, "level"), Reader(np.array(rest, "<u4").tobytes()))
     except (CorruptDataError, SettingsError) as error:
         cause = "they end early" if isinstance(error, CorruptDataError) else error
         raise CorruptDataError(
@@ -80,16 +81,16 @@ def from_words(words: tuple[int, ...]) -> Parameters:
         ) from error
 
 
-def _named(names: tuple[str, ...], code: int, what: str) -> str:
-    if not 0 <= code < len(names):
+def _named(codes: dict[str, int], code: int, what: str) -> str:
+    if code not in codes.values():
         raise SettingsError(f"unknown {what}")
-    return names[code]
+    return name_of(code, codes, what)
 
 
 def _parse(level: str, reader: Reader) -> Parameters:
     loss = {}
     if kind := reader.varint():
-        name = _named(BOUNDS, kind - 1, "kind of loss")
+        name = _named({name: LOSS_CODES[name] for name in BOUNDS}, kind, "kind of loss")
         bound, *keep = _read_numbers(reader) or (np.nan,)
         loss = {name: bound, "keep": keep}
     code = reader.varint()
@@ -130,5 +131,5 @@ def _read_number(reader: Reader) -> int | float:
     kind = reader.varint()
     if kind == _INTEGER:
         return reader.signed_varint()
-    code = _named(("<f", "<d"), kind - _FLOAT32, "kind of number")
+    code = _named({"<f": _FLOAT32, "<d": _FLOAT64}, kind, "kind of number")
     return struct.unpack(code, reader.take(struct.calcsize(code)))[0]

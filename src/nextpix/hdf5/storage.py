@@ -8,14 +8,14 @@ import h5py
 import numpy as np
 from h5py import h5p, h5z
 
-from nextpix import models
 from nextpix.errors import SettingsError
+from nextpix.format import models
+from nextpix.grid import Shape
 from nextpix.hdf5 import callbacks, filter, h5py_private, library
 from nextpix.hdf5.parameters import FILTER_ID, Parameters, from_words
 from nextpix.settings import Settings
-from nextpix.stores.chunk_shape import Shape
+from nextpix.stores.chunk_grid import ChunkGrid
 from nextpix.stores.configuration import describe
-from nextpix.stores.layout import Layout
 from nextpix.stores.loss import refuse_write_once
 from nextpix.stores.writing import Blobs
 
@@ -92,11 +92,11 @@ def settings_of(dataset: h5py.Dataset) -> Settings | None:
     return replace(parameters.settings, model=filter.read_model(parameters.model_sha256, content))
 
 
-def layout_of(dataset: h5py.Dataset) -> Layout:
+def layout_of(dataset: h5py.Dataset) -> ChunkGrid:
     creation_list, hdf5_type = dataset.id.get_create_plist(), dataset.id.get_type()
     with h5py_private.lock:
         fill = library.fill_bytes(creation_list.id, hdf5_type.id)
-    return Layout(dataset.shape, dataset.chunks, dataset.dtype, np.frombuffer(fill, dataset.dtype)[0])
+    return ChunkGrid(dataset.shape, dataset.chunks, dataset.dtype, np.frombuffer(fill, dataset.dtype)[0])
 
 
 def write_chunks(dataset: h5py.Dataset, blobs: Blobs) -> None:

@@ -6,14 +6,13 @@ from numbers import Integral
 from typing import Any
 
 from nextpix.errors import SettingsError
+from nextpix.grid import Shape
 
-Shape = tuple[int, ...]
 MaxShape = tuple[int | None, ...]
 
 ACCESS = ("frames", "volume", "timeseries")
 # In samples. Decoding runs at about 20 million a second, and a tenth of that at level max.
 USUAL_CHUNK = 1 << 20
-_LARGEST = {"fast": 6 << 20, "default": 6 << 20, "max": 1 << 20}
 _MOST_CHANNELS = 4
 _SMALLEST_TILE = 8 * 8
 
@@ -39,7 +38,9 @@ def choose_chunks(
     """
     if access not in ACCESS:
         raise SettingsError(f"access must be one of {', '.join(map(repr, ACCESS))}, not {access!r}")
-    image = image_axes(shape)
+    from nextpix.encoder.levels import LEVELS  # here, since a reader has no use for it
+
+    image, largest = image_axes(shape), LEVELS[level].largest_chunk
     lengths = list(shape)
     for axis, (length, limit) in enumerate(zip(shape, maxshape or shape, strict=True)):
         if axis < image.start and limit != length:
@@ -57,17 +58,17 @@ def choose_chunks(
 
     deep = [axis for axis in stack if lengths[axis] > 1]
     if access == "volume" and deep:
-        share([deep[-1], *image], min(2 * usual, _LARGEST[level]))
+        share([deep[-1], *image], min(2 * usual, largest))
     elif access == "timeseries" and deep:
         share(deep[:1], usual // _SMALLEST_TILE)
         share(image, usual)
     else:
-        share(image, _LARGEST[level] if len(image) == 2 else usual)
+        share(image, largest if len(image) == 2 else usual)
         for axis in reversed(stack):
             if chunks[axis + 1 :] == lengths[axis + 1 :]:
                 # A few planes are probably colours, which predict each other well.
                 colours = lengths[axis] <= _MOST_CHANNELS and [axis] == deep[-1:] and usual >= USUAL_CHUNK
-                share([axis], _LARGEST[level] if colours else usual)
+                share([axis], largest if colours else usual)
     if access != "frames" and math.prod(chunks) < usual // 8:  # take in further axes rather than stay tiny
         share([axis for axis in deep if chunks[axis] == 1], usual // 4)
     return tuple(chunks)

@@ -6,7 +6,8 @@ import traceback
 import warnings
 from typing import Any
 
-from nextpix.stores.chunk_shape import MaxShape, Shape, choose_chunks, image_axes
+from nextpix.grid import Shape
+from nextpix.stores.chunk_shape import MaxShape, choose_chunks, image_axes
 
 _SMALLEST_GOOD_PIECE = 256 * 256
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nextpix import chunk
+from nextpix import grid
+from nextpix.api import check_chunk
 from nextpix.errors import SettingsError
-from nextpix.machine.threads import limit_threads, thread_count
+from nextpix.grid import Index, Region, Shape
+from nextpix.runtime.threads import OrderedPool, thread_count
 from nextpix.settings import Settings
-from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, Shape, check_lengths, choose_chunks
-from nextpix.stores.layout import Index, Layout, Region, tiles
+from nextpix.stores.chunk_grid import ChunkGrid
+from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, check_lengths, choose_chunks
 from nextpix.stores.loss import loss_attributes, loss_steps, refuse_write_once
 
 _READ_BYTES = 128 << 20
@@ -64,7 +63,7 @@ class NewArray:
         chosen = choose_chunks(shape, access, settings.level, maxshape, usual)
         is_open = chunks is None or chunks is True or (isinstance(chunks, str) and chunks == "auto")
         chunks = chosen if is_open else check_lengths("chunks", chunks, len(shape))
-        chunk.check_array(chunks, dtype, settings)
+        check_chunk(chunks, dtype, settings)
         return cls(data, shape, dtype, chunks, maxshape, settings)
 
     @property
@@ -78,52 +77,45 @@ class NewArray:
             return {}
         return loss_attributes([*loss_steps(getattr(self.data, "attrs", {})), self.settings.loss])
 
-    def write(self, layout: Layout, store: Callable[[Blobs], None], skip_fill: bool) -> None:
+    def write(self, layout: ChunkGrid, store: Callable[[Blobs], None], skip_fill: bool) -> None:
         """Hand `store` each chunk, or each shard's chunks. None stands for one that holds only fill."""
         if self.data is None:
             return
-        chunk_count = math.prod(-(-n // step) for n, step in zip(layout.shape, layout.chunks, strict=True))
-        workers = max(min(thread_count(), chunk_count), 1)
-        threads_each = thread_count() // workers
-
-        def encode(piece: np.ndarray) -> bytes | None:
-            with limit_threads(threads_each):
-                return None if skip_fill and layout.is_fill(piece) else layout.encode(piece, self.settings)
-
-        # Reading and storing stay on the caller's thread, since h5py's files allow no other use.
-        pending: deque[tuple[Index, bool, Future[bytes | None]]] = deque()
+        workers = max(min(thread_count(), grid.count(layout.shape, layout.chunks)), 1)
         finished: dict[Index, bytes | None] = {}
 
+        def encode(region: Region, piece: np.ndarray, completes: bool) -> tuple[Index, bytes | None, bool]:
+            blob = None if skip_fill and layout.is_fill(piece) else layout.encode(piece, self.settings)
+            return grid.index_of(region, layout.chunks), blob, completes
+
         def drain(leave: int) -> None:
-            while len(pending) > leave:
-                index, completes, future = pending.popleft()
-                finished[index] = future.result()
+            for index, blob, completes in pool.results(until=lambda: len(pool) <= leave):
+                finished[index] = blob
                 if completes:
                     store(finished)
                     finished.clear()
 
-        pool = ThreadPoolExecutor(workers)
-        try:
-            for region, piece, completes in self._pieces(layout):
-                pending.append((layout.index(region), completes, pool.submit(encode, piece)))
+        # Reading and storing stay on the caller's thread, since h5py's files allow no other use.
+        with OrderedPool(workers, thread_count() // workers) as pool:
+            for piece in self._pieces(layout):
+                pool.submit(encode, *piece)
                 drain(leave=2 * workers)
             drain(leave=0)
-        finally:
-            pool.shutdown(cancel_futures=True)
 
-    def _pieces(self, layout: Layout) -> Iterator[tuple[Region, np.ndarray, bool]]:
+    def _pieces(self, layout: ChunkGrid) -> Iterator[tuple[Region, np.ndarray, bool]]:
         """Each chunk's region and samples, and whether it is the last of its stored object."""
         read_shape = layout.read_shape(_chunks_of(self.data) or layout.chunks, _READ_BYTES)
-        for outer in tiles(layout.whole, layout.shards) if layout.shards else [layout.whole]:
-            for block_region in tiles(outer, read_shape):
+        whole = grid.whole(layout.shape)
+        for outer in grid.tiles(whole, layout.shards) if layout.shards else [whole]:
+            for block_region in grid.tiles(outer, read_shape):
                 block = self._read(block_region)
-                for region in tiles(block_region, layout.chunks):
-                    within: Any = (
-                        slice(span.start - base.start, span.stop - base.start)
-                        for span, base in zip(region, block_region, strict=True)
-                    )
+                for region in grid.tiles(block_region, layout.chunks):
                     is_last = all(span.stop == end.stop for span, end in zip(region, outer, strict=True))
-                    yield region, block[(*within, ...)], is_last or not layout.shards
+                    yield (
+                        region,
+                        grid.cut(block, grid.within(region, block_region)),
+                        is_last or not layout.shards,
+                    )
 
     def _read(self, region: Region) -> np.ndarray:
         block = np.asarray(self.data[region])

@@ -20,7 +20,7 @@ _ARRAYS_TO_HOLD_BACK_WHOLE = 10
 _MOST_HELD_BACK = 1 << 22  # samples; the report codes them twice
 
 
-class _Part(NamedTuple):
+class _Piece(NamedTuple):
     source: int
     name: str
     region: tuple[slice, ...]
@@ -91,15 +91,15 @@ def _opened(source: Any) -> AbstractContextManager[Mapping[str, Any]]:
     return open_arrays(source) if isinstance(source, str) else nullcontext({"": source})
 
 
-def _images(number: int, source: Any, pattern: str) -> Iterator[_Part]:
+def _images(number: int, source: Any, pattern: str) -> Iterator[_Piece]:
     with _opened(source) as arrays:
         for name, array in arrays.items():
             is_named = any(fnmatchcase(text, pattern.lstrip("/")) for text in (name, name.rpartition("/")[2]))
             if is_named and array.dtype.kind in "biufc" and len(array.shape or ()) > 1 and all(array.shape):
-                yield _Part(number, name, tuple(slice(0, n) for n in array.shape), array.dtype.itemsize)
+                yield _Piece(number, name, tuple(slice(0, n) for n in array.shape), array.dtype.itemsize)
 
 
-def _random_blocks(wholes: list[_Part], max_bytes: int, random: np.random.Generator) -> Iterator[_Part]:
+def _random_blocks(wholes: list[_Piece], max_bytes: int, random: np.random.Generator) -> Iterator[_Piece]:
     blocks = [_block_shape(whole.shape, max_bytes // 8 // whole.itemsize) for whole in wholes]
     grids = [-(-np.array(whole.shape) // block) for whole, block in zip(wholes, blocks, strict=True)]
     firsts = np.cumsum([0, *map(np.prod, grids)])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nextpix
-from nextpix.models import Model
+from nextpix.format.models import Model
 
 _AUTOENCODER_PSNR = 40  # decibels
 

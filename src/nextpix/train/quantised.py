@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpix.models import Model
-from nextpix.models.graphs.stack import LARGEST_WEIGHT
+from nextpix.format.models import Model
+from nextpix.format.models.graphs.stack import LARGEST_WEIGHT
 
 INPUT_UNIT = 64  # an input byte b stands for (b - 128) / 64
 HIDDEN_UNIT = 32  # a hidden byte b stands for b / 32

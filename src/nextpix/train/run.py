@@ -1,7 +1,7 @@
 """Training a model of any kind, from the user's data to the report.
 
 Each kind has a module here with `fit(arrays, start, budget, **options) -> Model`. It may also have
-`shipped_start(arrays, level, options) -> str | None`, which names the shipped model that suits the job.
+`shipped_start(arrays, level, options) -> str | None`, which names the shipped model that suits the pending.
 """
 
 import inspect
@@ -19,11 +19,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextpix import chunk, models
 from nextpix.api import LoadedModel, load_model
+from nextpix.encoder.chunk import predictor_inputs
+from nextpix.encoder.levels import LEVELS
 from nextpix.errors import SettingsError
-from nextpix.models.model import ROLES
-from nextpix.models.shipped_names import INDEX
+from nextpix.format import models
+from nextpix.format.codes import ROLE_CODES
 from nextpix.settings import BOUNDS, Settings
 from nextpix.train import gain
 from nextpix.train.data import hold_back, sample
@@ -96,8 +97,8 @@ def train(
 def _check_arguments(
     kind: str | None, start: Any, from_scratch: bool, seconds: float, seed: int, held_back: float
 ) -> None:
-    if kind not in (None, *ROLES):
-        raise SettingsError(f"kind must be one of {', '.join(ROLES)}, not {kind!r}")
+    if kind not in (None, *ROLE_CODES):
+        raise SettingsError(f"kind must be one of {', '.join(ROLE_CODES)}, not {kind!r}")
     if start is not None and from_scratch:
         raise SettingsError("give a model to start from, or train from scratch, but not both")
     if not 0 < seconds < math.inf:
@@ -112,10 +113,9 @@ def _usual_role(arrays: list[np.ndarray]) -> str:
     """The role of the model that the codec would use for most of the data, from a look at some of it."""
     bits = {"intensity": 0, "category": 0}
     for array in arrays[:: -(-len(arrays) // _ARRAYS_TO_LOOK_AT)]:
-        for job in itertools.islice(chunk.predictor_inputs(array, Settings()), 4):
-            bits[job.role] += job.planes.size * max(
-                job.top.bit_length(), 1
-            )  # a map of gaps counts for little
+        for pending in itertools.islice(predictor_inputs(array, Settings()), 4):
+            # A map of gaps counts for little.
+            bits[pending.role] += pending.planes.size * max(pending.top.bit_length(), 1)
     return max(bits, key=lambda role: bits[role])
 
 
@@ -130,6 +130,6 @@ def _checked_options(kind: str, fit: Callable, level: str, options: dict[str, An
 def _shipped_start(
     trainer: ModuleType, kind: str, arrays: list[np.ndarray], level: str, options: dict[str, Any]
 ) -> models.Model | None:
-    choose = getattr(trainer, "shipped_start", lambda *_: f"{kind}-{level}")
+    choose = getattr(trainer, "shipped_start", lambda *_: getattr(LEVELS[level], kind))
     name = choose(arrays, level, options)
-    return models.shipped(name) if name in INDEX else None
+    return models.shipped(name) if name else None

@@ -12,9 +12,9 @@ from typing import Annotated
 
 import typer
 
-from nextpix import models
 from nextpix.errors import SettingsError
-from nextpix.models.shipped_names import FOLDER
+from nextpix.format import models
+from nextpix.format.models.shipped_names import FOLDER
 
 
 def ship(

@@ -11,8 +11,9 @@ import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 from zarr.codecs import TransposeCodec
 
-from nextpix import chunk
+from nextpix.api import check_chunk, encode_chunk
 from nextpix.errors import SettingsError
+from nextpix.format.chunk import decode_chunk
 from nextpix.settings import Settings
 from nextpix.stores.configuration import describe, read_configuration
 from nextpix.stores.creation import arguments_of, warn_of_slivers
@@ -66,7 +67,7 @@ class Nextpix(ArrayBytesCodec):
         dtype = array_spec.dtype.to_native_dtype()
         creation = arguments_of("init_array")
         chunks = creation.get("chunks")
-        chunk.check_array(chunks if isinstance(chunks, tuple) else (1, 1), dtype, self.settings)
+        check_chunk(chunks if isinstance(chunks, tuple) else (1, 1), dtype, self.settings)
         if self.settings.loss and not all(
             isinstance(f, TransposeCodec) for f in creation.get("array_array", ())
         ):
@@ -78,7 +79,7 @@ class Nextpix(ArrayBytesCodec):
     def validate(self, *, shape: tuple[int, ...], dtype: Any, chunk_grid: Any) -> None:
         chunks = getattr(chunk_grid, "chunk_shape", None)  # only a regular grid has one
         if chunks is not None:
-            chunk.check_array(chunks, dtype.to_native_dtype(), self.settings)
+            check_chunk(chunks, dtype.to_native_dtype(), self.settings)
             if not self._was_validated and arguments_of("init_array").get("chunks") == "auto":
                 warn_of_slivers("zarr", shape, chunks)
         object.__setattr__(self, "_was_validated", True)  # zarr may come here twice for one array
@@ -90,12 +91,12 @@ class Nextpix(ArrayBytesCodec):
         if self.settings.loss and (was_retyped or array.shape != chunk_spec.shape):
             raise SettingsError(_BEHIND_A_FILTER)
         array = array.reshape(chunk_spec.shape)  # numcodecs' filters flatten it
-        blob = chunk.encode(array, keeping_fill(self.settings, chunk_spec.fill_value))
+        blob = encode_chunk(array, keeping_fill(self.settings, chunk_spec.fill_value))
         return chunk_spec.prototype.buffer.from_bytes(blob)
 
     def _decode_sync(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         expected = tuple(chunk_spec.shape), stored_dtype(chunk_spec.dtype.to_native_dtype())
-        array = chunk.decode(chunk_bytes.as_numpy_array(), model=self.settings.model, expected=expected)
+        array = decode_chunk(chunk_bytes.as_numpy_array(), model=self.settings.model, expected=expected)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(array)
 
     async def _encode_single(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:

@@ -10,10 +10,11 @@ from zarr.core.sync import sync
 
 from nextpix import numcodecs
 from nextpix.errors import SettingsError
+from nextpix.grid import Shape
 from nextpix.settings import Settings
-from nextpix.stores.chunk_shape import Shape, check_lengths
+from nextpix.stores.chunk_grid import ChunkGrid
+from nextpix.stores.chunk_shape import check_lengths
 from nextpix.stores.configuration import given
-from nextpix.stores.layout import Layout
 from nextpix.stores.loss import keeping_fill
 from nextpix.stores.writing import Blobs
 from nextpix.zarr.codec import Nextpix, stored_dtype
@@ -63,10 +64,12 @@ def settings_of(array: zarr.Array) -> Settings | None:
     return next((c.settings for c in codecs if isinstance(c, (Nextpix, numcodecs.Nextpix))), None)
 
 
-def layout_of(array: zarr.Array) -> Layout:
+def layout_of(array: zarr.Array) -> ChunkGrid:
     if array.metadata.zarr_format == 2:
-        return Layout(array.shape, array.chunks, array.dtype, array.fill_value, array.order)
-    return Layout(array.shape, array.chunks, stored_dtype(array.dtype), array.fill_value, shards=array.shards)
+        return ChunkGrid(array.shape, array.chunks, array.dtype, array.fill_value, array.order)
+    return ChunkGrid(
+        array.shape, array.chunks, stored_dtype(array.dtype), array.fill_value, shards=array.shards
+    )
 
 
 def write_chunks(array: zarr.Array, blobs: Blobs) -> None:

@@ -27,9 +27,9 @@ from nextpix.convert.formats.zarr import ZARR
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.workspace import Workspace
+from nextpix.encoder.levels import LEVELS
 from nextpix.errors import NextpixError, SettingsError
-from nextpix.machine.threads import limit_threads
-from nextpix.settings import LEVELS
+from nextpix.runtime.threads import limit_threads
 
 _MOST_FILES = 24
 _MOST_ARRAYS = 48

@@ -21,7 +21,7 @@ from nextpix.convert.content.nodes import Array
 from nextpix.convert.grid import Index, Shape
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
-from nextpix.settings import LEVELS
+from nextpix.encoder.levels import LEVELS
 from nextpix.stores.chunk_shape import choose_chunks, image_axes
 
 # What the whole estimate may spend.
@@ -165,11 +165,11 @@ def _code(
 ) -> tuple[int, float, float]:
     """Bytes, and seconds of this thread's time to encode and to decode."""
     from nextpix.convert.write.chunk_job import NextpixCoder
-    from nextpix.stores.layout import Layout
+    from nextpix.stores.chunk_grid import ChunkGrid
 
     assert plan.settings is not None
     codec = NextpixCoder(dataclasses.replace(plan.settings, level=level))
-    layout = Layout(piece.shape, chunks, piece.dtype, plan.array.fill)
+    layout = ChunkGrid(piece.shape, chunks, piece.dtype, plan.array.fill)
     if timed and (kind := (level, piece.dtype, *plan.settings.loss)) not in _loaded:
         _loaded.add(kind)  # loading the kernels and models is not part of the speed
         small = _crop(piece, 0)

@@ -18,7 +18,7 @@ from nextpix.convert.formats.hdf5 import HDF5, dimensions
 from nextpix.convert.grid import Shape
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 

@@ -9,62 +9,62 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nextpix import chunk
 from nextpix.convert import grid
 from nextpix.convert.content import digest
 from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.content.nodes import show
 from nextpix.convert.grid import Index, Region, Shape
 from nextpix.errors import CorruptDataError
-from nextpix.machine.threads import limit_threads
+from nextpix.format.chunk import decode_chunk
+from nextpix.runtime.threads import limit_threads
 from nextpix.settings import Settings
-from nextpix.stores.layout import Layout
+from nextpix.stores.chunk_grid import ChunkGrid
 
 GZIP_LEVEL = 4
 ZSTD_LEVEL = 3
 
 
 class ChunkCoder(Protocol):
-    def encode(self, piece: np.ndarray, layout: Layout) -> bytes: ...
-    def decode(self, blob: bytes, layout: Layout) -> np.ndarray: ...
+    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes: ...
+    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
 class NextpixCoder:
     settings: Settings
 
-    def encode(self, piece: np.ndarray, layout: Layout) -> bytes:
+    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
         return layout.encode(piece, self.settings)
 
-    def decode(self, blob: bytes, layout: Layout) -> np.ndarray:
-        return chunk.decode(blob, model=self.settings.model, expected=(layout.chunks, layout.dtype))
+    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
+        return decode_chunk(blob, model=self.settings.model, expected=(layout.chunks, layout.dtype))
 
 
 class ShuffledGzip:
     """The same bytes as HDF5's shuffle and deflate filters make."""
 
-    def encode(self, piece: np.ndarray, layout: Layout) -> bytes:
+    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
         by_sample = _padded(piece, layout).view(np.uint8).reshape(-1, layout.dtype.itemsize)
         return zlib.compress(by_sample.T.tobytes(), GZIP_LEVEL)
 
-    def decode(self, blob: bytes, layout: Layout) -> np.ndarray:
+    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
         by_byte = np.frombuffer(zlib.decompress(blob), np.uint8).reshape(layout.dtype.itemsize, -1)
         return np.frombuffer(by_byte.T.tobytes(), layout.dtype).reshape(layout.chunks)
 
 
 class Zstandard:
-    def encode(self, piece: np.ndarray, layout: Layout) -> bytes:
+    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
         from numcodecs import zstd
 
         return bytes(zstd.compress(_padded(piece, layout).tobytes(), ZSTD_LEVEL, True))
 
-    def decode(self, blob: bytes, layout: Layout) -> np.ndarray:
+    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
         from numcodecs import zstd
 
         return np.frombuffer(zstd.decompress(blob), layout.dtype).reshape(layout.chunks)
 
 
-def _padded(piece: np.ndarray, layout: Layout) -> np.ndarray:
+def _padded(piece: np.ndarray, layout: ChunkGrid) -> np.ndarray:
     block = np.full(layout.chunks, 0 if layout.fill is None else layout.fill, layout.dtype)
     block[grid.whole(piece.shape)] = piece
     return block
@@ -87,7 +87,7 @@ class ChunkJob:
     """All that a worker needs to know about an array."""
 
     path: str  # in the source
-    layout: Layout
+    layout: ChunkGrid
     codec: ChunkCoder
 
     @property

@@ -26,7 +26,7 @@ from nextpix.convert.progress import Watch
 from nextpix.convert.write.chunk_job import ChunkJob, Unit, merged
 from nextpix.convert.write.on_threads import ArrayWork
 from nextpix.errors import NextpixError
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 _CONNECT_SECONDS = 15
 _USUAL_TASK_BYTES = 64 << 20

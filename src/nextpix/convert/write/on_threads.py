@@ -16,7 +16,7 @@ from nextpix.convert.content.nodes import Array
 from nextpix.convert.grid import Index, Region
 from nextpix.convert.options import Resources
 from nextpix.convert.write.chunk_job import ChunkJob, Unit, merged
-from nextpix.machine.threads import limit_threads
+from nextpix.runtime.threads import limit_threads
 
 _TASK_SAMPLES = 1 << 18  # small chunks share a task
 

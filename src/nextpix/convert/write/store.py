@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
+from nextpix.api import check_chunk
 from nextpix.convert import formats, grid, lossy, places
 from nextpix.convert.batch.pairs import Item
 from nextpix.convert.content import blocks, digest
@@ -264,10 +265,9 @@ class _Run:
 
 
 def _check_size(plan: ArrayPlan, options: Options) -> None:
-    from nextpix import chunk
 
     if plan.settings is not None:
-        chunk.check_array(plan.chunks, plan.array.dtype, plan.settings)
+        check_chunk(plan.chunks, plan.array.dtype, plan.settings)
     limit, size = (
         options.resources.max_memory,
         grid.volume([(0,) * len(plan.unit)], plan.unit, plan.array.shape) * plan.array.dtype.itemsize,

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.autoencoder import planner, segment
-from nextpix.autoencoder.stage import ABSENT, Stage, bands_of
-from nextpix.autoencoder.symbols import CENTRE, ESCAPE
-from nextpix.models import Model
-from nextpix.models.roles.autoencoder import BAND_BEFORE, OWN, POINTS, SYMBOLS
+from nextpix.encoder.autoencoder.decomposition import choose_decomposition
+from nextpix.encoder.autoencoder.pyramid import analyse, encode_pyramid
+from nextpix.format.autoencoder.stage import ABSENT, Stage, bands_of
+from nextpix.format.autoencoder.symbols import CENTRE, ESCAPE
+from nextpix.format.models import Model
+from nextpix.format.models.roles.autoencoder import BAND_BEFORE, OWN, POINTS, SYMBOLS
 from nextpix.train.autoencoder.sources import STEP
 from nextpix.train.loop import Budget
 
@@ -53,8 +54,8 @@ def observe(
     tally, examples = Tally(model), []
     for crop in crops:
         stages: list[tuple] = []
-        plan = planner.choose_plan(model, crop, len(crop), STEP)
-        segment.encode(segment.analyse(plan, crop), STEP, lambda *seen: stages.append(seen))  # noqa: B023
+        decomposition = choose_decomposition(model, crop, len(crop), STEP)
+        encode_pyramid(analyse(decomposition, crop), STEP, lambda *seen: stages.append(seen))  # noqa: B023
         coded = [np.flatnonzero(log[:, 0] >= 0) for *_, log in stages]
         # Cheap crops count as much as dear ones, since sizes are compared as ratios.
         share = min(_MOST_OF_A_CROP / (sum(map(len, coded)) + _QUIET_SHARE * crop.size / 2), 1)

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpix.autoencoder.banks import mirrored
-from nextpix.models.roles.autoencoder import WEIGHT_UNIT
-from nextpix.train.autoencoder.sources import STEP, Source, crops
+from nextpix.format.autoencoder.banks import mirrored
+from nextpix.format.models.roles.autoencoder import WEIGHT_UNIT
+from nextpix.train.autoencoder.sources import STEP, Scaled, crops
 from nextpix.train.loop import Budget, optimise
 
 _LAYERS = {4: 4, 8: 2}  # for each length of block
@@ -115,7 +115,7 @@ def _coded(patches: Tensor, first: Filters, later: Filters) -> tuple[Tensor, Ten
     return low_rate - lost.log().sum((1, 2)), synthesis.T @ errors @ synthesis
 
 
-def _patches(sources: list[Source], count: int, random: np.random.Generator) -> Tensor:
+def _patches(sources: list[Scaled], count: int, random: np.random.Generator) -> Tensor:
     patches = []
     for crop in itertools.islice(crops(sources, random, 16 * _PATCH**2, magnified_share=0), count):
         plane = crop[random.integers(len(crop))] if len(crop) != 3 else crop.sum(0) / math.sqrt(3)
@@ -126,7 +126,7 @@ def _patches(sources: list[Source], count: int, random: np.random.Generator) -> 
     return torch.from_numpy(np.array(patches, np.float32))
 
 
-def fit(sources: list[Source], budget: Budget) -> dict[str, np.ndarray]:
+def fit(sources: list[Scaled], budget: Budget) -> dict[str, np.ndarray]:
     count = max(round(_PATCHES_A_SECOND * min(budget.seconds, 100)), _BATCH)
     patches = _patches(sources, count, np.random.default_rng(budget.seed)).to(budget.device)
     banks = [Bank(block).to(budget.device) for block in _LAYERS]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextpix.models import Model
-from nextpix.models.roles import autoencoder as role
-from nextpix.train.autoencoder import filters, layout, tables, textbook
+from nextpix.encoder.levels import LEVELS, TEXTBOOK
+from nextpix.format.models import Model
+from nextpix.format.models.roles import autoencoder as role
+from nextpix.train.autoencoder import design, filters, tables, textbook
 from nextpix.train.autoencoder.examples import observe
 from nextpix.train.autoencoder.predictor import Predictor
 from nextpix.train.autoencoder.sources import crops, sources_of
@@ -21,7 +22,7 @@ _MOST_EXAMPLES = 4_000_000
 
 
 def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any]) -> str:
-    return "autoencoder-textbook" if options.keys() & {"block", "bottleneck"} else f"autoencoder-{level}"
+    return TEXTBOOK if options.keys() & {"block", "bottleneck"} else LEVELS[level].autoencoder
 
 
 def fit(
@@ -50,7 +51,7 @@ def fit(
             if name.startswith(("analysis", "synthesis"))
         }
     random = np.random.default_rng(budget.seed)
-    trainer = _Trainer(banks, layout.LEVELS[level], start, crops(sources, random), random, budget)
+    trainer = _Trainer(banks, design.DESIGNS[level], start, crops(sources, random), random, budget)
     if start is None:
         trainer.train_network(_part(budget, 0.1))
         trainer.count_symbols(_part(budget, 0.03), 2)
@@ -73,14 +74,14 @@ class _Trainer:
     def __init__(
         self,
         banks: dict[str, np.ndarray],
-        level: layout.Level,
+        level: design.AutoencoderDesign,
         start: Model | None,
         crops: Iterator[np.ndarray],
         random: np.random.Generator,
         budget: Budget,
     ) -> None:
         self._crops, self._random, self._banks = crops, random, len(banks) // 2
-        self._tensors = banks | layout.fixed_tensors(level) | tables.first_tables()
+        self._tensors = banks | design.fixed_tensors(level) | tables.first_tables()
         kinds = sum(len(banks[f"synthesis{bank}"]) for bank in range(self._banks))
         self._predictor = Predictor(self._tensors["groups"], kinds, level.hidden)
         if start is not None and start.tensors["taps"].shape == self._tensors["taps"].shape:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpix.autoencoder.contexts import SCALE_FLOOR, SHARE_FLOOR
-from nextpix.models import Model
-from nextpix.models.roles.autoencoder import AXES, BAND_CODES, LEVELS_PER_OCTAVE, OUTPUTS, PASSES
+from nextpix.format.autoencoder.contexts import SCALE_FLOOR, SHARE_FLOOR
+from nextpix.format.models import Model
+from nextpix.format.models.roles.autoencoder import AXES, BAND_CODES, LEVELS_PER_OCTAVE, OUTPUTS, PASSES
 from nextpix.train.quantised import QuantisedStack, float_bits_log2, rounded
 
 SHAPES = 4

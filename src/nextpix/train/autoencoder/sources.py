@@ -6,40 +6,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.autoencoder import layout
-from nextpix.autoencoder.samples import Scaling, ends_of
+from nextpix.encoder.autoencoder.samples import ends_of, fitted, to_samples
 from nextpix.errors import SettingsError
+from nextpix.format.autoencoder import segments
+from nextpix.format.autoencoder.scaling import Scaling
+from nextpix.format.values.points import ALWAYS_KEPT
 
 STEP = 64.0  # in samples
-_NO_DATA = (-9999, -999)
 _HUGE = 1e9  # beyond it, the commonest extreme value is taken for a fill value
 _BLUR_REACH = 4
 
 
-class Source(NamedTuple):
+class Scaled(NamedTuple):
     values: np.ndarray  # arranged
     gaps: np.ndarray | None
     scaling: Scaling
 
 
-def sources_of(arrays: list[np.ndarray]) -> list[Source]:
+def sources_of(arrays: list[np.ndarray]) -> list[Scaled]:
     sources = []
     for array in arrays:
         if array.dtype.kind in "iuf":
-            values = layout.arranged(array.astype(array.dtype.newbyteorder("="), copy=False))
-            gaps = ~np.isfinite(values) | np.isin(values, _NO_DATA)
+            values = segments.arranged(array.astype(array.dtype.newbyteorder("="), copy=False))
+            gaps = ~np.isfinite(values) | np.isin(values, ALWAYS_KEPT)
             for end in ends_of(values, gaps) if not gaps.all() else ():
                 if abs(float(end)) > _HUGE and (values == end).mean() > 0.001:
                     gaps |= values == end
             if not gaps.all() and (scaling := Scaling(ends_of(values, gaps))).radius:
-                sources.append(Source(values, gaps if gaps.any() else None, scaling))
+                sources.append(Scaled(values, gaps if gaps.any() else None, scaling))
     if not sources:
         raise SettingsError("an autoencoder needs integer or float arrays that are not constant to train on")
     return sources
 
 
 def crops(
-    sources: list[Source], random: np.random.Generator, most: int = 1 << 17, magnified_share: float = 0.15
+    sources: list[Scaled], random: np.random.Generator, most: int = 1 << 17, magnified_share: float = 0.15
 ) -> Iterator[np.ndarray]:
     """Endless (planes, rows, columns) of samples, flipped and turned at random, to be coded with `STEP`."""
     while True:
@@ -48,8 +49,8 @@ def crops(
             is_magnified = random.random() < magnified_share
             zoom = 2 ** random.uniform(1, 5) if is_magnified else 1
             box = _random_box(values.shape, max(int(most / zoom**2), 8 * _BLUR_REACH**2), random)
-            unit = scaling.fitted(0)
-            samples = unit.to_samples(values[box], None if gaps is None else gaps[box])
+            unit = fitted(scaling, 0)
+            samples = to_samples(unit, values[box], None if gaps is None else gaps[box])
             samples = _magnified(samples, zoom, most) if is_magnified else samples
             finest = 2.1 if values.dtype.itemsize == 1 and not is_magnified else 4  # decades below the range
             step = float(np.ptp(samples) or 1) * 10 ** -random.uniform(1.2, finest)

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from nextpix.autoencoder.symbols import CENTRE, ESCAPE
-from nextpix.entropy.coder import TOTAL
-from nextpix.models.roles.autoencoder import LEVELS, LEVELS_PER_OCTAVE, POINTS, SYMBOLS
+from nextpix.format.autoencoder.symbols import CENTRE, ESCAPE
+from nextpix.format.entropy.coder import TOTAL
+from nextpix.format.models.roles.autoencoder import LEVELS_PER_OCTAVE, POINTS, SCALE_LEVELS, SYMBOLS
 from nextpix.train.autoencoder.examples import Tally
 from nextpix.train.autoencoder.predictor import SHAPES, UNIT_LEVEL, share_within
 
@@ -14,7 +14,7 @@ _TRUST = 400  # counts that the tables so far are worth
 
 def first_tables() -> dict[str, np.ndarray]:
     level, shape = (
-        np.append(column, 0)[:, None, None] for column in np.divmod(np.arange(LEVELS * SHAPES), SHAPES)
+        np.append(column, 0)[:, None, None] for column in np.divmod(np.arange(SCALE_LEVELS * SHAPES), SHAPES)
     )
     scale = torch.tensor(2 ** ((level + 0.5 - UNIT_LEVEL) / LEVELS_PER_OCTAVE))
     # The upper edge of each magnitude, in an even and an odd state. Zero takes more than its share.

@@ -5,16 +5,17 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from nextpix.encoder.autoencoder.samples import fitted, to_samples
 from nextpix.errors import SettingsError
-from nextpix.models import Model
-from nextpix.models.roles.autoencoder import LARGEST_BLOCK, LAYER_UNIT
-from nextpix.train.autoencoder.sources import Source
+from nextpix.format.models import Model
+from nextpix.format.models.roles.autoencoder import LARGEST_BLOCK, LAYER_UNIT
+from nextpix.train.autoencoder.sources import Scaled
 from nextpix.train.loop import Budget
 
 _MOST_VALUES = 1 << 24  # in all the blocks that are drawn
 
 
-def fit(sources: list[Source], budget: Budget, block: int, bottleneck: int) -> Model:
+def fit(sources: list[Scaled], budget: Budget, block: int, bottleneck: int) -> Model:
     if type(block) is not int or not 2 <= block <= LARGEST_BLOCK:
         raise SettingsError(f"block must be a whole number from 2 to {LARGEST_BLOCK}, not {block!r}")
     if type(bottleneck) is not int or not 1 <= bottleneck <= block**2:
@@ -29,11 +30,11 @@ def fit(sources: list[Source], budget: Budget, block: int, bottleneck: int) -> M
     return Model("autoencoder", {"block": block}, {"encoder": weights.T, "decoder": weights})
 
 
-def _second_moments(sources: list[Source], block: int, random: np.random.Generator) -> np.ndarray:
+def _second_moments(sources: list[Scaled], block: int, random: np.random.Generator) -> np.ndarray:
     """All that the squared error of a linear network depends on, so each step sees every block."""
     moments, count = np.zeros((block**2, block**2)), max(_MOST_VALUES // (len(sources) * block**2), 1)
     for values, gaps, scaling in sources:
-        samples = scaling.fitted(0).to_samples(values, gaps)
+        samples = to_samples(fitted(scaling, 0), values, gaps)
         padded = np.pad(samples, [(0, 0), *((0, max(block - n, 0)) for n in samples.shape[1:])], "edge")
         windows = sliding_window_view(padded, (block, block), (1, 2))
         picks = tuple(random.integers(n, size=min(count, samples.size)) for n in windows.shape[:3])
@@ -61,8 +62,9 @@ def _descend(moments: Tensor, bottleneck: int, budget: Budget) -> Tensor:
         return loss.detach()
 
     before = torch.inf
-    while (
-        (loss := float(optimiser.step(error))) < before * (1 - 1e-9) and loss > 1e-15 and budget.spent() < 1
-    ):
-        budget.report(budget.spent(), before := loss)
-    return decoder.detach()
+    while True:
+        loss = float(optimiser.step(error))
+        budget.report(min(budget.spent(), 1), loss)
+        if not 1e-15 < loss < before * (1 - 1e-9) or budget.spent() >= 1:
+            return decoder.detach()
+        before = loss

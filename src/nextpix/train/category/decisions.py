@@ -5,16 +5,18 @@ model's error, and weighted by the inverse of that chance.
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
 
-from nextpix.models import Model
-from nextpix.models.roles.category import CUES, FAMILIES
-from nextpix.predictors import category
-from nextpix.predictors.category.state import Trace, new_trace
-from nextpix.train.category.examples import Source
-from nextpix.train.category.network import Batch
+from nextpix.format.entropy.coder import Coder
+from nextpix.format.models import Model
+from nextpix.format.models.roles.category import CUES, FAMILIES
+from nextpix.format.predictors import category
+from nextpix.train.category.examples import Supply
+from nextpix.train.category.network import Decisions
+from nextpix.train.category.recording import Trace, new_trace
 
 BATCH = 2048
 _LEAST_CHANCE, _CHANCE_PER_ERROR = 0.04, 6
@@ -23,8 +25,8 @@ _DICE = 1 << 16
 
 
 def record(
-    sources: list[Source], model: Model, count: int, random: np.random.Generator, is_late: Callable[[], bool]
-) -> list[Batch]:
+    sources: list[Supply], model: Model, count: int, random: np.random.Generator, is_late: Callable[[], bool]
+) -> list[Decisions]:
     """About `count` decisions, or fewer once it `is_late`."""
     trace = new_trace(_ROOM, model.tensors["weights0"].shape[1], np.zeros(_DICE))
     parts = []
@@ -37,11 +39,12 @@ def record(
 
 
 def _record_example(
-    source: Source, model: Model, trace: Trace, random: np.random.Generator
+    source: Supply, model: Model, trace: Trace, random: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     trace.dice[:] = (random.random(_DICE, np.float32) - _LEAST_CHANCE) / _CHANCE_PER_ERROR
     trace.dice[0] = trace.counters[:] = 0  # the first decision is always kept
-    category.encode(*source.draw(random), model, trace)
+    trace.registers[:] = 0
+    category.walk_planes(cast(Coder, trace), *source.draw(random), model)
     kept = int(trace.counters[1])
     chosen = np.sort(random.choice(kept, min(kept, source.most), replace=False))
     counts = trace.counts[chosen, :, : model.params["contexts"]].transpose(0, 2, 1)
@@ -50,7 +53,7 @@ def _record_example(
 
 def _deal(
     random: np.random.Generator, facts: np.ndarray, counts: np.ndarray, errors: np.ndarray, inputs: np.ndarray
-) -> list[Batch]:
+) -> list[Decisions]:
     """Into batches of one make-up, since torch plans a multiplication afresh for every new shape."""
     family, answers, was_seen = facts[:, CUES:].T
     groups = family + FAMILIES * (1 - was_seen)
@@ -61,4 +64,4 @@ def _deal(
     weights = 1 / np.minimum(_LEAST_CHANCE + _CHANCE_PER_ERROR * errors, 1)
     columns = [column.take(hands, 0) for column in (facts[:, :CUES], counts, answers, weights)]
     columns.append(inputs.take(hands[:, : sum(sizes[:FAMILIES])], 0))
-    return [Batch(sizes, *map(torch.from_numpy, hand)) for hand in zip(*columns, strict=True)]
+    return [Decisions(sizes, *map(torch.from_numpy, hand)) for hand in zip(*columns, strict=True)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from nextpix.predictors.category import COLOURS
+from nextpix.format.models.roles.category import COLOURS
 
 Example = tuple[np.ndarray, int]  # planes and top
 Random = np.random.Generator
@@ -16,13 +16,13 @@ _MOST_SAMPLES = 1 << 21
 _PAGE = 1 << 19  # a binary plane of this many pixels is taken for a scan
 
 
-class Source(NamedTuple):
+class Supply(NamedTuple):
     draw: Callable[[Random], Example]
     share: float  # of the decisions
     most: int  # decisions from one example, so that a few noisy ones do not crowd out the rest
 
 
-def plain_sources(examples: list[Example]) -> list[Source]:
+def plain_sources(examples: list[Example]) -> list[Supply]:
     """The examples as they are, in pieces, each once before any comes again."""
     pieces = [
         (piece, top)
@@ -36,10 +36,10 @@ def plain_sources(examples: list[Example]) -> list[Source]:
             waiting.extend(random.permutation(len(pieces)))
         return pieces[waiting.pop()]
 
-    return [Source(draw, 1, 1 << 30)]
+    return [Supply(draw, 1, 1 << 30)]
 
 
-def general_sources(examples: list[Example], fields: list[np.ndarray]) -> list[Source]:
+def general_sources(examples: list[Example], fields: list[np.ndarray]) -> list[Supply]:
     """Real masks and labels are small and few, so most are made: from measured `fields`, and from noise."""
     fields = [field for field in fields if min(field.shape[1:]) >= 48]
     binary = [example for example in examples if example[1] == 1]
@@ -49,11 +49,11 @@ def general_sources(examples: list[Example], fields: list[np.ndarray]) -> list[S
         ([e for e in examples if 1 < e[1] < COLOURS], 0.10, 12_000),
         ([e for e in examples if e[1] == COLOURS], 0.24, 50_000),
     ]
-    sources = [Source(partial(_varied, group), share, most) for group, share, most in kinds if group]
+    sources = [Supply(partial(_varied, group), share, most) for group, share, most in kinds if group]
     return [
         *sources,
-        Source(partial(_made_mask, fields), 0.14, 6_000),
-        Source(partial(_made_labels, fields), 0.18, 10_000),
+        Supply(partial(_made_mask, fields), 0.14, 6_000),
+        Supply(partial(_made_labels, fields), 0.18, 10_000),
     ]
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nextpix import chunk
+from nextpix.encoder.chunk import predictor_inputs
+from nextpix.encoder.levels import LEVELS
 from nextpix.errors import SettingsError
-from nextpix.models import Model
+from nextpix.format.models import Model
 from nextpix.settings import Settings
 from nextpix.train.category import decisions, examples
-from nextpix.train.category.layouts import DESIGNS
-from nextpix.train.category.network import Batch, Network
+from nextpix.train.category.design import DESIGNS
+from nextpix.train.category.network import CategoryNetwork, Decisions
 from nextpix.train.loop import Budget, optimise
 
 _POOL, _KEPT = 1 << 19, 6 << 20  # decisions recorded at a time, and kept
@@ -36,11 +37,13 @@ def fit(
         raise SettingsError(f"rate must be a number between 0 and 1, not {rate!r}")
     random = np.random.default_rng(budget.seed)
     network = (
-        Network.from_model(start) if start else Network.from_design(DESIGNS["aligned" if aligned else level])
+        CategoryNetwork.from_model(start)
+        if start
+        else CategoryNetwork.from_design(DESIGNS["aligned" if aligned else level])
     )
     network.to(budget.device)
     sources = _sources(arrays, Settings.of() if general else Settings.of(model=network.export()), general)
-    batches: deque[Batch] = deque(maxlen=_KEPT // decisions.BATCH)
+    batches: deque[Decisions] = deque(maxlen=_KEPT // decisions.BATCH)
     recording = 0.0  # share of the budget
 
     def record() -> float:
@@ -76,14 +79,18 @@ def fit(
 
 
 def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any]) -> str:
-    return "mnist-binary-best" if options.get("aligned") else f"category-{level}"
+    return "mnist-binary-best" if options.get("aligned") else LEVELS[level].category
 
 
-def _sources(arrays: list[np.ndarray], settings: Settings, general: bool) -> list[examples.Source]:
-    jobs = [job for array in arrays for job in chunk.predictor_inputs(array, settings)]
-    found = [(job.planes, job.top) for job in jobs if job.role == "category" and job.top]
+def _sources(arrays: list[np.ndarray], settings: Settings, general: bool) -> list[examples.Supply]:
+    all_pending = [pending for array in arrays for pending in predictor_inputs(array, settings)]
+    found = [
+        (pending.planes, pending.top) for pending in all_pending if pending.role == "category" and pending.top
+    ]
     if general:
-        return examples.general_sources(found, [job.planes for job in jobs if job.role == "intensity"])
+        return examples.general_sources(
+            found, [pending.planes for pending in all_pending if pending.role == "intensity"]
+        )
     if not found:
         raise SettingsError(
             "the data holds no masks, labels or graphics, so a category model would go unused; "

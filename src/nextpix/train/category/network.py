@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpix.models import Model
-from nextpix.models.roles import category as role
-from nextpix.train.category.layouts import Design, fixed_part
+from nextpix.format.models import Model
+from nextpix.format.models.roles import category as role
+from nextpix.train.category.design import CategoryDesign, fixed_part
 from nextpix.train.quantised import QuantisedStack
 
 _LARGEST_CUE = 127 / role.CUE_UNIT
 
 
-class Batch(NamedTuple):
+class Decisions(NamedTuple):
     """Decisions by family: first those that the network saw, then those that it did not."""
 
     sizes: list[int]  # of those groups
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     inputs: Tensor  # only for the decisions that the network saw
 
 
-class Network(nn.Module):
+class CategoryNetwork(nn.Module):
     def __init__(
         self, params: dict[str, int], tensors: dict[str, np.ndarray], stack: QuantisedStack, units: int
     ) -> None:
@@ -41,13 +41,13 @@ class Network(nn.Module):
         self.final_weights = nn.Parameter(final.repeat(role.FAMILIES, 1))
 
     @classmethod
-    def from_design(cls, design: Design) -> "Network":
+    def from_design(cls, design: CategoryDesign) -> "CategoryNetwork":
         params, tensors = fixed_part(design)
         inputs = int(tensors["windows"][:, 3].sum()) + role.EXTRA_INPUTS
         return cls(params, tensors, QuantisedStack([inputs, *design.hidden, design.units]), design.units)
 
     @classmethod
-    def from_model(cls, model: Model) -> "Network":
+    def from_model(cls, model: Model) -> "CategoryNetwork":
         tensors = model.tensors
         network = cls(model.params, tensors, QuantisedStack.from_model(model), tensors["cues"].shape[1])
         with torch.no_grad():
@@ -56,7 +56,7 @@ class Network(nn.Module):
             network.final_weights.copy_(torch.tensor(tensors["final_weights"]))
         return network
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Decisions) -> Tensor:
         """The mean cost of the batch's decisions, in bits."""
         cues, counts, answers, weights, inputs = (column.to(self.cues.device) for column in batch[1:])
         cued = self.cues.index_select(0, cues.T.flatten().long()).view(role.CUES, len(cues), -1).sum(0)

@@ -1,5 +1,5 @@
 """Training the intensity predictor."""
 
-from nextpix.train.intensity.trainer import fit
+from nextpix.train.intensity.fitting import fit
 
 __all__ = ["fit"]

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from nextpix.models import Model
-from nextpix.models.roles.intensity import OUTPUTS
-from nextpix.predictors.intensity.last_layer import LEARNING_OUTPUTS
+from nextpix.format.models import Model
+from nextpix.format.models.roles.intensity import OUTPUTS
+from nextpix.format.predictors.intensity.last_layer import LEARNING_OUTPUTS
 from nextpix.train.quantised import INPUT_UNIT
 
 _UNADAPTED = 4  # one row in so many goes without, as at the start of a chunk

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpix.entropy.mixture import FRACTIONS, LEVELS_PER_OCTAVE, NORMAL_REACH
+from nextpix.format.entropy.mixture import FRACTIONS, LEVELS_PER_OCTAVE, NORMAL_REACH
 from nextpix.train.quantised import float_bits_log2
 
 UNIT_LEVEL = 32  # the table whose scale is 1

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix import chunk
-from nextpix.models import Model
-from nextpix.predictors import intensity
+from nextpix.encoder.chunk import predictor_inputs
+from nextpix.format.models import Model
 from nextpix.settings import Settings
+from nextpix.train.intensity.recording import record
 
 _LARGEST_PIECE = 1 << 19  # samples
 
@@ -20,7 +20,7 @@ class Pool(NamedTuple):
 
 
 def planes_of(array: np.ndarray, settings: Settings) -> Iterator[tuple[np.ndarray, int, np.ndarray | None]]:
-    for role, planes, top, gaps in chunk.predictor_inputs(array, settings):
+    for role, planes, top, gaps, _ in predictor_inputs(array, settings):
         if role == "intensity":
             yield planes, top, gaps
 
@@ -47,7 +47,7 @@ def gather(
         for planes, top, gaps in planes_of(piece, piece_settings):
             coded = planes.size - (0 if gaps is None else np.count_nonzero(gaps))
             every = max(int(coded / wanted), 1) | 1  # odd, so that it does not follow the strips
-            rows, facts = intensity.examples(planes, top, model, gaps, every)
+            rows, facts = record(planes, top, model, gaps, every)
             if len(rows):
                 inputs.append(rows)
                 targets.append(

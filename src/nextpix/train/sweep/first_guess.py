@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.train.sweep.layout import Layout, mean_image
+from nextpix.train.sweep.design import SweepDesign, mean_image
 
 _REGRESSION_WINDOW = 24
 _WEIGHT_SCATTER = 0.1  # expected distance of a pixel's own regression weights from the common ones
@@ -17,21 +17,21 @@ class Guess(NamedTuple):
     gain: np.ndarray  # (outputs,): multiplies all that is learned
 
 
-def first_guess(layout: Layout, images: np.ndarray, spikes: tuple[bool, bool]) -> Guess:
+def first_guess(design: SweepDesign, images: np.ndarray, spikes: tuple[bool, bool]) -> Guess:
     """`images` is a normalised sample, (images, pixels) in the order of the steps."""
-    (pixels, window), count = layout.neighbours.shape, layout.components
+    (pixels, window), count = design.neighbours.shape, design.components
     if not count:
-        return Guess(_logit(layout.means[0])[:, None], np.zeros((pixels, 1, window)), np.ones(1))
+        return Guess(_logit(design.means[0])[:, None], np.zeros((pixels, 1, window)), np.ones(1))
     # The first axis is (logit, mean, log precision).
     bias, R = np.zeros((3, count, pixels)), np.zeros((3, count, pixels, window))
     gain = np.repeat([[1], [0.3], [0.3]], count, 1)
-    level, highest, free = layout.level, layout.top * layout.level, max(count - sum(spikes), 1)
+    level, highest, free = design.level, design.top * design.level, max(count - sum(spikes), 1)
     if any(spikes):
         bias[1, :free] = highest * (np.arange(free)[:, None] + 0.5) / free
         bias[2, :free] = math.log(2 * free / highest)
     else:
-        R[1, :, :, :_REGRESSION_WINDOW], errors = _regression(layout, images)
-        bias[1], bias[2] = layout.means[0], (np.arange(count)[:, None] - count / 2) / 3 - np.log(errors)
+        R[1, :, :, :_REGRESSION_WINDOW], errors = _regression(design, images)
+        bias[1], bias[2] = design.means[0], (np.arange(count)[:, None] - count / 2) / 3 - np.log(errors)
         gain[1] *= np.median(errors)
     # A spike's mean must hold still, or the optimiser's jitter would keep it wide.
     if spikes[0] and free < count:
@@ -42,18 +42,18 @@ def first_guess(layout: Layout, images: np.ndarray, spikes: tuple[bool, bool]) -
     return Guess(bias.reshape(-1, pixels).T, R.reshape(-1, pixels, window).swapaxes(0, 1), gain.ravel())
 
 
-def _regression(layout: Layout, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _regression(design: SweepDesign, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's least-squares weights for its neighbours, and its error.
 
     The neighbours of a smooth field are nearly collinear, so gradient steps would take very long.
     """
-    z = np.nan_to_num(images[:512] - layout.means[0]).T.astype(np.float64)  # (pixels, images)
-    neighbours = layout.neighbours[:, :_REGRESSION_WINDOW] % len(z)
+    z = np.nan_to_num(images[:512] - design.means[0]).T.astype(np.float64)  # (pixels, images)
+    neighbours = design.neighbours[:, :_REGRESSION_WINDOW] % len(z)
     seen = z[neighbours] * (neighbours < np.arange(len(z))[:, None])[:, :, None]
     gram, moments, eye = seen @ seen.swapaxes(1, 2), seen @ z[:, :, None], np.eye(neighbours.shape[1])
 
     def variances(weights: np.ndarray) -> np.ndarray:
-        return np.square(z - (weights * seen).sum(1)).mean(1) + layout.level**2 / 12
+        return np.square(z - (weights * seen).sum(1)).mean(1) + design.level**2 / 12
 
     common = np.linalg.solve(gram.sum(0) + 1e-3 * eye, moments.sum(0))
     pull = np.median(variances(common)) / _WEIGHT_SCATTER**2

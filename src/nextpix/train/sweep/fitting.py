@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nextpix import models
 from nextpix.errors import SettingsError
-from nextpix.machine.simd import LANES
+from nextpix.format import models
+from nextpix.runtime.simd import LANES
 from nextpix.train.loop import Budget, optimise
 from nextpix.train.sweep import tiles
-from nextpix.train.sweep.layout import Layout, mean_image, plan
+from nextpix.train.sweep.design import SweepDesign, choose_design, mean_image
 from nextpix.train.sweep.network import SHIFTS, SweepNetwork
 from nextpix.train.sweep.options import check_options, check_size, conflicts, shape_of
 
@@ -55,18 +55,20 @@ def fit(
 
     stacks = functools.partial(tiles.sample, arrays, tile, ends[0] if is_binary else None, abs_error, random)
     if start:
-        layout = Layout.of_model(start)
+        design = SweepDesign.of_model(start)
     else:
         pixels = math.prod(tile)
         steps = random.permutation(pixels) if order == "random" else np.arange(pixels)
         sample = np.concatenate(list(stacks(_SAMPLE)))
         reach = (48 if is_binary else 12) if direct is None else direct
-        layout = plan(sample, ends, 0 if is_binary else components or 4, min(reach, pixels - 1), steps)
+        design = choose_design(
+            sample, ends, 0 if is_binary else components or 4, min(reach, pixels - 1), steps
+        )
     if hidden is None:
-        hidden = min(max(sum(array.size for array in arrays) // len(layout.order) // 4, 16), 200)
-    check_size(layout, hidden)
-    images = np.concatenate([layout.normalised(stack) for stack in stacks(_MOST_PIXELS_HELD)]).reshape(
-        -1, len(layout.order)
+        hidden = min(max(sum(array.size for array in arrays) // len(design.order) // 4, 16), 200)
+    check_size(design, hidden)
+    images = np.concatenate([design.normalised(stack) for stack in stacks(_MOST_PIXELS_HELD)]).reshape(
+        -1, len(design.order)
     )
 
     # Fields that are mostly their mean image drift with time, so the latest validate; shifts would ruin them.
@@ -76,8 +78,8 @@ def fit(
         shifted = 0 if are_fields else 0.75
     split = len(images) - min(round(_VALIDATION_SHARE * len(images)), _MOST_VALIDATION)
     random.shuffle(images[:split] if are_fields else images)
-    sample = images[: min(split, _SAMPLE // len(layout.order)), layout.order]
-    network = SweepNetwork(layout, hidden, sample, start).to(budget.device)
+    sample = images[: min(split, _SAMPLE // len(design.order)), design.order]
+    network = SweepNetwork(design, hidden, sample, start).to(budget.device)
     training, validation = torch.from_numpy(images).to(budget.device).tensor_split([split])
     rate = rate or 0.003 * min(max(split / 500, 0.1), 1)  # a few images are overfitted between two checks
     _optimise(network, training, validation, budget, rate, decay, dropout, shifted)
@@ -95,7 +97,7 @@ def _optimise(
     shifted: float,
 ) -> None:
     """Leaves in `network` the weights that did best on the validation images."""
-    places = torch.from_numpy(_shifted_places(network.layout)).to(training.device)
+    places = torch.from_numpy(_shifted_places(network.design)).to(training.device)
     batch = min(_BATCH, -(-len(training) // LANES) * LANES)
     best_bits, best_weights, checks = math.inf, network.state_dict(), 0
 
@@ -133,8 +135,8 @@ def _unshifted_bits(network: SweepNetwork, images: Tensor) -> float:
     return float(network.bits(padded, torch.zeros(padded.shape[1], dtype=torch.long)).sum())
 
 
-def _shifted_places(layout: Layout) -> np.ndarray:
+def _shifted_places(design: SweepDesign) -> np.ndarray:
     """(shifts, pixels): where in a tile each step reads."""
-    rows, columns = np.divmod(layout.order.astype(np.int64), layout.width)
+    rows, columns = np.divmod(design.order.astype(np.int64), design.width)
     down, across = np.array(SHIFTS).T[:, :, None]
-    return np.ravel_multi_index((rows + down, columns + across), (layout.height, layout.width), "clip")
+    return np.ravel_multi_index((rows + down, columns + across), (design.height, design.width), "clip")

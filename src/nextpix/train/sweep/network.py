@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpix.machine.simd import LANES
-from nextpix.models import Model
-from nextpix.models.graphs.sweep import CEILING, DIRECT_GAIN, LARGEST_INPUT, LARGEST_R, LARGEST_V
-from nextpix.models.roles.sweep import LARGEST_LOG
+from nextpix.format.models import Model
+from nextpix.format.models.graphs.sweep import CEILING, DIRECT_GAIN, LARGEST_INPUT, LARGEST_R, LARGEST_V
+from nextpix.format.models.roles.sweep import LARGEST_LOG
+from nextpix.runtime.simd import LANES
+from nextpix.train.sweep.design import INPUT_UNIT, SweepDesign
 from nextpix.train.sweep.first_guess import first_guess
-from nextpix.train.sweep.layout import INPUT_UNIT, Layout
 from nextpix.train.sweep.paths import path_sums
 
 SHIFTS = [(0, 0), *((down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across)]
@@ -23,16 +23,16 @@ _USUAL_SWING = 40
 class SweepNetwork(nn.Module):
     """The parameters are changes to a start, so that L2 decay pulls towards the start."""
 
-    def __init__(self, layout: Layout, hidden: int, images: np.ndarray, start: Model | None) -> None:
+    def __init__(self, design: SweepDesign, hidden: int, images: np.ndarray, start: Model | None) -> None:
         """`images` is a normalised sample, (images, pixels) in the order of the steps."""
         super().__init__()
-        self.layout, self.hidden, self.spikes = layout, hidden, layout.spikes(images)
-        (pixels, window), padded = layout.neighbours.shape, max(-(-hidden // LANES), 1) * LANES
-        bias, R, gain = first_guess(layout, images, self.spikes)
-        outputs, offsets = len(gain), layout.offsets()
+        self.design, self.hidden, self.spikes = design, hidden, design.spikes(images)
+        (pixels, window), padded = design.neighbours.shape, max(-(-hidden // LANES), 1) * LANES
+        bias, R, gain = first_guess(design, images, self.spikes)
+        outputs, offsets = len(gain), design.offsets()
 
         # The state sums a whole image, so U must be smaller where many pixels move together.
-        self.u_size = _USUAL_SWING / max(float(np.nansum(images - layout.means[0], 1).std()), _USUAL_SWING)
+        self.u_size = _USUAL_SWING / max(float(np.nansum(images - design.means[0], 1).std()), _USUAL_SWING)
         self.U = nn.Parameter(torch.randn(pixels, padded) * (0 if start else 0.1 * self.u_size))
         self.V = nn.Parameter(torch.zeros(pixels, outputs, padded))
         self.R = nn.Parameter(torch.zeros(pixels, outputs, window))
@@ -43,9 +43,9 @@ class SweepNetwork(nn.Module):
         # The network is told how a training image was shifted, so it keeps what it knows of centring.
         self.shift_b = nn.Parameter(torch.zeros(padded, len(SHIFTS)))
 
-        is_earlier = layout.neighbours % pixels < np.arange(pixels)[:, None]
-        rows = np.where(is_earlier, layout.neighbours.astype(np.int64), layout.means.size)
-        fixed = {"gain": gain, "views": layout.views, "means": layout.means, "start_c": bias}
+        is_earlier = design.neighbours % pixels < np.arange(pixels)[:, None]
+        rows = np.where(is_earlier, design.neighbours.astype(np.int64), design.means.size)
+        fixed = {"gain": gain, "views": design.views, "means": design.means, "start_c": bias}
         fixed |= _real_weights(start, gain, padded) if start else {"start_R": R / gain[:, None]}
         for name, array in fixed.items():
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
@@ -77,17 +77,17 @@ class SweepNetwork(nn.Module):
         inputs = (nn.functional.pad(z, (0, 0, 0, 1)), state.masked_fill(asleep, _ASLEEP))
         sums = path_sums(*inputs, weights["U"], V, weights["R"], self.get_buffer("neighbours"))
         outputs = torch.addcmul(self._bias()[:, :, None], sums, self.get_buffer("gain")[:, None])
-        score = self._mixture_nats if self.layout.components else _bernoulli_nats
+        score = self._mixture_nats if self.design.components else _bernoulli_nats
         return score(outputs, images.nan_to_num()) * ((images == images) / math.log(2))
 
     def _mixture_nats(self, outputs: Tensor, images: Tensor) -> Tensor:
-        logits, means, log_precisions = outputs.split(self.layout.components, 1)
-        values, half = images[:, None], self.layout.level / 2
+        logits, means, log_precisions = outputs.split(self.design.components, 1)
+        values, half = images[:, None], self.design.level / 2
         below, above = values - half, values + half
         if self.spikes[0]:
             below = below.masked_fill(values < half, -1e6)
         if self.spikes[1]:
-            above = above.masked_fill(values > (2 * self.layout.top - 1) * half, 1e6)
+            above = above.masked_fill(values > (2 * self.design.top - 1) * half, 1e6)
         sharpness = log_precisions.clamp(-LARGEST_LOG, LARGEST_LOG).exp() * 0.5**0.5
         lower, upper = (((edge - means) * sharpness).clamp(-4, 4).erf() for edge in (below, above))
         return -((logits.softmax(1) * (upper - lower)).sum(1) / 2 + 1e-7).log()
@@ -99,13 +99,13 @@ class SweepNetwork(nn.Module):
         U, b = weights["U"][:, kept], (weights["b"][:, 0] + self.shift_b[:, 0].cpu().numpy())[kept]
         gain, is_used = self.get_buffer("gain").cpu().numpy(), self.get_buffer("neighbours").cpu().numpy()
         V = weights["V"][:, :, kept].transpose(0, 2, 1) * gain
-        R = weights["R"].transpose(0, 2, 1) * gain * (is_used < self.layout.means.size)[:, :, None]
+        R = weights["R"].transpose(0, 2, 1) * gain * (is_used < self.design.means.size)[:, :, None]
 
         u_unit = max(np.abs(U).max() / _LARGEST_U, np.abs(b).max() * 4 / INPUT_UNIT / CEILING, 1e-6)
         # Per whole-number input: a state of n stands for n * u_unit / INPUT_UNIT.
         V, R = V * (u_unit / INPUT_UNIT), R / (INPUT_UNIT * DIRECT_GAIN)
         scale = np.maximum(np.abs(V).max(1) / LARGEST_V, np.abs(R).max(1) / LARGEST_R).clip(min=1e-30)
-        params, tensors = self.layout.stored()
+        params, tensors = self.design.stored()
         tensors |= {
             "U": np.rint(U / u_unit).astype(np.int16),
             "b": np.rint(b * INPUT_UNIT / u_unit).astype(np.int64),

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nextpix import models
 from nextpix.errors import SettingsError
-from nextpix.models.file import LARGEST_FILE
-from nextpix.models.graphs.sweep import MOST_HIDDEN, MOST_PIXELS
-from nextpix.models.roles.sweep import MOST_COMPONENTS
+from nextpix.format import models
+from nextpix.format.models.file import LARGEST_FILE
+from nextpix.format.models.graphs.sweep import MOST_HIDDEN, MOST_PIXELS
+from nextpix.format.models.roles.sweep import MOST_COMPONENTS
 from nextpix.train.sweep import tiles
-from nextpix.train.sweep.layout import Layout
+from nextpix.train.sweep.design import SweepDesign
 
 _MOST_DIRECT = 1000  # the graph's window must also hold the other views
 
@@ -60,8 +60,8 @@ def check_options(order: Any, tile: Any, **numbers: Any) -> None:
             raise SettingsError(f"{name} must be a number from {lowest} to {highest:g}, not {value!r}")
 
 
-def check_size(layout: Layout, hidden: int) -> None:
-    (pixels, window), outputs = layout.neighbours.shape, 3 * layout.components or 1
+def check_size(design: SweepDesign, hidden: int) -> None:
+    (pixels, window), outputs = design.neighbours.shape, 3 * design.components or 1
     if pixels * (hidden * (2 + outputs) + (window + 8) * (2 + 2 * outputs)) > 0.95 * LARGEST_FILE:
         raise SettingsError(
             f"the model would pass {LARGEST_FILE >> 20} MiB; use a smaller tile or fewer units"

@@ -21,9 +21,9 @@ from numba import types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from nextpix.machine.jit import kernel
-from nextpix.machine.numba_private import cgutils
-from nextpix.machine.simd import LANES, floats, get, load, maximum, put, store, total, where
+from nextpix.runtime.jit import kernel
+from nextpix.runtime.numba_private import cgutils
+from nextpix.runtime.simd import LANES, floats, get, load, maximum, put, store, total, where
 
 
 def path_sums(z: Tensor, state: Tensor, U: Tensor, V: Tensor, R: Tensor, neighbours: Tensor) -> Tensor:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from nextpix.errors import SettingsError
+from nextpix.format.values.points import ALWAYS_KEPT
 
 _LARGEST_WHOLE_IMAGE = 4096  # pixels; weights grow with the tile
 _USUAL_TILE = (32, 32)
 _PIECE = 1 << 22  # samples, which bounds the float64 copies
-_NO_DATA, _HUGE = (-9999, -999), 1e19
+_HUGE = 1e19
 
 
 def natural_tile(arrays: list[np.ndarray]) -> tuple[int, int]:
@@ -71,5 +72,5 @@ def _pieces(arrays: list[np.ndarray]) -> Iterator[np.ndarray]:
         for first in range(0, len(planes), count):
             piece = planes[first : first + count].astype(np.float64)
             if planes.dtype.kind in "if":
-                piece[np.isin(piece, _NO_DATA) | (np.abs(piece) > _HUGE)] = np.nan
+                piece[np.isin(piece, ALWAYS_KEPT) | (np.abs(piece) > _HUGE)] = np.nan
             yield piece

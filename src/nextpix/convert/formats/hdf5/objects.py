@@ -15,7 +15,7 @@ from nextpix.convert.formats.hdf5.datatypes import Type, raw
 from nextpix.convert.formats.hdf5.dimensions import PLACEHOLDER
 from nextpix.convert.formats.hdf5.source import HDF5Source
 from nextpix.convert.grid import Shape
-from nextpix.models import Model, to_onnx
+from nextpix.format.models import Model, to_onnx
 
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 

@@ -203,7 +203,7 @@ class HDF5Source(Source):
     def _decode(self, array: Array, words: tuple[int, ...], region: Region) -> np.ndarray:
         """What HDF5 would do with the nextpix filter, but for several chunks at a time."""
         from nextpix.hdf5 import filter
-        from nextpix.machine.threads import parallel_map, thread_count
+        from nextpix.runtime.threads import parallel_map, thread_count
 
         cells = list(grid.overlapping(region, array.grain))
         if len(cells) < 2 or thread_count() < 2 or not array.ordinary or array.list_chunks() is not None:

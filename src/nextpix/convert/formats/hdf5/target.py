@@ -90,10 +90,10 @@ class HDF5Target:
 
     def prepare(self, plan: ArrayPlan) -> tuple[ChunkJob, None]:
         from nextpix.convert.write.chunk_job import ChunkJob, NextpixCoder, ShuffledGzip
-        from nextpix.stores.layout import Layout
+        from nextpix.stores.chunk_grid import ChunkGrid
 
         array = plan.array
-        layout = Layout(array.shape, plan.chunks, array.dtype, array.fill)
+        layout = ChunkGrid(array.shape, plan.chunks, array.dtype, array.fill)
         codec = ShuffledGzip() if plan.settings is None else NextpixCoder(plan.settings)
         return ChunkJob(self._view.origins.get(array.path, ""), layout, codec), None
 

@@ -1,0 +1,1 @@
+"""Every choice in writing a chunk. Any of it may change, since the chunk records what was chosen."""

@@ -1,0 +1,92 @@
+"""Rounds a chunk to `abs_error` or `rel_error`. What follows is lossless."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.encoder.sampling import sample_of, scattered, tally
+from nextpix.encoder.values.flags import find_flags
+from nextpix.encoder.values.floats import has_structure
+from nextpix.encoder.values.limits import Limits
+from nextpix.format.body import real_view
+from nextpix.format.values.points import find_no_data, round_to_bound, rounding_scale
+from nextpix.format.values.scales import IntegerLattice, Scale
+from nextpix.runtime.threads import parallel_map
+from nextpix.settings import Settings
+
+PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
+_SLAB = 1 << 20
+
+
+class Rounded(NamedTuple):
+    samples: np.ndarray
+    scale: Scale
+    stopped: int = 0  # samples that a limit kept from their point
+
+
+def limits_of(samples: np.ndarray, settings: Settings) -> Limits:
+    """Those of the settings, and the chunk's own flags. No detector writes complex numbers."""
+    flags = [] if samples.dtype.kind == "c" else find_flags(samples, settings.keep)
+    return Limits.of(
+        real_view(samples).dtype, tuple(flags), settings.limits, settings.valid_range, settings.keep
+    )
+
+
+def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None = None) -> Rounded | None:
+    """None if the bound lets no sample move."""
+    values = real_view(samples).reshape(-1)
+    if samples.dtype.kind == "c" and settings.abs_error:
+        settings = replace(settings, abs_error=math.nextafter(settings.abs_error * PART_OF_COMPLEX, 0))
+    scale = rounding_scale(values.dtype, settings.abs_error, settings.rel_error)
+    if scale is None:
+        return None
+    limits = limits or limits_of(samples, settings)
+    rounded = np.empty_like(values)
+
+    def round_slab(start: int) -> int:
+        slab = slice(start, start + _SLAB)
+        rounded[slab] = round_to_bound(values[slab], settings)
+        stopped = limits.hold(values[slab], rounded[slab])
+        if samples.dtype.kind == "c":
+            no_data = find_no_data(values[slab], settings.keep)  # in either part
+            np.copyto(rounded[slab], values[slab], where=(no_data[::2] | no_data[1::2]).repeat(2))
+        return 0 if stopped is None else int(np.count_nonzero(stopped))
+
+    stopped = sum(parallel_map(round_slab, range(0, values.size, _SLAB)))
+    return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale, stopped)
+
+
+def scales_to_try(rounded: Rounded, settings: Settings) -> list[Scale]:
+    """Samples at a limit are exceptions to the lattice. Many of them may cost less as one more key."""
+    is_crowded = settings.fences and rounded.stopped > rounded.samples.size // 64
+    if is_crowded and rounded.samples.dtype.kind in "iu" and isinstance(rounded.scale, IntegerLattice):
+        return [rounded.scale, Scale(rounded.samples.dtype)]
+    return [rounded.scale]
+
+
+def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:
+    """Rounding that merges few values gains little, and it hides any grid that the values were on."""
+    values, points = real_view(samples), real_view(rounded.samples)
+    if values.dtype.kind != "f" and _keeps_the_regions(values, points):
+        return True
+    before, after = sample_of(values), sample_of(points)
+    finite = np.isfinite(before)
+    before, after = before[finite].astype(np.float64) / 4, after[finite].astype(np.float64) / 4
+    distinct = tally(before)[0]
+    moves = np.sort(np.abs(after - before)[after != before])
+    if len(distinct) > 2 and len(moves) > len(distinct) // 2:
+        usual_step = np.sort(distinct[1:] - distinct[:-1])[(len(distinct) - 1) // 4]
+        if moves[len(moves) // 2] > 0.6 * usual_step:  # a quarter of a cell
+            return False
+    return values.dtype.kind != "f" or has_structure(values, points)
+
+
+def _keeps_the_regions(values: np.ndarray, points: np.ndarray) -> bool:
+    """Labels cost what their borders cost, and rounding may leave those as they are."""
+    places = scattered(values.size, 4096)
+    before, after = (
+        np.count_nonzero(each.take(places) != each.take(places - 1)) for each in (values, points)
+    )
+    return bool(before < len(places) // 3 and after >= 0.75 * before)

@@ -1,0 +1,98 @@
+"""An array as a chunk: the smallest of the ways that may win."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpix.encoder.bounded import may_be_smaller_exact, round_chunk, scales_to_try
+from nextpix.encoder.draft import Coded, Judge, Pending
+from nextpix.encoder.levels import LEVELS
+from nextpix.encoder.plain import encode_shuffled, encoding_plainly
+from nextpix.encoder.reductions import reduce
+from nextpix.encoder.segments import draft_segment, encode_predicted, segment_shape
+from nextpix.format import header
+from nextpix.format.body import real_view
+from nextpix.format.chunk import is_predictable, without_ones
+from nextpix.grid import tiles, whole
+from nextpix.runtime.forks import delays_forks
+from nextpix.runtime.subnormals import with_subnormals
+from nextpix.settings import Settings
+
+
+class _Candidate(NamedTuple):
+    """One way to store a chunk."""
+
+    description: bytes
+    body: Coded
+    samples: np.ndarray  # what it decodes to
+
+    def size(self) -> int:
+        return len(self.description) + self.body.size
+
+
+@delays_forks
+@with_subnormals
+def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
+    samples, exact = _samples_of(array), settings.lossless()
+
+    def candidate(coded: Coded, decoded: np.ndarray = samples, applied: Settings = exact) -> _Candidate:
+        description = header.describe(
+            array.shape, array.dtype, order, applied.level, applied.loss, applied.keep, coded.models
+        )
+        return _Candidate(description, coded, decoded)
+
+    def candidates() -> Iterator[_Candidate]:
+        with encoding_plainly(samples, array.dtype) as plainly:
+            if is_predictable(samples):
+                yield from (candidate(*way) for way in _predicted_ways(samples, settings))
+            yield candidate(plainly())
+
+    best = min(candidates(), key=_Candidate.size)
+    is_hurried = LEVELS[settings.level].is_hurried
+    if not is_hurried and (shuffled := encode_shuffled(samples, array.dtype, best.size())):
+        best = min(best, candidate(shuffled), key=_Candidate.size)
+    return header.assemble(best.description, best.samples, best.body.pieces)
+
+
+def _samples_of(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, array.dtype.newbyteorder("="), "C").reshape(without_ones(array.shape))
+
+
+def _predicted_ways(samples: np.ndarray, settings: Settings) -> Iterator[tuple[Coded, np.ndarray, Settings]]:
+    """Each with the samples that it decodes to and the settings that it stands for."""
+    exact_may_win = True
+    if samples.dtype.kind == "b" or not settings.loss:
+        rounded = None
+    elif settings.abs_error or settings.rel_error:
+        rounded = round_chunk(samples, settings)
+    else:
+        # Imported here, since only these chunks need the autoencoder.
+        from nextpix.encoder.transformed import Transformable
+
+        chunk = Transformable(samples, settings)
+        if chunk.can_move and (transformed := chunk.transform()):
+            yield *transformed, settings
+            exact_may_win = not settings.bottleneck
+        rounded = chunk.round_evenly() if chunk.can_move else None
+    if rounded:
+        for scale in scales_to_try(rounded, settings):
+            yield encode_predicted(rounded.samples, settings, scale), rounded.samples, settings
+        exact_may_win = may_be_smaller_exact(samples, rounded)
+    if exact_may_win:
+        yield encode_predicted(samples, settings.lossless()), samples, settings.lossless()
+
+
+def predictor_inputs(array: np.ndarray, settings: Settings) -> Iterator[Pending]:
+    """What the encoder would hand to the predictors, for training."""
+    header.check_array(array.shape, array.dtype)
+    samples = _samples_of(array)
+    if not is_predictable(samples):
+        return
+    rounded = samples.dtype.kind != "b" and round_chunk(samples, settings)
+    samples, scale = (rounded.samples, rounded.scale) if rounded else (samples, None)
+    core = reduce(samples, settings)[2]
+    values = real_view(core)
+    for box in tiles(whole(values.shape), segment_shape(core, settings)):
+        draft = draft_segment(values[box], settings, scale, Judge())
+        yield from (step for step in draft if isinstance(step, Pending))

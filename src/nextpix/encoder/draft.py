@@ -1,0 +1,85 @@
+"""A segment on its way to bytes: the choices are made, and then the predictors run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nextpix.encoder import intensity
+from nextpix.encoder.levels import model_for
+from nextpix.format.fields import varint
+from nextpix.format.models import Model
+from nextpix.format.predictors import category, sweep
+from nextpix.settings import Settings
+
+
+class Pending(NamedTuple):
+    """Planes of 0..`top` that wait for a predictor. Samples under `gaps` need not be coded."""
+
+    role: str
+    planes: np.ndarray  # (Z, H, W)
+    top: int
+    gaps: np.ndarray | None = None
+    hints: tuple[float, ...] = ()  # for a sweep model: the values that the planes stand for
+
+
+# The bytes of a segment, in order. Each `Pending` stands for its payload.
+Draft = list[bytes | Pending]
+
+
+@dataclass
+class Judge:
+    """Takes the encoder's choices and notes how close they were, so that a caller can try the other way."""
+
+    hurried: bool = False  # speed counts for more than size
+    for_sweep: bool = False  # that predictor needs planes that are linear in the user's values
+    reversed_choice: str | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+
+    def decide(self, choice: str, score: float) -> bool:
+        """Yes if `score` is positive. Between -1 and 1 it is a close call."""
+        self.scores[choice] = score
+        return (score > 0) != (choice == self.reversed_choice)
+
+    @property
+    def closest_call(self) -> str | None:
+        closest = min(self.scores, key=lambda choice: abs(self.scores[choice]), default=None)
+        return closest if closest and abs(self.scores[closest]) < 1 else None
+
+
+class Coded(NamedTuple):
+    """Bytes, in pieces so that they are copied only once, and the models that are needed to read them."""
+
+    pieces: list[bytes | memoryview]
+    models: frozenset[Model] = frozenset()
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def as_section(self) -> "Coded":
+        return Coded([varint(self.size), *self.pieces], self.models)
+
+
+def join(parts: Iterable[Coded | bytes]) -> Coded:
+    coded = [Coded([part]) if isinstance(part, bytes) else part for part in parts]
+    pieces = [piece for part in coded for piece in part.pieces]
+    return Coded(pieces, frozenset().union(*(part.models for part in coded)))
+
+
+_PREDICTORS: dict[str, Any] = {"intensity": intensity, "category": category, "sweep": sweep}
+
+
+def finish_draft(draft: Draft, settings: Settings) -> Coded:
+    """A payload has its length in front, unless it ends the draft."""
+
+    def run(pending: Pending) -> Coded:
+        model = model_for(pending.role, settings)
+        payload = _PREDICTORS[pending.role].encode(
+            pending.planes, pending.top, model, pending.gaps, *pending.hints
+        )
+        coded = Coded([payload], frozenset([model]))
+        return coded if pending is draft[-1] else coded.as_section()
+
+    return join(run(step) if isinstance(step, Pending) else step for step in draft)

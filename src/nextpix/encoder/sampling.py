@@ -1,0 +1,35 @@
+"""Looking at a few samples instead of all."""
+
+import functools
+
+import numpy as np
+
+
+@functools.lru_cache(32)
+def scattered(size: int, count: int) -> np.ndarray:
+    """`count` different places below `size`, evenly spread but in step with no row length."""
+    places = np.arange(min(size, count))
+    if count < size:
+        places = places * size // count + (places * 2654435761 >> 12) % (size // count)
+    places.flags.writeable = False
+    return places
+
+
+def sample_of(array: np.ndarray, count: int = 4096) -> np.ndarray:
+    return array.take(scattered(array.size, count))
+
+
+def tally(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with counts, in a third of its time. The sample must hold no NaN."""
+    ordered = np.sort(sample)
+    is_edge = np.ones(len(ordered) + 1, bool)
+    np.not_equal(ordered[1:], ordered[:-1], is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    return ordered[edges[:-1]], edges[1:] - edges[:-1]
+
+
+def either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    """The union of two masks, where None is the empty one."""
+    if second is None or not second.any():
+        return first
+    return second if first is None else first | second

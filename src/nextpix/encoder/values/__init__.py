@@ -1,0 +1,1 @@
+"""Chooses how samples become planes: exceptions are set aside, a scale gives keys, a numbering planes."""

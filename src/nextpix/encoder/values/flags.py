@@ -1,0 +1,99 @@
+"""Which values of a chunk are a detector's flags or its saturation, judged from the chunk alone.
+
+Any answer keeps a bound (see `limits`). A wrong yes costs a little size, so doubt counts as yes.
+"""
+
+import numpy as np
+
+from nextpix.encoder.values.limits import Number, ends_of_type
+from nextpix.format.values.points import find_no_data
+
+_FEWEST_BITS = 8  # a maximum of 3 or 7 is a low count, not a full well
+_NEAR_ZERO = 16
+_NOISY_EDGES = 0.15  # as when one sample in twelve is picked at random
+
+
+def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Number]:
+    """Also those that do not occur, but that rounding could produce. `values` have the chunk's shape."""
+    extremes = _extremes(values.dtype)
+    ends = None if values.dtype == np.uint8 else _measured_ends(values, keep, extremes)
+    if ends is None:
+        return extremes
+    lowest, highest = ends
+    flags = extremes + _saturation(highest, values.dtype)
+    if lowest >= 0 or highest < -_NEAR_ZERO:
+        return flags
+    are_flags = _has_negative_flags(values) or _is_unsigned_in_disguise(values, lowest, highest, keep)
+    return [*flags, -2, -1] if are_flags else flags
+
+
+def _extremes(dtype: np.dtype) -> list[Number]:
+    least, most = ends_of_type(dtype)
+    if dtype.kind != "u":
+        return [least, most]
+    return [most] if dtype.itemsize == 1 else [most - 1, most]  # -2 and -1 without their sign
+
+
+def _measured_ends(
+    values: np.ndarray, keep: tuple[Number, ...] | None, extremes: list[Number]
+) -> tuple[Number, Number] | None:
+    def is_special(some: np.ndarray) -> np.ndarray:
+        found = find_no_data(some, keep)
+        for extreme in extremes:
+            found |= some == extreme
+        return found
+
+    ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)])
+    if not is_special(ends).any():
+        return ends[0].item(), ends[1].item()
+    measured = values[~is_special(values)]
+    return (measured.min().item(), measured.max().item()) if measured.size else None
+
+
+def _saturation(highest: Number, dtype: np.dtype) -> list[Number]:
+    """The first 2^n - 1 that the counts do not pass."""
+    if highest <= 0 or highest != int(highest):
+        return []
+    bits = max(int(highest).bit_length(), _FEWEST_BITS)
+    most_bits = np.finfo(dtype).nmant + 1 if dtype.kind == "f" else int(np.iinfo(dtype).max).bit_length()
+    return [(1 << bits) - 1] if bits <= most_bits else []
+
+
+def _has_negative_flags(values: np.ndarray) -> bool:
+    """Photon counters write -1 in their gaps and -2 for bad pixels. In signed data those are just numbers."""
+    flagged = (values == -1) | (values == -2)
+    count = np.count_nonzero(flagged)
+    if not count:
+        return False
+    zeros = np.count_nonzero(values == 0)
+    is_signed = _count_from(values, -_NEAR_ZERO, 0) > count
+    if is_signed and count <= 2 * (_count_from(values, -3, 0) - count + zeros) + _NEAR_ZERO:
+        return False  # no commoner than the values beside them
+    return count > 8 * zeros or not _is_speckled(flagged)
+
+
+def _is_speckled(mask: np.ndarray) -> bool:
+    """Whether it is common and scattered like noise, rather than rare or in lines and regions."""
+    rows = (np.moveaxis(mask, axis, 0) for axis in range(mask.ndim) if mask.shape[axis] > 4)
+    edges = [np.count_nonzero(each[1:] != each[:-1]) for each in rows]
+    return min(edges, default=0) > _NOISY_EDGES * mask.size
+
+
+def _is_unsigned_in_disguise(
+    values: np.ndarray, lowest: Number, highest: Number, keep: tuple[Number, ...] | None
+) -> bool:
+    """Java has no uint16, so its brightest pixels are stored just below zero, and must not round to black."""
+    if values.dtype != np.int16:
+        return False
+    if _count_from(values, -_NEAR_ZERO, 0) > _NEAR_ZERO + 8 * _count_from(values, 0, _NEAR_ZERO):
+        return True
+    if highest - lowest < 1 << 15:
+        return False
+    halves = values >> 1  # their differences fit
+    leaps = np.abs(halves[..., 1:] - halves[..., :-1]) > 3 << 13  # as from 32767 to 32768
+    before, after = values[..., :-1][leaps], values[..., 1:][leaps]
+    return bool((~find_no_data(before, keep) & ~find_no_data(after, keep)).any())
+
+
+def _count_from(values: np.ndarray, start: int, stop: int) -> int:
+    return int(np.count_nonzero((values >= start) & (values < stop)))

@@ -1,0 +1,83 @@
+"""Chooses a segment's exceptions, scale and numbering."""
+
+import numpy as np
+
+from nextpix.encoder.draft import Draft, Judge, Pending
+from nextpix.encoder.sampling import either
+from nextpix.encoder.values.exceptions import draft_exceptions
+from nextpix.encoder.values.floats import Survey, float_scale, frequent_values, survey
+from nextpix.encoder.values.grid_corrections import corrected
+from nextpix.encoder.values.numbering import Numbering, choose_numbering
+from nextpix.encoder.values.plane_ranks import rank_each_plane
+from nextpix.format.codes import (
+    HAS_EXCEPTIONS,
+    LARGEST_TOP,
+    NUMBERING_SHIFT,
+    PREDICTOR_CODES,
+    SAME,
+    SCALE_SHIFT,
+    TABLE,
+)
+from nextpix.format.fields import varint
+from nextpix.format.values.grids import Grid
+from nextpix.format.values.lists import write_steps
+from nextpix.format.values.scales import Bits, Scale
+from nextpix.format.values.words import as_words
+
+
+def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> Draft:
+    """`values` are C-ordered (Z, H, W) integers or floats, most of them points of `rounded_to` if given."""
+    if values.dtype == np.uint8 and values.max() == 1 and values.min() == 0:
+        return _draft(values, Scale(values.dtype), _number_mask(values, judge), judge)
+    found = survey(values) if values.dtype.kind == "f" else None
+    scale, keys, gaps = _choose_scale(values, rounded_to, found, judge)
+    if gaps is not None and gaps.all():  # then they are no exceptions
+        scale = Bits(values.dtype) if found else Scale(values.dtype)
+        keys, gaps = scale.keys(values), None
+    numbering = choose_numbering(
+        keys, gaps, scale, judge, lambda: frequent_values(values, found) if found else None
+    )
+    if isinstance(scale, Grid):
+        scale = corrected(scale, values, keys, numbering.pending.gaps)
+    return _draft(values, scale, numbering, judge)
+
+
+def draft_colours(colours: np.ndarray) -> Draft:
+    """Three bytes in each int32, which the category predictor knows by their `top`."""
+    numbering = Numbering(SAME, b"", Pending("category", colours, LARGEST_TOP))
+    return _draft(colours, Scale(colours.dtype), numbering, Judge())
+
+
+def _choose_scale(
+    values: np.ndarray, rounded_to: Scale | None, found: Survey | None, judge: Judge
+) -> tuple[Scale, np.ndarray, np.ndarray | None]:
+    """The scale, the keys, and the samples that have none."""
+    if rounded_to is not None:
+        keys = rounded_to.keys(values)
+        off_scale = as_words(rounded_to.values(keys)) != as_words(values)
+        return rounded_to, keys, either(found.no_data if found else None, off_scale)
+    if found:
+        return float_scale(values, found, judge)
+    if not judge.for_sweep and (ranked := rank_each_plane(values)):
+        return *ranked, None
+    scale = Scale(values.dtype)
+    return scale, scale.keys(values), None
+
+
+def _number_mask(values: np.ndarray, judge: Judge) -> Numbering:
+    """The short way for bool, which comes in the largest segments."""
+    if judge.for_sweep or 2 * np.count_nonzero(values) <= values.size:
+        return Numbering(SAME, b"", Pending("category", values, 1))
+    return Numbering(TABLE, write_steps(np.array([1, 0])), Pending("category", values ^ 1, 1))
+
+
+def _draft(values: np.ndarray, scale: Scale, numbering: Numbering, judge: Judge) -> Draft:
+    pending = numbering.pending._replace(role="sweep") if judge.for_sweep else numbering.pending
+    flags = PREDICTOR_CODES[pending.role] | numbering.code << NUMBERING_SHIFT | scale.code << SCALE_SHIFT
+    exceptions = [] if pending.gaps is None else draft_exceptions(values, pending.gaps)
+    return [
+        bytes([flags | (HAS_EXCEPTIONS if exceptions else 0)]),
+        *exceptions,
+        b"".join([scale.to_bytes(), varint(pending.top), numbering.fields]),
+        pending if pending.top else b"",
+    ]

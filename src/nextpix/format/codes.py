@@ -1,0 +1,31 @@
+"""The numbers that a chunk stores for names. A number is never given to anything else."""
+
+from nextpix.format.fields import unknown
+
+FORMAT = 1
+LARGEST_TOP = (1 << 24) - 1
+
+# In the header.
+DTYPE_CODES = {"b1": 0, "u1": 1, "i1": 2, "u2": 3, "i2": 4, "u4": 5, "i4": 6, "u8": 7, "i8": 8}
+DTYPE_CODES |= {"f2": 9, "f4": 10, "f8": 11, "c8": 12, "c16": 13, "f16": 14, "c32": 15}
+LEVEL_CODES = {"fast": 0, "default": 1, "max": 2}
+LOSS_CODES = {"abs_error": 1, "rel_error": 2, "rms_error": 3, "bottleneck": 4}  # 0: lossless
+ROLE_CODES = {"intensity": 0, "category": 1, "sweep": 2, "autoencoder": 3}
+
+# The first byte of the body: a form, and flags.
+RAW, ZSTANDARD, PREDICTED, TRANSFORMED, SHUFFLED = 0, 1, 2, 3, 5
+FORM_BITS, CROPPED, REPEATED, CUT = 3, 4, 8, 16
+
+# The first byte of a segment's values. Predictor 3 would be taken for the first byte of a stacking.
+PREDICTOR_CODES = {"intensity": 0, "category": 1, "sweep": 2}
+NUMBERING_SHIFT, SCALE_SHIFT, HAS_EXCEPTIONS = 2, 4, 0x80
+SAME, LINEAR, TABLE, SPLIT = 0, 1, 2, 3  # numberings
+WHOLE, BITS, LATTICE, LOGARITHMIC, GRID, PLANE_RANKS = 0, 1, 2, 3, 4, 5  # scales
+PLACES, MAP, REPEATED_MAP = 0, 1, 2  # forms of exceptions
+
+
+def name_of(code: int, codes: dict[str, int], what: str) -> str:
+    for name, own in codes.items():
+        if own == code:
+            return name
+    raise unknown(f"{what} {code}")

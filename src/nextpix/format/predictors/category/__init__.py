@@ -1,0 +1,76 @@
+"""The category predictor: bool arrays, labels, graphics and exception maps, as binary decisions.
+
+Row by row, `survey` finds the busy pixels and shows the network what lies above each. `walk` then codes the
+row from left to right: flat stretches by `runs`, the rest by `candidates`, and new values by `escape`.
+Every decision goes through `mixer`, which joins the network's view with adaptive counts.
+"""
+
+import math
+
+import numpy as np
+
+from nextpix.format.entropy.coder import POSITION, Coder, finish, new_decoder, new_encoder
+from nextpix.format.models import Model
+from nextpix.format.predictors.category import state
+from nextpix.format.predictors.category.volume import FIRST_ROW, new_volume
+from nextpix.format.predictors.category.walk import walk_rows
+from nextpix.runtime.session import borrow_session
+from nextpix.runtime.simd import LANES
+
+
+def encode(planes: np.ndarray, top: int, model: Model, gaps: np.ndarray | None = None) -> bytes:
+    """Values are from 0 to `top`, which is below 2^24. Those under `gaps` are coded like the others."""
+    return finish(walk_planes(new_encoder(0), planes, top, model))[1:]  # no raw bits, so not their length
+
+
+def walk_planes(coder: Coder, planes: np.ndarray, top: int, model: Model) -> Coder:
+    planes = planes.transpose(_axes(planes.shape))
+    volume, pixels = new_volume(planes.shape)
+    pixels[...] = planes
+    return _walk(coder, volume, planes.shape, top, model)
+
+
+def decode(
+    payload: bytes | memoryview,
+    shape: tuple[int, ...],
+    top: int,
+    model: Model,
+    gaps: np.ndarray | None = None,
+) -> np.ndarray:
+    axes = _axes(shape)
+    turned = tuple(shape[axis] for axis in axes)
+    volume, pixels = new_volume(turned)
+    _walk(new_decoder(b"\0" + payload), volume, turned, top, model)
+    return pixels.transpose(np.argsort(axes)).astype(np.uint8 if top < 256 else np.int32, order="C")
+
+
+def _axes(shape: tuple[int, ...]) -> list[int]:
+    """Each row costs padding and a call of the network, so narrow planes are turned."""
+    last = 2 if shape[2] >= LANES else max((2, 1, 0), key=lambda axis: shape[axis])
+    return [*(axis for axis in range(3) if axis != last), last]
+
+
+def _walk(coder: Coder, volume: np.ndarray, shape: tuple[int, ...], top: int, model: Model) -> Coder:
+    top = max(int(top), 1)
+    near, weights = state.tables_of(model)
+    bits = state.table_bits(model, math.prod(shape), top)
+    memory = state.new_memory(near, bits, volume.shape[1], top)
+    # The spare rows take what the last row's windows spill.
+    with borrow_session(model.network, state.STRIP + LANES) as session:
+        mixer = state.new_mixer(model, bits, session.inputs[0], session.outputs[0])
+        buffers = (weights, mixer, volume, near, memory, session.handles)
+        # A pixel takes at most a run's search, every try, and an escape.
+        per_row = shape[2] * (state.STRIP.bit_length() + near.tries + top.bit_length())
+        row, words = FIRST_ROW, math.prod(shape) // 2
+        while row < len(volume):
+            if not coder.decoding:
+                coder = _with_room(coder, words + per_row)
+            row = walk_rows(coder, *buffers, shape[1], top, row, words)
+            words = 2 * words + per_row
+    return coder
+
+
+def _with_room(coder: Coder, words: int) -> Coder:
+    larger, used = np.empty(words, np.uint32), coder.registers[POSITION]
+    larger[:used] = coder.words[:used]
+    return coder._replace(words=larger)

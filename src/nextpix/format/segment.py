@@ -1,0 +1,64 @@
+"""One segment: its stacking, its values, and the predictors that decode their planes."""
+
+from importlib import import_module
+
+import numpy as np
+
+from nextpix.errors import ModelError
+from nextpix.format import models
+from nextpix.format.fields import Reader, damaged
+from nextpix.format.header import ModelEntry
+from nextpix.format.models import Model
+from nextpix.format.models.shipped_names import NAMES_BY_HASH
+from nextpix.format.stacking import read_stacking, unpack_colours
+from nextpix.format.values.mapping import read_values
+from nextpix.grid import Shape
+
+
+class Predictors:
+    """The models that a chunk's header lists."""
+
+    def __init__(self, entries: list[ModelEntry], given: Model | None) -> None:
+        self._models = {entry.role: _find_model(entry, given) for entry in entries}
+
+    def model(self, role: str) -> Model:
+        if role not in self._models:
+            raise damaged(f"it uses a model for the role {role!r}, but lists none")
+        return self._models[role]
+
+    def predict(
+        self, role: str, payload: memoryview, shape: Shape, top: int, gaps: np.ndarray | None
+    ) -> np.ndarray:
+        # On demand, so that a process loads only the kernels that its chunks need.
+        predictor = import_module(f"nextpix.format.predictors.{role}")
+        return predictor.decode(payload, shape, top, self.model(role), gaps)
+
+
+def _find_model(entry: ModelEntry, given: Model | None) -> Model:
+    if entry.sha256 in NAMES_BY_HASH:
+        model = models.shipped(NAMES_BY_HASH[entry.sha256])
+    elif given is not None and given.sha256 == entry.sha256:
+        model = given
+    else:
+        instead = "" if given is None else f", not {given.sha256}"
+        raise ModelError(
+            f"the chunk needs the {entry.role} model {entry.sha256}{instead}. Pass its .onnx file as "
+            "`model=`, or read the chunk through the store that holds the model."
+        )
+    if model.role != entry.role:
+        raise damaged(f"it lists a {model.role} model for the role {entry.role!r}")
+    return model
+
+
+def decode_segment(stored: memoryview, shape: Shape, dtype: np.dtype, predictors: Predictors) -> np.ndarray:
+    """The result may have any strides."""
+    reader = Reader(stored)
+    squeezed = tuple(length for length in shape if length > 1)
+    stacking = read_stacking(reader, squeezed, dtype)
+    depth, height, width = stacking.stack_shape(squeezed)
+    if stacking.colours:
+        colours = read_values(reader, (depth // 3, height, width), np.dtype(np.int32), predictors.predict)
+        planes = unpack_colours(colours)
+    else:
+        planes = read_values(reader, (depth, height, width), dtype, predictors.predict)
+    return stacking.unstack(planes, squeezed).reshape(shape)

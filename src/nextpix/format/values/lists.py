@@ -1,0 +1,102 @@
+"""Lists of 64-bit numbers, such as a table's steps: varints if few, else an adaptive binary code."""
+
+import numpy as np
+
+from nextpix.format.entropy.coder import TOTAL, Coder, code_bit, code_raw, finish, new_decoder, new_encoder
+from nextpix.format.fields import Reader, read_number, section, signed_varint
+from nextpix.runtime.intrinsics import bit_length
+from nextpix.runtime.jit import inline, kernel
+
+_MOST_AS_VARINTS = 12
+_UNARY_LENGTHS = 3
+_MODELLED_BITS = 3
+_SLOWEST_RATE = 48
+# Places among the contexts. Those for lengths come twice: for positive and for negative numbers.
+_SIGN, _UNARY, _TREE, _MANTISSA = 0, 1, 8, 136
+_CONTEXTS = _MANTISSA + (64 << _MODELLED_BITS)
+
+
+def write_list(numbers: np.ndarray) -> bytes:
+    if len(numbers) <= _MOST_AS_VARINTS:
+        return signed_varint(*numbers.tolist())
+    coder = new_encoder(13 * len(numbers), 64 * len(numbers))
+    _code_list(coder, numbers.astype(np.int64), *_fresh_contexts())
+    return section(finish(coder))
+
+
+def read_list(reader: Reader, count: int) -> np.ndarray:
+    if count <= _MOST_AS_VARINTS:
+        return np.array([read_int64(reader) for _ in range(count)], np.int64)
+    numbers = np.zeros(count, np.int64)
+    _code_list(new_decoder(reader.section()), numbers, *_fresh_contexts())
+    return numbers
+
+
+def write_steps(numbers: np.ndarray) -> bytes:
+    """Each number as its difference from the one before, modulo 2^64."""
+    steps = numbers.astype(np.int64)
+    steps[1:] -= numbers[:-1]
+    return write_list(steps)
+
+
+def read_steps(reader: Reader, count: int) -> np.ndarray:
+    return read_list(reader, count).cumsum()
+
+
+def read_int64(reader: Reader) -> int:
+    return read_number(reader, -(1 << 63), (1 << 63) - 1, "stored number")
+
+
+def _fresh_contexts() -> tuple[np.ndarray, np.ndarray]:
+    return np.full(_CONTEXTS, TOTAL // 2, np.int32), np.full(_CONTEXTS, 2, np.int32)
+
+
+@inline
+def code_long_raw(coder: Coder, count: int, value: int) -> int:
+    """As `code_raw`, for up to 62 bits."""
+    low = code_raw(coder, min(count, 31), value)
+    if count > 31:
+        low |= code_raw(coder, count - 31, value >> 31) << 31
+    return low
+
+
+@inline
+def _code_tree(
+    coder: Coder, chances: np.ndarray, rates: np.ndarray, root: int, depth: int, value: int
+) -> int:
+    """The low `depth` bits of `value`, highest first, each in the context of those before it."""
+    node = 1
+    for place in range(depth - 1, -1, -1):
+        context = root + node - 1
+        chance = np.int64(chances[context])
+        bit = code_bit(coder, chance, value >> place & 1)
+        # The steps round down, so a chance never reaches 0 or TOTAL.
+        chances[context] += (TOTAL - chance) // rates[context] if bit else -(chance // rates[context])
+        rates[context] = min(rates[context] + 1, _SLOWEST_RATE)
+        node = 2 * node + bit
+    return node - (1 << depth)
+
+
+@kernel
+def _code_list(coder: Coder, numbers: np.ndarray, chances: np.ndarray, rates: np.ndarray) -> None:
+    for index in range(len(numbers)):
+        sign = numbers[index] >> 63
+        magnitude = numbers[index] ^ sign
+        true_length = bit_length(magnitude)
+        negative = _code_tree(coder, chances, rates, _SIGN, 1, sign)
+        length = 0
+        while length < _UNARY_LENGTHS:
+            context = _UNARY + _UNARY_LENGTHS * negative + length
+            if not _code_tree(coder, chances, rates, context, 1, np.int64(true_length > length)):
+                break
+            length += 1
+        if length == _UNARY_LENGTHS:
+            length += _code_tree(coder, chances, rates, _TREE + 64 * negative, 6, true_length - length)
+            length = min(length, 63)
+        raw = max(length - 1 - _MODELLED_BITS, 0)
+        modelled = max(length - 1 - raw, 0)
+        high = _code_tree(
+            coder, chances, rates, _MANTISSA + (length << _MODELLED_BITS), modelled, magnitude >> raw
+        )
+        high |= min(length, 1) << modelled
+        numbers[index] = (high << raw | code_long_raw(coder, raw, magnitude)) ^ -negative

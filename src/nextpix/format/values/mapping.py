@@ -1,0 +1,74 @@
+"""Reads a segment's exceptions, scale and numbering, and turns its planes back into samples."""
+
+import math
+
+import numpy as np
+
+from nextpix.format.codes import (
+    GRID,
+    HAS_EXCEPTIONS,
+    LARGEST_TOP,
+    LINEAR,
+    NUMBERING_SHIFT,
+    PREDICTOR_CODES,
+    SCALE_SHIFT,
+    SPLIT,
+    TABLE,
+    WHOLE,
+    name_of,
+)
+from nextpix.format.fields import Reader, read_number
+from nextpix.format.values.exceptions import Predict, read_exceptions
+from nextpix.format.values.grids import read_grid
+from nextpix.format.values.lists import read_int64, read_steps
+from nextpix.format.values.scales import Scale, read_scale
+from nextpix.format.values.split import read_split
+from nextpix.format.values.words import look_up
+from nextpix.grid import Shape
+
+_KEY = np.dtype(np.int64)
+
+
+def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> np.ndarray:
+    """Takes all that is left in `reader`."""
+    size, flags = math.prod(shape), reader.byte()
+    role = name_of(flags & 3, PREDICTOR_CODES, "predictor")
+    numbering, scale_code = flags >> NUMBERING_SHIFT & 3, flags >> SCALE_SHIFT & 7
+    exceptions = read_exceptions(reader, shape, dtype, predict) if flags & HAS_EXCEPTIONS else None
+    gaps = exceptions.gaps if exceptions else None
+    if scale_code == GRID and dtype.kind == "f":
+        scale: Scale = read_grid(reader, shape, dtype)
+    else:
+        scale = read_scale(reader, scale_code, shape, dtype)
+    top = read_number(reader, 0, size - 1 if numbering == TABLE else LARGEST_TOP, "top")
+    base = read_int64(reader) if numbering in (LINEAR, SPLIT) else 0
+    step = read_number(reader, 1, (1 << 63) - 1, "step") if numbering == LINEAR else 1
+    table = read_steps(reader, top + 1) if numbering == TABLE else None
+    if numbering == SPLIT:
+        split, low_bits = read_split(reader, scale.per_binade or 1)
+    planes = predict(role, reader.rest(), shape, top, gaps) if top else np.zeros(shape, np.uint8)
+
+    if numbering == SPLIT:
+        keys = split.refine(low_bits, _linear(planes, base, 1, _KEY), gaps)
+        values = scale.restore(keys, gaps)
+    elif scale.code < GRID and (table is not None or (scale.code != WHOLE and top < size // 4)):
+        # These scales depend on the key alone, so they are applied once for each that occurs.
+        table = _linear(np.arange(top + 1), base, step, _KEY) if table is None else table
+        values = look_up(scale.values(table), planes)
+    elif table is not None:
+        values = scale.restore(look_up(table, planes), gaps)
+    else:
+        values = scale.restore(_linear(planes, base, step, dtype if scale.code == WHOLE else _KEY), gaps)
+    if exceptions:
+        exceptions.put_into(values)
+    return values
+
+
+def _linear(planes: np.ndarray, base: int, step: int, dtype: np.dtype) -> np.ndarray:
+    """`base + step * planes`, wrapping around in `dtype`."""
+    keys = planes.astype(dtype, copy=False)
+    if step != 1:
+        keys *= np.int64(step).astype(dtype)
+    if base:
+        keys += np.int64(base).astype(dtype)
+    return keys

@@ -1,0 +1,271 @@
+"""Scales: ways to read samples as whole numbers, called keys, that rise with the value.
+
+`keys` gives the nearest point of the scale and `values` the point itself. The points are part of the
+format, and those of a bound must never move: a chunk that is rewritten is rounded again.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from nextpix.format.codes import BITS, LATTICE, LOGARITHMIC, PLANE_RANKS, WHOLE
+from nextpix.format.fields import Reader, read_number, signed_varint, unknown, varint
+from nextpix.format.values.lists import read_steps, write_steps
+from nextpix.format.values.words import as_words, fold, look_up, with_sign_of
+from nextpix.grid import Shape
+from nextpix.runtime.buffers import blockwise
+from nextpix.runtime.jit import kernel
+
+LATTICE_EXPONENTS = range(-1000, 901)
+MOST_PER_BINADE = 1 << 40
+
+
+class Scale:
+    """The plain scale of integers, on which each is its own key."""
+
+    code = WHOLE
+    per_binade: int | None = None  # keys from one power of two to the next, if the scale is like a float's
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        return values.view(np.int64) if values.dtype == np.uint64 else values
+
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        return keys.astype(self.dtype, copy=False)
+
+    def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+        """The values of a whole segment."""
+        return self.values(keys)
+
+    def to_bytes(self) -> bytes:
+        return b""
+
+
+class _Pointwise(Scale):
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        return blockwise(self._keys, values, np.int64)
+
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        return blockwise(self._values, keys, self.dtype)
+
+    def _keys(self, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _values(self, keys: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Bits(_Pointwise):
+    """Floats whose last `zeros` bits are zero, counted outwards from 0.0 and -0.0."""
+
+    code = BITS
+
+    def __init__(self, dtype: np.dtype, zeros: int = 0) -> None:
+        super().__init__(dtype)
+        self.zeros = zeros
+        self.per_binade = 1 << (np.finfo(dtype).nmant - zeros)
+        self._sign = -1 << (8 * dtype.itemsize - 1)
+
+    def _keys(self, values: np.ndarray) -> np.ndarray:
+        words = as_words(values)
+        magnitudes = words & ~self._sign
+        if self.zeros:
+            magnitudes = ((magnitudes >> (self.zeros - 1)) + 1) >> 1
+        return with_sign_of(words, magnitudes)
+
+    def _values(self, keys: np.ndarray) -> np.ndarray:
+        words = fold(keys) << self.zeros & ~self._sign | keys >> 63 & self._sign
+        return words.astype(f"i{self.dtype.itemsize}").view(self.dtype)
+
+    def to_bytes(self) -> bytes:
+        return varint(self.zeros)
+
+
+class IntegerLattice(_Pointwise):
+    """The multiples of 2 * `bound` + 1, and the ends of the dtype's range for those beyond it."""
+
+    code = LATTICE
+
+    def __init__(self, dtype: np.dtype, bound: int) -> None:
+        super().__init__(dtype)
+        self.bound, self.step = bound, 2 * bound + 1
+        self._limits = np.iinfo(dtype)
+
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        return blockwise(self._keys, values, f"i{self.dtype.itemsize}")
+
+    def _keys(self, values: np.ndarray) -> np.ndarray:
+        quotients = values // self.step
+        return quotients + (values - quotients * self.step > self.bound)
+
+    def _values(self, keys: np.ndarray) -> np.ndarray:
+        values = keys.astype(self.dtype) * self.step
+        highest, lowest = self._limits.max // self.step, -(-self._limits.min // self.step)
+        if keys.max() > highest or keys.min() < lowest:
+            values[keys > highest], values[keys < lowest] = self._limits.max, self._limits.min
+        return values
+
+    def to_bytes(self) -> bytes:
+        return varint(self.bound)
+
+
+class FloatLattice(_Pointwise):
+    """Points `width` * 2^`exponent` apart, all of which the dtype holds exactly.
+
+    Near zero they are the multiples of that step. Further out floats are too coarse for those, so each
+    binade is cut into cells of an odd number of floats, whose middle one is the point.
+    """
+
+    code = LATTICE
+
+    def __init__(self, dtype: np.dtype, width: int, exponent: int) -> None:
+        super().__init__(dtype)
+        self.width, self.exponent = width, exponent
+        limits = np.finfo(dtype)
+        self._mantissa = int(limits.nmant)
+        self._unit = math.ldexp(1, exponent)
+        self._last_inner_value = min(((2 << self._mantissa) - 1) * self._unit, float(limits.max))
+        self._first_outer_key = -(-(2 << self._mantissa) // width) + 1
+        self._first_outer_binade = exponent + self._mantissa + limits.maxexp  # as the float's exponent field
+        self._bits = Bits(dtype)
+
+    @cached_property
+    def _outer(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each outer binade: how many floats a cell reaches to each side, and the first key."""
+        count = max((1 << np.finfo(self.dtype).nexp) - self._first_outer_binade, 1)
+        reaches = self.width >> np.minimum(np.arange(count) + 2, 8)
+        cells = -(-(1 << self._mantissa) // (2 * reaches + 1))
+        return reaches, self._first_outer_key + cells.cumsum() - cells
+
+    def _keys(self, values: np.ndarray) -> np.ndarray:
+        multiples = np.divide(values, self.width * self._unit, dtype=np.float64)
+        keys = np.rint(multiples, multiples).astype(np.int64)
+        outer = np.abs(values) > self._last_inner_value  # the dtype holds that value exactly
+        if outer.any():
+            reaches, firsts = self._outer
+            ordinals = self._bits._keys(values[outer]).astype(np.int64)
+            magnitudes = fold(ordinals)
+            binades = np.maximum((magnitudes >> self._mantissa) - self._first_outer_binade, 0)
+            cells = (magnitudes & ((1 << self._mantissa) - 1)) // (2 * reaches[binades] + 1)
+            keys[outer] = (firsts[binades] + cells) * (ordinals >> 63 | 1)
+        return keys
+
+    def _values(self, keys: np.ndarray) -> np.ndarray:
+        step = self.width * self._unit
+        wide = keys * step
+        if max(-int(keys.min()), int(keys.max())) * step <= self._last_inner_value:
+            return wide.astype(self.dtype)
+        values = np.clip(wide, -self._last_inner_value, self._last_inner_value, wide).astype(self.dtype)
+        outer = np.abs(keys) >= self._first_outer_key
+        if outer.any():
+            reaches, firsts = self._outer
+            magnitudes = np.abs(keys[outer])
+            binades = firsts.searchsorted(magnitudes, "right") - 1
+            places = (magnitudes - firsts[binades]) * (2 * reaches[binades] + 1) + reaches[binades]
+            places = np.minimum(places, (1 << self._mantissa) - 1)
+            ordinals = (binades + self._first_outer_binade) << self._mantissa | places
+            values[outer] = self._bits._values(with_sign_of(keys[outer], ordinals))
+        return values
+
+    def to_bytes(self) -> bytes:
+        return varint(self.width) + signed_varint(self.exponent)
+
+
+class Logarithmic(_Pointwise):
+    """`per_binade` points between powers of two, at 1 + t (2 + t) / 3, which is within 2% as even as 2^t."""
+
+    code = LOGARITHMIC
+    per_binade: int
+
+    def __init__(self, dtype: np.dtype, per_binade: int) -> None:
+        super().__init__(dtype)
+        self.per_binade = per_binade
+
+    def _keys(self, values: np.ndarray) -> np.ndarray:
+        words = as_words(values.astype(np.float64))
+        mantissas = (words & ((1 << 52) - 1) | 1023 << 52).view(np.float64)
+        _to_logarithmic_keys(words, mantissas, self.per_binade)
+        return words
+
+    def _values(self, keys: np.ndarray) -> np.ndarray:
+        powers, mantissas = keys.astype(np.int64), np.empty(len(keys))
+        _from_logarithmic_keys(powers, mantissas, self.per_binade)
+        return powers.view(np.float64) * mantissas
+
+    def to_bytes(self) -> bytes:
+        return varint(self.per_binade)
+
+
+@kernel
+def _to_logarithmic_keys(words: np.ndarray, mantissas: np.ndarray, per_binade: int) -> None:
+    for index in range(len(words)):
+        place = np.int64(np.rint((np.sqrt(3 * mantissas[index] - 2) - 1) * per_binade))
+        words[index] = ((words[index] >> 52 & 2047) * per_binade + place) ^ words[index] >> 63
+
+
+@kernel
+def _from_logarithmic_keys(keys: np.ndarray, mantissas: np.ndarray, per_binade: int) -> None:
+    """Each key becomes the bits of a signed power of two."""
+    for index in range(len(keys)):
+        magnitude = np.float64(min(keys[index] ^ keys[index] >> 63, 2047 * per_binade))
+        binade = np.floor(magnitude / per_binade)  # exact, as the numbers are below 2^52
+        t = (magnitude - binade * per_binade) / per_binade
+        keys[index] = np.int64(binade) << 52 | keys[index] >> 63 << 63
+        mantissas[index] = 1 + t * (2 + t) / 3
+
+
+class PlaneRanks(Scale):
+    """A sample's key is its rank among the values of its own plane."""
+
+    code = PLANE_RANKS
+
+    def __init__(self, dtype: np.dtype, tables: list[np.ndarray]) -> None:
+        super().__init__(dtype)
+        self.tables = tables
+
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [look_up(table.astype(self.dtype), plane) for table, plane in zip(self.tables, keys, strict=True)]
+        )
+
+    def to_bytes(self) -> bytes:
+        return b"".join(varint(len(table)) + write_steps(table) for table in self.tables)
+
+
+def lowest_lattice_exponent(dtype: np.dtype) -> int:
+    limits = np.finfo(dtype)
+    return max(limits.minexp - limits.nmant, LATTICE_EXPONENTS[0])
+
+
+def widest_integer_bound(dtype: np.dtype) -> int:
+    """The step must fit the signed type of this size."""
+    return (1 << (8 * dtype.itemsize - 2)) - 1
+
+
+def read_bits_scale(reader: Reader, dtype: np.dtype) -> Bits:
+    return Bits(dtype, read_number(reader, 0, np.finfo(dtype).nmant, "count of zero bits"))
+
+
+def read_scale(reader: Reader, code: int, shape: Shape, dtype: np.dtype) -> Scale:
+    if dtype.kind != "f":
+        if code == WHOLE:
+            return Scale(dtype)
+        if code == PLANE_RANKS:
+            counts = (read_number(reader, 1, shape[1] * shape[2], "count of values") for _ in range(shape[0]))
+            return PlaneRanks(dtype, [read_steps(reader, count) for count in counts])
+        if code == LATTICE:
+            return IntegerLattice(dtype, read_number(reader, 1, widest_integer_bound(dtype), "bound"))
+    elif code == BITS:
+        return read_bits_scale(reader, dtype)
+    elif code == LATTICE:
+        width = read_number(reader, 1, 255, "lattice width")
+        exponent = read_number(
+            reader, lowest_lattice_exponent(dtype), LATTICE_EXPONENTS[-1], "lattice exponent"
+        )
+        return FloatLattice(dtype, width, exponent)
+    elif code == LOGARITHMIC:
+        return Logarithmic(dtype, read_number(reader, 1, MOST_PER_BINADE, "count of points"))
+    raise unknown(f"scale {code} for {dtype}")

@@ -1,0 +1,27 @@
+"""Samples as bits, and looking them up in tables."""
+
+import numpy as np
+
+from nextpix.runtime.buffers import blockwise
+
+_SIGNED = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+
+
+def as_words(array: np.ndarray) -> np.ndarray:
+    """A view as signed integers, in which NaN equals itself and -0.0 differs from 0.0."""
+    return array.view(_SIGNED[array.itemsize])
+
+
+def fold(keys: np.ndarray) -> np.ndarray:
+    """Magnitudes, counting -1 as the mirror image of 0."""
+    return keys ^ (keys >> (8 * keys.itemsize - 1))
+
+
+def with_sign_of(words: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+    """The inverse of `fold`."""
+    return magnitudes ^ (words >> (8 * words.itemsize - 1))
+
+
+def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`table[indices]`. Indices out of range, from damage or under gaps, take the nearest end."""
+    return blockwise(lambda block: table.take(block, mode="clip"), indices, table.dtype)

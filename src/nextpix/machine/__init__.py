@@ -1,1 +1,0 @@
-"""What runs our loops fast: the compiler, SIMD vectors and threads. Knows nothing of compression."""

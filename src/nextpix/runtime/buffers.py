@@ -1,0 +1,45 @@
+"""Arrays as loops want them: aligned, of one type, and in blocks that stay in the cache."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_CACHE_LINE = 64
+
+# Freeing one large block raises glibc's thresholds. Until then it hands a chunk's working arrays back to
+# the system each time, and faulting them in again costs a fifth of the time. No page of it is touched.
+np.empty(24 << 20, np.uint8)
+_BLOCK = 1 << 15
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that start on a cache line; numpy promises only 16 bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def blockwise(
+    function: Callable[[np.ndarray], np.ndarray], array: np.ndarray, dtype: DTypeLike
+) -> np.ndarray:
+    """An elementwise function, in blocks whose temporaries stay in the cache. Overflow is its own affair."""
+    flat = array.reshape(-1)
+    result = np.empty(flat.size, dtype)
+    with np.errstate(all="ignore"):
+        for start in range(0, flat.size, _BLOCK):
+            result[start : start + _BLOCK] = function(flat[start : start + _BLOCK])
+    return result.reshape(array.shape)
+
+
+def for_kernels(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A strided or read-only array would be another type to numba, and compile a kernel again."""
+    return np.require(array, dtype, ["C", "A", "W"])
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy

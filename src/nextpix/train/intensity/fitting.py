@@ -1,0 +1,117 @@
+"""Fits the network and its mixtures, first in floats and then with the rounding in the loop."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nextpix.encoder.intensity import prepare
+from nextpix.errors import SettingsError
+from nextpix.format.models import Model
+from nextpix.format.models.roles.intensity import DEPTHS, OUTPUTS
+from nextpix.settings import Settings
+from nextpix.train.intensity import design, examples
+from nextpix.train.intensity.adaptation import Adaptation
+from nextpix.train.intensity.distribution import UNIT_LEVEL, Mixtures
+from nextpix.train.loop import Budget, optimise
+from nextpix.train.quantised import QuantisedStack
+
+_BATCH = 4096
+_QUANTISE_FROM = 0.88
+_POOL_PER_SECOND = 200_000
+_LARGEST_POOL = 8_000_000
+_PASSES_PER_POOL = 6
+
+
+def fit(
+    arrays: list[np.ndarray],
+    start: Model | None,
+    budget: Budget,
+    level: str = "default",
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    variety: float = 0.0,
+    rate: float | None = None,
+) -> Model:
+    """Give the bound that the model will be used with, if any. `variety=1` trains for all sorts of data."""
+    settings = Settings.of(abs_error=abs_error, rel_error=rel_error)
+    random = np.random.default_rng(budget.seed)
+    rate = rate or (6e-3 if start is None else 2e-3)
+    start = start or _untrained(design.DESIGNS[level], arrays, settings)
+    stack = QuantisedStack.from_model(start).to(budget.device)
+    mixtures = Mixtures(start.params["skews"] > 1, start.tensors.get("family")).to(budget.device)
+    adaptation = Adaptation(len(arrays), start).to(budget.device)
+    size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + _BATCH
+
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        while True:
+            pool = examples.gather(arrays, start, size, settings, variety, random)
+            if not len(pool.inputs):
+                raise SettingsError("no array here is coded by the intensity predictor; try --kind category")
+            adaptation.forget()
+            inputs = torch.from_numpy(pool.inputs).to(budget.device)
+            targets = torch.from_numpy(pool.targets.T.copy()).to(budget.device)
+            for _ in range(max(_PASSES_PER_POOL * size // len(inputs), 1)):
+                for first in random.permutation(range(0, max(len(inputs) - _BATCH, 1), _BATCH)):
+                    yield inputs[first : first + _BATCH], targets[:, first : first + _BATCH]
+
+    source = batches()
+
+    def batch_loss(progress: float) -> Tensor:
+        if progress >= _QUANTISE_FROM and not stack.weight_units:
+            stack.quantise()
+        inputs, targets = next(source)
+        with torch.autocast(
+            budget.device, torch.bfloat16, enabled=not stack.weight_units and budget.has_bfloat16
+        ):
+            hidden = stack.hidden(inputs)
+        outputs = stack.outputs(hidden) + adaptation(hidden.float(), inputs, targets[5].long())
+        return (mixtures.bits(outputs, targets[:4]) * targets[4]).sum() / targets[4].sum()
+
+    parameters = [*stack.parameters(), *mixtures.parameters(), *adaptation.parameters()]
+    optimise(
+        parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, orthogonal=stack.hidden_weights()
+    )
+    if not stack.weight_units:
+        stack.quantise()
+    return _export(start.params, start.tensors, stack, mixtures)
+
+
+def _export(
+    params: dict[str, int], tensors: dict[str, np.ndarray], stack: QuantisedStack, mixtures: Mixtures
+) -> Model:
+    stack_params, stack_tensors = stack.export(shows_hidden=True)
+    mixture_tensors = mixtures.export(params["tails"], params["skews"])
+    return Model("intensity", params | stack_params, tensors | stack_tensors | mixture_tensors)
+
+
+def _untrained(size: design.IntensityDesign, arrays: list[np.ndarray], settings: Settings) -> Model:
+    names = (
+        "learning_stride",
+        "tails",
+        "skews",
+        "front_pixels",
+        "least_strip_rows",
+        "fit_stride",
+        "phase_effort",
+    )
+    params = {name: getattr(size, name) for name in names} | {"unit_level": UNIT_LEVEL}
+    stack = QuantisedStack([size.inputs, *size.hidden, OUTPUTS])
+    stack.quantise()
+    model = _export(params, design.tensors_for(size), stack, Mixtures(size.skews > 1))
+    return Model(
+        "intensity", model.params, model.tensors | {"direct_weights": _usual_weights(model, arrays, settings)}
+    )
+
+
+def _usual_weights(model: Model, arrays: list[np.ndarray], settings: Settings) -> np.ndarray:
+    """The direct path's weights for chunks too small to carry their own: the mean of fitted ones."""
+    fitted: list[list[np.ndarray]] = [[] for _ in range(DEPTHS)]
+    for array in arrays[:: len(arrays) // 150 + 1]:
+        for planes, _, gaps in examples.planes_of(array, settings):
+            weights = prepare(planes, model, gaps)[2].weights(model).mean(1)
+            for found, row in zip(fitted, weights[: len(planes), 1:], strict=False):
+                found += [row] if 0 < np.abs(row).max() < 1.5 else []
+    taps = model.tensors["direct_weights"].shape[1]
+    return np.array([np.mean(found, 0) if found else np.zeros(taps) for found in fitted], np.float32)

@@ -1,0 +1,66 @@
+"""Stands in for the entropy coder in the codec's own walk, and notes what the network is shown."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nextpix.encoder.intensity import prepare
+from nextpix.format.entropy import mixture
+from nextpix.format.models import Model
+from nextpix.format.predictors.intensity import walk_blocks
+from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows
+from nextpix.format.predictors.intensity.last_layer import LastLayer
+from nextpix.format.predictors.intensity.tables import Head
+from nextpix.format.predictors.intensity.walk import Connection, code_rows
+from nextpix.runtime.simd import get, put
+
+
+class Recorder(NamedTuple):
+    decoding: bool
+    every: int  # so many pixels, one is noted
+    counts: np.ndarray  # int64: examples noted, and pixels passed
+    inputs: np.ndarray  # uint8 (examples, inputs)
+    targets: np.ndarray  # float32 (examples, 4): value, top, prediction, scale
+
+
+@code_rows.register
+def _note_examples(
+    recorder: Recorder,
+    network: Connection,
+    head: Head,
+    layer: LastLayer,
+    rows: Rows,
+    count: int,
+    top: int,
+    front: int,
+) -> None:
+    width = network.inputs.shape[1]
+    for row in range(count):
+        noted, passed = get(recorder.counts, 0), get(recorder.counts, 1)
+        put(recorder.counts, 1, passed + 1)
+        if passed % recorder.every or get(rows.guesses, GUESS_GAP + row) or noted == len(recorder.inputs):
+            continue
+        for k in range(width):
+            put(recorder.inputs, noted * width + k, get(network.inputs, row * width + k))
+        put(recorder.targets, 4 * noted, get(rows.batch, mixture.VALUE + row))
+        put(recorder.targets, 4 * noted + 1, top)
+        put(recorder.targets, 4 * noted + 2, get(rows.guesses, GUESS_MEAN + row))
+        put(recorder.targets, 4 * noted + 3, get(rows.guesses, GUESS_SCALE + row))
+        put(recorder.counts, 0, noted + 1)
+
+
+def record(
+    planes: np.ndarray, top: int, model: Model, gaps: np.ndarray | None, every: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For one pixel in `every`: the network's inputs, and (value, top, prediction, scale)."""
+    planes, gap_bytes, preamble = prepare(planes, model, gaps)
+    most, width = planes.size // every + 1, model.tensors["weights0"].shape[1]
+    noted: Any = Recorder(
+        False,
+        every,
+        np.zeros(2, np.int64),
+        np.empty((most, width), np.uint8),
+        np.empty((most, 4), np.float32),
+    )
+    walk_blocks(noted, planes, gap_bytes, top, model, preamble)
+    return noted.inputs[: noted.counts[0]], noted.targets[: noted.counts[0]]
