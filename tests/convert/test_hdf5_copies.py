@@ -115,7 +115,7 @@ def test_attributes_keep_their_values_and_types(source, copy):
     assert file.id.get_comment(b"g") == b"a comment"
     with h5py.File(source) as original:
         for path in ("/", "g", "x", "tiny"):
-            assert [name for name in file[path].attrs if name != "nextpix_digest"] == [*values, "full"]
+            assert list(file[path].attrs) == [*values, "full"]
             for name in original[path].attrs:
                 assert (
                     file[path].attrs.get_id(name).get_type() == original[path].attrs.get_id(name).get_type()

@@ -41,7 +41,8 @@ AllowMoreLoss = Annotated[
     bool, Option("--allow-more-loss", help="Allow a lossy setting on data that has already lost some.")
 ]
 Chunks = Annotated[
-    str | None, Option(metavar="N,N,...", help="The chunk shape, for arrays with that many axes.")
+    str | None,
+    Option(metavar="N,N,...|keep", help="The chunk shape, for arrays with that many axes, or the source's."),
 ]
 Access = Annotated[
     str | None, Option(help="Pick chunks for reading frames (the default), a volume or timeseries.")
@@ -61,6 +62,10 @@ def lengths(option: str, text: str | None) -> tuple[int, ...] | None:
     if not _LENGTHS.fullmatch(text.strip()):
         raise SettingsError(f"{option} takes whole numbers with commas, such as 5,50,50, not {text!r}")
     return tuple(map(int, re.findall(r"-?\d+", text)))
+
+
+def chunks(text: str | None) -> tuple[int, ...] | str | None:
+    return text if text == "keep" else lengths("--chunks", text)
 
 
 def with_shards_value(arguments: Sequence[str]) -> list[str]:

@@ -64,7 +64,7 @@ def convert(
             to=to,
             zarr_format=zarr_format,
             access=access,
-            chunks=arguments.lengths("--chunks", chunks),
+            chunks=arguments.chunks(chunks),
             shards=True if shards == "auto" else arguments.lengths("--shards", shards),
             jobs=jobs,
             max_memory=max_memory,

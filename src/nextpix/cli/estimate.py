@@ -27,7 +27,7 @@ def estimate(
     lossy = arguments.lossy_settings(
         keep, abs_error=abs_error, rel_error=rel_error, rms_error=rms_error, psnr=psnr, bottleneck=bottleneck
     )
-    chunk_shape = arguments.lengths("--chunks", chunks)
+    chunk_shape = arguments.chunks(chunks)
     result = converter.estimate(
         sources, model=model, access=access, chunks=chunk_shape, jobs=jobs, allow_more_loss=True, **lossy
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nextpix.convert import lossy
 from nextpix.convert.batch import pairs
 from nextpix.convert.batch.pairs import Location
-from nextpix.convert.content import digest
+from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Array, Note, show
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import outside
@@ -60,7 +60,7 @@ def _describe(location: str, alone: bool) -> StoreInfo:
         ]
         arrays = [_describe_array(array, notes) for array in source.arrays]
         needs_nextpix = any("nextpix" in array.codec for array in arrays)
-        has_digest = digest.DIGEST_ATTRIBUTE in source.nodes[""].attrs
+        has_digest = record.is_in(source)
         return StoreInfo(location, source.format_name, needs_nextpix, has_digest, arrays, notes)
 
 

@@ -53,6 +53,7 @@ class Options:
     to: str | None = None
     zarr_format: int | None = None
     chunks: Shape | None = None
+    keep_chunks: bool = False
     shards: Shape | bool = False
     access: str | None = None
     overwrite: bool = False
@@ -67,7 +68,7 @@ class Options:
         *,
         to: str | None = None,
         zarr_format: int | None = None,
-        chunks: Sequence[int] | None = None,
+        chunks: Sequence[int] | str | None = None,
         shards: Sequence[int] | bool | None = None,
         access: str | None = None,
         jobs: int | None = None,
@@ -88,6 +89,7 @@ class Options:
             raise SettingsError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
         if access not in (None, *ACCESS):
             raise SettingsError(f"access must be one of {', '.join(ACCESS)}, not {access!r}")
+        keep_chunks = isinstance(chunks, str) and chunks == "keep"
         shares = (
             {name: _share(value) for name, value in psnr.items()}
             if isinstance(psnr, Mapping)
@@ -99,7 +101,8 @@ class Options:
             Resources.of(jobs, max_memory),
             to,
             zarr_format,
-            None if chunks is None else check_lengths("chunks", chunks),
+            None if chunks is None or keep_chunks else check_lengths("chunks", chunks),
+            keep_chunks,
             bool(shards) if shards is None or isinstance(shards, bool) else check_lengths("shards", shards),
             access,
             overwrite,
@@ -119,7 +122,13 @@ class Options:
         """All that decides what is written."""
         shared = self.request.shared
         model = shared.model and shared.model.sha256
-        layout = self.chunks, self.shards, self.access, self.restoring, self.only
+        layout = (
+            "keep" if self.keep_chunks else self.chunks,
+            self.shards,
+            self.access,
+            self.restoring,
+            self.only,
+        )
         return ascii((shared.level, model, shared.keep, self.request.rules, self.psnr.rules, layout))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from nextpix.convert import lossy, places
 from nextpix.convert.batch import contents, pairs
 from nextpix.convert.batch.pairs import Item, Location
-from nextpix.convert.content import digest
+from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Note
 from nextpix.convert.formats import open_source
 from nextpix.convert.options import Options
@@ -216,10 +216,12 @@ def _is_done(item: Item, options: Options, watch: Watch) -> bool:
         if options.restoring:  # a restored copy carries no digest
             return not check_pair(item, options.resources, watch).problems
         with open_source(item.target) as written:
-            stored = digest.read(written) or {}
+            stored = record.read(written)
     except NextpixError:
         return False
-    return stored.get("conversion") == store.conversion_id(places.survey(item.source)[1], options)
+    return stored is not None and stored.conversion == store.conversion_id(
+        places.survey(item.source)[1], options
+    )
 
 
 def _copy(item: Item, options: Options) -> FileReport:

@@ -1,6 +1,6 @@
 """The digest that a conversion stores, so that a store can be checked after its source is gone.
 
-It hashes values, not stored bytes, so it survives rechunking and recompression. docs/convert.md defines it.
+It hashes values, not stored bytes, so it survives rechunking and recompression. See docs/format/records.md.
 """
 
 import json
@@ -15,8 +15,7 @@ from nextpix.convert.content.nodes import Array, Link, Node, Reference, Source, 
 from nextpix.convert.grid import Index, Region, Shape
 from nextpix.errors import CorruptDataError
 
-DIGEST_ATTRIBUTE = "nextpix_digest"
-_FORMAT = 1
+DIGEST_ATTRIBUTE = "nextpix_digest"  # where release 0.1.0 kept it
 
 
 def canonical(value: Any) -> bytes:
@@ -125,23 +124,3 @@ def cell_of(text: str, array: Array) -> Shape:
 
 def file_entries(source: Source) -> Iterator[tuple[str, str]]:
     return ((name, content.checksum()) for name, content in source.side_files.items())
-
-
-def to_text(objects: dict[str, str], files: dict[str, str], conversion: str) -> str:
-    content = {"format": _FORMAT, "conversion": conversion, "objects": objects, "files": files}
-    return json.dumps(content, separators=(",", ":"))
-
-
-def read(source: Source) -> dict[str, Any] | None:
-    text = source.nodes[""].attrs.get(DIGEST_ATTRIBUTE)
-    if text is None:
-        return None
-    try:
-        content = json.loads(text)
-        if content["format"] != _FORMAT:
-            raise CorruptDataError(f"the digest has format {content['format']!r:.20}; upgrade nextpix")
-        if all(isinstance(item, str) for part in ("objects", "files") for item in content[part].values()):
-            return content
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        pass
-    raise CorruptDataError(f"the attribute {DIGEST_ATTRIBUTE} is damaged")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -161,6 +162,37 @@ class SideFile:
             state.update(part)
         return state.hexdigest()
 
+    def part(self, start: int, size: int) -> SideFile:
+        return SideFile(size, lambda: io.BufferedReader(_Window(self.open(), start, size)))
+
+
+class _Window(io.RawIOBase):
+    """A part of a file, as a file of its own."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._start, self._size, self._at = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._start + self._at)
+        content = self._file.read(max(min(len(buffer), self._size - self._at), 0))
+        buffer[: len(content)] = content
+        self._at += len(content)
+        return len(content)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
 
 class Source(ExitStack):
     """An open file or store. Parents come before their children in `nodes`."""
@@ -173,6 +205,8 @@ class Source(ExitStack):
         self.side_files: dict[str, SideFile] = {}  # other files inside a zarr store
         self.notes: list[Note] = []
         self.left_out: list[Note] = []  # data that no copy will hold
+        self.faults: list[Note] = []  # damage that only loading sees
+        self.stored_records: list[SideFile] = []  # each copy of the record; see `record.read`
 
     def add(self, node: Node) -> None:
         folder = node.path.rpartition("/")[0]

@@ -18,6 +18,7 @@ from nextpix.convert.batch import pairs
 from nextpix.convert.batch.pairs import Location
 from nextpix.convert.content import blocks
 from nextpix.convert.content.nodes import Note, Source, show
+from nextpix.convert.content.record import Record
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
@@ -197,4 +198,4 @@ def _other_bytes(view: View, plans: list[ArrayPlan], options: Options, size: int
         for node in view.nodes.values():
             target.begin(by_path[node.path]) if node.path in by_path else target.copy(node)
         target.finish()
-        return target.seal("-" * digest).stat().st_size + index
+        return target.seal(Record({}, {}, "-" * digest)).stat().st_size + index

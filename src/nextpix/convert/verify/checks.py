@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from nextpix.convert import lossy
-from nextpix.convert.content import blocks, digest
+from nextpix.convert.content import blocks, digest, record
 from nextpix.convert.content.distortion import Distortion, peak
 from nextpix.convert.content.nodes import Array, Note, Source, show
 from nextpix.convert.content.translation import translate
@@ -46,7 +46,7 @@ def against_source(
         ]
     result.notes += view.notes
     result.unverified += view.left_out
-    entries = (digest.read(target) or {}).get("objects", {})
+    entries = stored.objects if (stored := record.read(target)) else {}
     watch.total = sum(map(blocks.written_bytes, target.arrays))
     for array in view.arrays:
         other = target.nodes.get(array.path)
@@ -149,8 +149,8 @@ def _against_tiff(view: View, target: Source, result: FileCheck, watch: Watch) -
 
 
 def against_digest(target: Source, result: FileCheck, resources: Resources, watch: Watch) -> None:
-    stored = digest.read(target)
-    entries = stored["objects"] if stored else {}
+    stored = record.read(target)
+    entries = stored.objects if stored else {}
     if stored is None:
         result.unverified.append(
             Note(
@@ -158,11 +158,12 @@ def against_digest(target: Source, result: FileCheck, resources: Resources, watc
             )
         )
     else:
+        result.problems += record.attachment_faults(target)
         files = dict(digest.file_entries(target))
         result.problems += [Note(path, "has been lost") for path in entries if path not in target.nodes]
         result.problems += [
             Note(name, "has been lost or changed")
-            for name, text in stored["files"].items()
+            for name, text in stored.files.items()
             if files.get(name) != text
         ]
         result.unverified += [

@@ -123,7 +123,7 @@ def _layout(array: Array, view: View, options: Options) -> tuple[Shape, Shape | 
     )
     if options.chunks and len(options.chunks) == len(shape):
         chunks = options.chunks
-    elif options.restoring and array.chunks and not options.access:
+    elif array.chunks and (options.keep_chunks or (options.restoring and not options.access)):
         chunks = array.chunks
     else:
         chunks = choose_chunks(asked or shape, options.access or "frames", options.request.shared.level)

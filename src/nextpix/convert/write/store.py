@@ -15,6 +15,7 @@ from nextpix.convert import formats, grid, lossy, places
 from nextpix.convert.batch.pairs import Item
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Note, Source, show
+from nextpix.convert.content.record import Record
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.formats import open_source
@@ -126,11 +127,11 @@ class _Run:
             target.finish()
             with open_source(target.path) as written:
                 try:
-                    text = self._check(written)
+                    record = self._check(written)
                 except CorruptDataError:
                     workspace.is_worth_keeping = False
                     raise
-            return target.seal(None if self.options.restoring else text)
+            return target.seal(None if self.options.restoring else record)
 
     def _start_coding(
         self, target: Target, workspace: Workspace, client: Any
@@ -180,8 +181,8 @@ class _Run:
         else:
             self.view.nodes[path], self.digests[path] = plan.array, total
 
-    def _check(self, written: Source) -> str:
-        """Compare what a reader now sees with the source, and return the digest."""
+    def _check(self, written: Source) -> Record:
+        """Compare what a reader now sees with the source, and return the record."""
         for note in metadata_differences(self.view, written):
             raise CorruptDataError(
                 f"the copy failed its check, and was not kept: {show(note.path)} {note.text}"
@@ -202,7 +203,7 @@ class _Run:
                 entries[path] = digest.entry(node, result.digest, cell)
             if isinstance(array, Array) and isinstance(node, Array):
                 self.report.arrays.append(self._describe(array, node))
-        return digest.to_text(entries, dict(digest.file_entries(written)), self.conversion)
+        return Record(entries, dict(digest.file_entries(written)), self.conversion)
 
     def _check_coded(self, plan: ArrayPlan, written: Array) -> None:
         """Each chunk was decoded when it was made. This shows that a reader finds and decodes them too."""

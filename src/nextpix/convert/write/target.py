@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from nextpix.convert.content.nodes import Node
+    from nextpix.convert.content.record import Record
     from nextpix.convert.write.array_plan import ArrayPlan
     from nextpix.convert.write.chunk_job import ChunkJob, Unit
 
@@ -37,7 +38,7 @@ class Target(Protocol):
     def finish(self) -> None:
         """Complete the target, so that it can be read back."""
 
-    def seal(self, digest: str | None) -> Path:
-        """Store the digest. Returns what is to get the target's name."""
+    def seal(self, record: Record | None) -> Path:
+        """Store the record, and set its checksum. Returns what is to get the target's name."""
 
     def close(self) -> None: ...

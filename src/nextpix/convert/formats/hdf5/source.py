@@ -15,8 +15,8 @@ import numpy as np
 from h5py import h5, h5a, h5d, h5g, h5l, h5o, h5p, h5s, h5z
 
 from nextpix.convert import grid, places
-from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, Source, join
-from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions
+from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, SideFile, Source, join
+from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions, hidden
 from nextpix.convert.formats.hdf5.datatypes import Type, raw, text
 from nextpix.convert.grid import Index, Region, Shape
 from nextpix.errors import CorruptDataError
@@ -53,6 +53,8 @@ class HDF5Source(Source):
         self.nodes[""].traits["comment"] = root.get_comment(b".")
         with places.open_binary(self.location) as again:
             self.nodes[""].traits["user block"] = again.read(file.userblock_size)
+            whole = SideFile(again.seek(0, os.SEEK_END), functools.partial(places.open_binary, self.location))
+        self.stored_records = hidden.stored_records(whole, file.userblock_size)
         for path in self.with_references:
             attrs = self.nodes[path].attrs
             attrs |= {name: datatypes.by_path(value, file.id, self.paths) for name, value in attrs.items()}

@@ -21,10 +21,12 @@ from h5py import h5d, h5f, h5p
 from nextpix.convert import grid
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node
+from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.hdf5 import datatypes
 from nextpix.convert.formats.hdf5.datatypes import Type, raw
 from nextpix.convert.formats.hdf5.guarded_file import GuardedFile
+from nextpix.convert.formats.hdf5.hidden import HiddenSpace
 from nextpix.convert.formats.hdf5.objects import Objects
 from nextpix.convert.formats.hdf5.source import spaces
 from nextpix.convert.options import Options
@@ -76,6 +78,7 @@ class HDF5Target:
             identifier = h5f.create(b"target", h5f.ACC_TRUNC, creation, access)
             self._disk.seek(0)
             self._disk.write(user_block)
+            self._hidden = None if self._options.restoring else HiddenSpace(identifier)
         else:
             identifier = h5f.open(b"target", h5f.ACC_RDWR, access)
         self._file, self._objects.file = h5py.File(identifier), identifier
@@ -217,12 +220,15 @@ class HDF5Target:
             self._objects.drop_temporary_names()
             self._close()
 
-    def seal(self, text: str | None) -> Path:
-        if text is not None:
+    def seal(self, record: Record | None) -> Path:
+        if record is not None:
+            assert self._hidden is not None, "a restored file has no record"
+            head = record.head()
             self._open(create=False)
             with self._writing():
-                self._file.attrs[digest.DIGEST_ATTRIBUTE] = text
+                self._hidden.reserve(self._file.id, head, record)
                 self._close()
+            self._hidden.fill(self.path, head, record)
         return self.path
 
     def _close(self) -> None:

@@ -10,7 +10,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from nextpix.convert.content.nodes import (
     reading,
     show,
 )
-from nextpix.convert.formats.zarr import ZARR
+from nextpix.convert.formats.zarr import ZARR, hidden
 from nextpix.convert.grid import Index, Region
 from nextpix.errors import CorruptDataError, NextpixError
 
@@ -75,6 +75,9 @@ class ZarrSource(Source):
             raise CorruptDataError("it holds no zarr array or group")
         for key in self.sizes:
             self._classify(key)
+        for key in () if self.sizes else hidden.record_keys(list(self.chunk_keys)):
+            with suppress(FileNotFoundError), self.open_key(key) as file:
+                self.stored_records.append(self._side_file(key, file.seek(0, os.SEEK_END)))
 
     def load_one(self, path: str) -> None:
         """For reading one array's values, without the cost of listing every chunk in the store."""
@@ -228,6 +231,9 @@ class ZarrSource(Source):
         folder, _, name = key.rpartition("/")
         if folder in self.nodes and name in DOCUMENTS[self.zarr_format]:
             return
+        if (above := hidden.levels_above(key)) is not None and above >= 0:
+            self.stored_records += [] if above else [self._side_file(key, self.sizes[key])]
+            return
         owner = next((folder for folder in _folders(key) if folder in self.chunk_keys), None)
         match = None if owner is None else _CHUNK_KEY.fullmatch(key[len(owner) :].lstrip("/"))
         array = None if owner is None else self.nodes[owner]
@@ -239,7 +245,10 @@ class ZarrSource(Source):
             else:
                 self.notes.append(Note(array.path, "has chunks beyond its shape, which nothing reads"))
         else:
-            self.side_files[key] = SideFile(self.sizes[key], functools.partial(self.open_key, key))
+            self.side_files[key] = self._side_file(key, self.sizes[key])
+
+    def _side_file(self, key: str, size: int) -> SideFile:
+        return SideFile(size, functools.partial(self.open_key, key))
 
     def _add_chunk(self, path: str, index: Index, key: str) -> None:
         """Early OME-Zarr nests its chunks without saying so, and zarr then reads nothing but fill."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 import re
+import shutil
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable
@@ -18,8 +20,10 @@ import zarr
 from nextpix.convert import places
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Node, join
+from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.hdf5 import HDF5
+from nextpix.convert.formats.zarr import hidden
 from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
@@ -146,14 +150,13 @@ class ZarrTarget:
         for name, content in self._view.side_files.items():
             self._put(name, content.parts())
 
-    def seal(self, text: str | None) -> Path:
-        if text is not None:
-            document = self.path / ("zarr.json" if self._format == 3 else ".zattrs")
-            content = json.loads(document.read_bytes()) if document.exists() else {}
-            (content.setdefault("attributes", {}) if self._format == 3 else content)[
-                digest.DIGEST_ATTRIBUTE
-            ] = text
-            document.write_text(json.dumps(content, indent=2))
+    def seal(self, record: Record | None) -> Path:
+        if record is not None:
+            head = record.head()
+            first, *others = hidden.record_keys([array.path for array in self._view.arrays])
+            self._put(first, itertools.chain([head], record.tail()))
+            for key in others:
+                self._put(key, [head])
         for path in sorted(self._to_consolidate(), reverse=True):
             with quietly():
                 zarr.consolidate_metadata(zarr.storage.LocalStore(self._file(path)), zarr_format=self._format)
@@ -167,9 +170,14 @@ class ZarrTarget:
         return [""] if is_dataset else []
 
     def _zip(self) -> Path:
-        with zipfile.ZipFile(self.path.with_suffix(".zip"), "w", strict_timestamps=False) as archive:
-            for name, _ in places.files_under(str(self.path)):
-                archive.write(self.path / name, name)
+        with zipfile.ZipFile(self.path.with_suffix(".zip"), "w") as archive:
+            for name, about in places.files_under(str(self.path)):
+                member = zipfile.ZipInfo(
+                    name
+                )  # without the time, so that the same input gives the same bytes
+                member.file_size, member.external_attr = about.st_size, 0o644 << 16
+                with open(self.path / name, "rb") as file, archive.open(member, "w") as packed:
+                    shutil.copyfileobj(file, packed)
         return self.path.with_suffix(".zip")
 
     def close(self) -> None:
