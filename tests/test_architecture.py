@@ -2,6 +2,9 @@
 
 import ast
 import re
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent
@@ -40,3 +43,36 @@ def test_a_part_imports_only_parts_below_it():
 
 def test_only_training_imports_torch():
     assert {part for _, part, name in imports() if name[0] == "torch"} == {"train"}
+
+
+READ_EVERYTHING = """
+import pathlib, shutil, sys
+import h5py, nextpix, nextpix.hdf5, zarr
+
+frozen, scratch = map(pathlib.Path, sys.argv[1:])
+for path in (frozen / "chunks").glob("*.bin"):
+    nextpix.info(path.read_bytes())
+    nextpix.decode(path.read_bytes(), model=frozen / "chunks" / "own-model.onnx")
+for name in ("zarr2", "zarr3-shards"):
+    shutil.unpack_archive(frozen / "stores-1" / f"{name}.zip", scratch / name)
+    for _, array in zarr.open_group(scratch / name, mode="r").arrays():
+        array[...]
+for dataset in h5py.File(frozen / "stores-1" / "datasets.h5").values():
+    dataset[...]
+print(*sys.modules)
+"""
+
+
+def test_decoding_loads_nothing_of_the_encoder(tmp_path):
+    command = [sys.executable, "-c", READ_EVERYTHING, CHECKOUT / "tests" / "frozen", tmp_path]
+    loaded = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+    assert {"nextpix.format.autoencoder.walk", "nextpix.zarr.codec", "nextpix.numcodecs"} <= set(loaded)
+    assert [name for name in loaded if name.startswith("nextpix.encoder")] == []
+
+
+def test_a_class_name_means_one_thing():
+    trees = (ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py"))
+    names = Counter(
+        node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == ["Nextpix"]  # each store's codec

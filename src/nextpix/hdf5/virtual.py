@@ -15,7 +15,7 @@ from h5py import h5a, h5d, h5f, h5fd, h5i, h5o, h5p
 _CANNOT_OPEN = (KeyError, OSError, RuntimeError, ValueError)
 
 
-class Source(NamedTuple):
+class VirtualSource(NamedTuple):
     """As a virtual dataset names it. In the names, %b counts from 0 and %% is a per cent sign."""
 
     holder: Path  # the virtual dataset's file
@@ -40,11 +40,13 @@ def find_attribute_for_plugin(name: str, listing: bytes) -> bytes | None:
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_file_locking(False, True)  # the plugin's program may hold the lock
     parts = iter(os.fsdecode(listing).split("\0"))
-    sources = [Source(Path(holder), *names) for holder, *names in zip(parts, parts, parts, strict=False)]
+    sources = [
+        VirtualSource(Path(holder), *names) for holder, *names in zip(parts, parts, parts, strict=False)
+    ]
     return _search(name, sources, access)
 
 
-def _search(name: str, sources: list[Source], access: h5p.PropFAID) -> bytes | None:
+def _search(name: str, sources: list[VirtualSource], access: h5p.PropFAID) -> bytes | None:
     seen = set()
     for source in sources:  # which grows by the sources of sources
         if source not in seen:
@@ -56,7 +58,7 @@ def _search(name: str, sources: list[Source], access: h5p.PropFAID) -> bytes | N
     return None
 
 
-def _sources_of(dataset: h5d.DatasetID) -> list[Source]:
+def _sources_of(dataset: h5d.DatasetID) -> list[VirtualSource]:
     mappings = dataset.get_create_plist()
     if mappings.get_layout() != h5d.VIRTUAL:
         return []
@@ -66,12 +68,14 @@ def _sources_of(dataset: h5d.DatasetID) -> list[Source]:
         holder = Path(f"/proc/self/fd/{file.get_vfd_handle()}").resolve()  # whatever the working directory
     folders = str(given.parent.resolve()), os.fsdecode(dataset.get_access_plist().get_virtual_prefix())
     return [
-        Source(holder, mappings.get_virtual_filename(index), mappings.get_virtual_dsetname(index), folders)
+        VirtualSource(
+            holder, mappings.get_virtual_filename(index), mappings.get_virtual_dsetname(index), folders
+        )
         for index in range(mappings.get_virtual_count())
     ]
 
 
-def _open_source(source: Source, access: h5p.PropFAID) -> Iterator[h5d.DatasetID]:
+def _open_source(source: VirtualSource, access: h5p.PropFAID) -> Iterator[h5d.DatasetID]:
     """Wherever HDF5 may look. A model is checked by its hash, so the order does not matter."""
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(source.holder.parent))
     folders = [source.holder.parent, *source.folders, *prefixes.split(os.pathsep), ""]

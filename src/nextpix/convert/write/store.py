@@ -49,7 +49,7 @@ def convert_one(item: Item, options: Options, watch: Watch, client: Any = None) 
         zarr_format = format.zarr_format_for(source, options) if isinstance(format, StoreFormat) else None
         view = translate(source, format, zarr_format, options.only)
         _refuse_to_replace_linked_data(source, item.target)
-        run = _Run(item, view, options, watch, report, conversion_id(stamp, options))
+        run = _Writing(item, view, options, watch, report, conversion_id(stamp, options))
         with Workspace(item.target, run.layout_id()) as workspace:
             try:
                 built = run.write(workspace, client) if is_store else run.write_tiff(workspace)
@@ -94,7 +94,7 @@ def _refuse_to_replace_linked_data(source: Source, target: Path) -> None:
             )
 
 
-class _Run:
+class _Writing:
     def __init__(
         self, item: Item, view: View, options: Options, watch: Watch, report: FileReport, conversion: str
     ) -> None:

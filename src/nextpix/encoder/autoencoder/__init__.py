@@ -4,10 +4,7 @@ import numpy as np
 
 from nextpix.encoder.autoencoder import step_search, textbook
 from nextpix.encoder.levels import LEVELS
-from nextpix.errors import SettingsError as SettingsError
-from nextpix.format.fields import Reader as Reader
 from nextpix.format.models import Model
-from nextpix.format.models.roles.autoencoder import is_textbook as is_textbook
 from nextpix.settings import Settings
 
 

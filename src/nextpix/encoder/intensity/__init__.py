@@ -3,28 +3,13 @@
 import numpy as np
 
 from nextpix.encoder.intensity.direct_fit import fit_direct_path
-from nextpix.format.autoencoder.walk import walk as walk
 from nextpix.format.entropy import coder as rans
 from nextpix.format.entropy import mixture
-from nextpix.format.entropy.mixture import CAPACITY as CAPACITY
-from nextpix.format.entropy.mixture import PITCH as PITCH
-from nextpix.format.fields import Reader as Reader
 from nextpix.format.models import Model
-from nextpix.format.models.network import Network as Network
 from nextpix.format.predictors.intensity import bytes_of_gaps, walk_blocks
-from nextpix.format.predictors.intensity import tables as tables
-from nextpix.format.predictors.intensity.features import GUESSES as GUESSES
-from nextpix.format.predictors.intensity.features import Image as Image
-from nextpix.format.predictors.intensity.features import Rows as Rows
 from nextpix.format.predictors.intensity.fronts import TALLEST_STRIP
-from nextpix.format.predictors.intensity.fronts import cut_into_blocks as cut_into_blocks
-from nextpix.format.predictors.intensity.last_layer import new_last_layer as new_last_layer
-from nextpix.format.predictors.intensity.local_fit import new_local_fit as new_local_fit
 from nextpix.format.predictors.intensity.preamble import Preamble
-from nextpix.runtime.buffers import aligned_zeros as aligned_zeros
 from nextpix.runtime.buffers import for_kernels
-from nextpix.runtime.session import Session as Session
-from nextpix.runtime.session import borrow_session as borrow_session
 
 
 def encode(planes: np.ndarray, top: int, model: Model, gaps: np.ndarray | None = None) -> bytes:

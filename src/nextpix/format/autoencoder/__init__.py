@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from nextpix.errors import SettingsError as SettingsError
 from nextpix.format.autoencoder import overlapping, textbook
 from nextpix.format.fields import Reader
 from nextpix.format.models import Model
 from nextpix.format.models.roles.autoencoder import is_textbook
-from nextpix.settings import Settings as Settings
 
 
 def decode(payload: bytes | memoryview, shape: tuple[int, ...], dtype: np.dtype, model: Model) -> np.ndarray:

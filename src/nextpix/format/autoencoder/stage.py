@@ -17,7 +17,7 @@ from nextpix.runtime.jit import kernel
 from nextpix.runtime.simd import LANES, get, put
 
 
-class _Rows(ImageAxis):
+class _RowAxis(ImageAxis):
     spare_bands = 1
 
 
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
 
     @classmethod
     def of(cls, model: role.Model, banks: tuple[int, int], shape: tuple[int, int]) -> "Stage":
-        return cls(_Rows.of(model, banks[0], shape[0]), ImageAxis.of(model, banks[1], shape[1]))
+        return cls(_RowAxis.of(model, banks[0], shape[0]), ImageAxis.of(model, banks[1], shape[1]))
 
     @property
     def low_shape(self) -> tuple[int, int]:

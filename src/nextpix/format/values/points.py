@@ -1,22 +1,33 @@
-"""Bounded loss: rounding to points that depend on the setting and the dtype, never on the data.
+"""The points to which `abs_error` and `rel_error` round. They depend on the setting and the dtype alone.
 
-Rounding twice changes nothing, so a bound holds however often a chunk is rewritten. A sample that would
-break a promise by moving stays as it is, which is always allowed.
+A decoder does not need them, yet they may never move: a bound holds however often a chunk is rewritten, and
+by whichever release, only because rounding twice changes nothing. A sample may always stay as it is.
 """
 
 import functools
 import math
+from typing import Protocol
 
 import numpy as np
 
 from nextpix.format.values import scales
 from nextpix.format.values.scales import Bits, FloatLattice, IntegerLattice, Logarithmic, Scale
 from nextpix.runtime.buffers import blockwise
-from nextpix.settings import Settings
 
 ALWAYS_KEPT = (-9999, -999)
 _STEP_BITS = 8  # more would pack the points closer to the bound, but make fewer multiples exact
 _SMALL_INTEGERS = 1 << 16
+
+
+class Bound(Protocol):
+    """What rounding needs of the settings."""
+
+    @property
+    def abs_error(self) -> float | None: ...
+    @property
+    def rel_error(self) -> float | None: ...
+    @property
+    def keep(self) -> tuple[int | float, ...] | None: ...
 
 
 @functools.lru_cache(64)
@@ -76,54 +87,52 @@ def _bits_to_keep(bound: float) -> int:
     return max(-math.frexp(bound)[1], 0)
 
 
-def round_to_bound(values: np.ndarray, settings: Settings) -> np.ndarray:
+def round_to_bound(values: np.ndarray, bound: Bound) -> np.ndarray:
     """Integers or real floats in the machine's byte order, rounded as `abs_error` or `rel_error` allows."""
-    kept = _kept_values(values.dtype, settings.keep)
+    kept = _kept_values(values.dtype, bound.keep)
 
     def round_block(block: np.ndarray) -> np.ndarray:
-        rounded = _nearest_points(block, settings)
+        rounded = _nearest_points(block, bound)
         for value in kept:
             if (block == value).any() or (rounded == value).any():
-                _spare(value, block, rounded, kept, settings)
+                _spare(value, block, rounded, kept, bound)
         return rounded
 
     return blockwise(round_block, values, values.dtype)
 
 
-def _nearest_points(block: np.ndarray, settings: Settings) -> np.ndarray:
-    scale = rounding_scale(block.dtype, settings.abs_error, settings.rel_error)
+def _nearest_points(block: np.ndarray, bound: Bound) -> np.ndarray:
+    scale = rounding_scale(block.dtype, bound.abs_error, bound.rel_error)
     if scale is None:
         return block.copy()
-    if block.dtype.kind != "f" and settings.rel_error:
-        return _round_integers_relatively(block, min(settings.rel_error, 0.5))
+    if block.dtype.kind != "f" and bound.rel_error:
+        return _round_integers_relatively(block, min(bound.rel_error, 0.5))
     points = scale.values(scale.keys(block))
     if block.dtype.kind == "f":
         errors = np.abs(np.subtract(points, block, dtype=np.float64))  # exact, as the two are close
-        if settings.rel_error:
+        if bound.rel_error:
             sizes = np.abs(block)
-            moves = (errors / sizes < settings.rel_error) & (sizes >= np.finfo(block.dtype).tiny)
+            moves = (errors / sizes < bound.rel_error) & (sizes >= np.finfo(block.dtype).tiny)
         else:
-            moves = (errors <= settings.abs_error) & (block != 0)
+            moves = (errors <= bound.abs_error) & (block != 0)
         np.copyto(points, block, where=~moves)
     return points
 
 
-def _spare(
-    value: np.ndarray, block: np.ndarray, rounded: np.ndarray, kept: np.ndarray, settings: Settings
-) -> None:
+def _spare(value: np.ndarray, block: np.ndarray, rounded: np.ndarray, kept: np.ndarray, bound: Bound) -> None:
     """Put a kept value back. If it is a point, each half of its cell gets a point of its own."""
     landed = rounded == value
     for direction, side in ((-1, landed & (block < value)), (1, landed & (block > value))):
         if side.any():
-            stand_in = _point_of_half(value, direction, settings)
+            stand_in = _point_of_half(value, direction, bound)
             rounded[side] = block[side] if stand_in in kept else stand_in
     np.copyto(rounded, block, where=block == value)
 
 
-def _point_of_half(value: np.ndarray, direction: int, settings: Settings) -> np.ndarray:
+def _point_of_half(value: np.ndarray, direction: int, bound: Bound) -> np.ndarray:
     """Any number in the half would keep the bound. The middle cannot be mistaken for the kept value."""
     dtype, centre = value.dtype, value.item()
-    half = (settings.abs_error or min(settings.rel_error or 0, 0.5) * abs(centre)) / 2
+    half = (bound.abs_error or min(bound.rel_error or 0, 0.5) * abs(centre)) / 2
     if dtype.kind == "f":
         middle = np.array([centre + direction * half]).astype(dtype)
         closest = np.nextafter(value, dtype.type(direction * np.inf))
@@ -131,7 +140,7 @@ def _point_of_half(value: np.ndarray, direction: int, settings: Settings) -> np.
         limits = np.iinfo(dtype)
         middle = np.array([min(max(centre + direction * int(half), limits.min), limits.max)], dtype)
         closest = np.array(centre + direction, dtype)
-    return middle[0] if middle[0] != value and _nearest_points(middle, settings)[0] == value else closest
+    return middle[0] if middle[0] != value and _nearest_points(middle, bound)[0] == value else closest
 
 
 def _round_integers_relatively(block: np.ndarray, bound: float) -> np.ndarray:

@@ -11,7 +11,6 @@ from nextpix.format.fields import Reader
 from nextpix.format.models import Model
 from nextpix.format.predictors.intensity import tables
 from nextpix.format.predictors.intensity.features import GUESSES, Image, Rows
-from nextpix.format.predictors.intensity.fronts import TALLEST_STRIP as TALLEST_STRIP
 from nextpix.format.predictors.intensity.fronts import cut_into_blocks
 from nextpix.format.predictors.intensity.last_layer import new_last_layer
 from nextpix.format.predictors.intensity.local_fit import new_local_fit

@@ -5,7 +5,6 @@ import struct
 import numpy as np
 
 from nextpix.errors import CorruptDataError
-from nextpix.errors import SettingsError as SettingsError
 from nextpix.format.entropy.coder import finish, new_decoder, new_encoder
 from nextpix.format.fields import Reader, damaged, section
 from nextpix.format.models import Model
