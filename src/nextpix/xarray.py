@@ -1,5 +1,6 @@
 """The `encoding` argument that makes xarray write nextpix data."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Hashable
@@ -100,7 +101,8 @@ def _as_stored(name: Hashable, dataset: xarray.Dataset, meaning: dict[str, Any])
     dtype = np.dtype(meaning.get("dtype", variable.dtype)) if is_numeric else np.dtype(object)
     naming = {key: variable.encoding[key] for key in ("coordinates", "bounds") if key in variable.encoding}
     attributes = {**naming, **meaning, **variable.attrs}
-    return Variable(str(name), variable.shape, dtype, attributes, stay_exact=name in dataset.coords)
+    described = Variable(str(name), variable.shape, dtype, attributes, stay_exact=name in dataset.coords)
+    return dataclasses.replace(described, read=variable.__getitem__, may_be_filled_later=True)
 
 
 def _fit_dask_chunks(chunks: Shape, blocks: tuple[Shape, ...] | None, shape: Shape) -> Shape:

@@ -3,7 +3,7 @@ import pytest
 
 import nextpix
 from nextpix.settings import Settings
-from nextpix.stores.conventions import Variable, in_stored_units, measured_images, no_data_values
+from nextpix.stores.conventions import Variable, in_stored_units, no_data_values
 from nextpix.stores.loss import loss_attributes, loss_steps, summed_loss
 from nextpix.stores.request import Request
 
@@ -28,12 +28,12 @@ FILE = [
 def losses(variables=FILE, **settings):
     request = Request.of(**settings)
     request.check_matches(variables)
-    return {name: own.loss for name, own in request.assign(variables).items() if own.loss}
+    assigned = request.assign(variables, lambda variable, text: None)
+    return {name: own.loss for name, own in assigned.items() if own.loss}
 
 
 def test_a_wildcard_reaches_only_measured_images():
     images = ["ocean/temp", "ocean/temp_anomaly", "ocean/salt[psu]"]
-    assert [image.name for image in measured_images(FILE)] == images
     assert list(losses(abs_error={"*": 1})) == images
     assert list(losses(abs_error={"temp*": 1})) == list(losses(abs_error={"/ocean/t*": 1})) == images[:2]
 
@@ -88,9 +88,9 @@ def test_a_bound_holds_in_the_units_that_readers_unpack_to(scale, bound):
 
 
 def test_bounds_that_could_not_hold_are_refused():
-    for attributes, setting in [({"add_offset": 5}, "rel_error"), ({"_Unsigned": b"true"}, "abs_error")]:
+    for attributes, setting in [({"add_offset": 5}, "rel_error"), ({"_Unsigned": b"false"}, "rel_error")]:
         with pytest.raises(nextpix.SettingsError, match="would not hold"):
-            in_stored_units(Settings.of(**{setting: 0.5}), variable("t", "i2", **attributes))
+            in_stored_units(Settings.of(**{setting: 0.5}), variable("t", "u2", **attributes))
 
 
 def test_the_record_of_loss():

@@ -5,19 +5,26 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
+from nextpix.convert import places
 from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
-from nextpix.stores.conventions import Variable, measured_images, no_data_values, packing
+from nextpix.stores.conventions import Variable, no_data_values, packing
+from nextpix.stores.images import candidate_images
 from nextpix.stores.loss import Step, loss_steps, summed_loss
 
 _MOST_LINKS = 16  # in a row, as in HDF5
+_EXACT_NEXUS_CLASSES = [
+    [f"NX{name}"]
+    for name in ("positioner", "transformations", "calibration", "off_geometry", "detector_module")
+]
 _PALETTE = 3  # TIFF's PhotometricInterpretation
 
 
@@ -52,6 +59,9 @@ def variables(source: Source, options: Options) -> list[Variable]:
             array.attrs,
             array.path in exact,
             links.get(array.path, ()),
+            array.read,
+            file=_path_in_tree(source.location, options.roots),
+            is_alone=array.path == "",
         )
         for array in source.arrays
         if array.numeric
@@ -59,9 +69,17 @@ def variables(source: Source, options: Options) -> list[Variable]:
     if any(rule.pattern is None for rule in (*options.request.rules, *options.psnr.rules)):
         # Tiny tables are copied exactly in any case, so they leave no doubt about which image is meant.
         tiny = {array.path for array in source.arrays if array.tiny}
-        if any(image.name not in tiny for image in measured_images(found)):
+        if any(image.name not in tiny for image in candidate_images(found)):
             return [dataclasses.replace(one, stay_exact=True) if one.name in tiny else one for one in found]
     return found
+
+
+def _path_in_tree(location: str, roots: Iterable[str]) -> str:
+    """Folders above what the user gave to convert must not match a pattern."""
+    inside = (
+        PurePath(location).relative_to(root) for root in roots if PurePath(root) in PurePath(location).parents
+    )
+    return next(inside, PurePath(places.name_of(location))).as_posix()
 
 
 def check_matches(found: Iterable[Variable], options: Options) -> None:
@@ -71,14 +89,20 @@ def check_matches(found: Iterable[Variable], options: Options) -> None:
         options.psnr.check_matches(found)
 
 
-def assign(source: Source, options: Options, peak_of: Callable[[Array], float]) -> dict[str, Settings]:
-    """The lossy settings by path, in the user's units."""
+def assign(
+    source: Source, options: Options, peak_of: Callable[[Array], float], note: Callable[[str, str], None]
+) -> dict[str, Settings]:
+    """The lossy settings by path, in the user's units. `note` is told what a wildcard spares, and why."""
     if not options.is_lossy:
         return {}
     found = variables(source, options)
-    by_bound = options.request.assign(found)
+
+    def say(variable: Variable, text: str) -> None:
+        note(variable.name if variable.name in source.nodes else "", text)
+
+    by_bound = options.request.assign(found, say)
     with _speaking_of_psnr():
-        by_psnr = options.psnr.assign(found)
+        by_psnr = options.psnr.assign(found, say)
     assigned = {}
     for array in source.arrays:
         name = array.path or "data"
@@ -123,7 +147,7 @@ def _marked_exact(source: Source) -> set[str]:
             axes = [name for key in ("axes", "coordinates") for name in _names(attrs.get(key))]
             axes += [key.removesuffix("_indices") for key in attrs if key.endswith("_indices")]
             exact |= {_followed(source, join(node.path, name)) for name in axes}
-            if _names(attrs.get("NX_class")) in (["NXpositioner"], ["NXtransformations"]):
+            if _names(attrs.get("NX_class")) in _EXACT_NEXUS_CLASSES:
                 exact_groups.append(join(node.path, "") + "/")
             if "image-label" in attrs or "labels" in attrs:
                 exact_groups.append(join(node.path, "") + "/" if "image-label" in attrs else "")

@@ -61,6 +61,7 @@ class Options:
     scheduler: Any = None
     restoring: bool = False
     only: tuple[str, ...] = ()
+    roots: tuple[str, ...] = ()  # the sources as given; a pattern names a file by its path below one
 
     @classmethod
     def of(
@@ -129,7 +130,8 @@ class Options:
             self.restoring,
             self.only,
         )
-        return ascii((shared.level, model, shared.keep, self.request.rules, self.psnr.rules, layout))
+        kept = shared.keep, shared.valid_range, shared.limits
+        return ascii((shared.level, model, kept, self.request.rules, self.psnr.rules, layout))
 
 
 def _share(decibels: Any) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,7 @@ MOST_WORDS = 64
 _FORMAT = 1
 _NO_MODEL, _USERS_MODEL = 0, 1  # from 2 on: a shipped model's id plus one
 _INTEGER, _FLOAT32, _FLOAT64 = 0, 1, 2
+_FENCED = 16  # added to the kind of loss when a valid range and limits follow
 _DTYPES = {
     np.dtype(order + code).str
     for order in "<>"
@@ -51,12 +53,19 @@ class Parameters:
         content += bytes(-len(content) % 4)
         words = (_FORMAT, LEVEL_CODES[self.settings.level], *np.frombuffer(content, "<u4").tolist())
         if len(words) > MOST_WORDS:
-            raise SettingsError("an HDF5 filter has no room for so many values in keep; give at most 16")
+            raise SettingsError(
+                "an HDF5 filter has no room for so many values in keep and limits; give at most 16"
+            )
         return words
 
     def _loss_bytes(self) -> bytes:
         for name, bound in self.settings.loss.items():
-            return varint(LOSS_CODES[name]) + _numbers((bound, *(self.settings.keep or ())))
+            kind, content = LOSS_CODES[name], _numbers((bound, *(self.settings.keep or ())))
+            if not self.settings.fences:
+                return varint(kind) + content
+            low, high = self.settings.valid_range or (None, None)
+            ends = (-math.inf if low is None else low, math.inf if high is None else high)
+            return varint(kind + _FENCED) + content + _numbers((*ends, *(self.settings.limits or ())))
         return varint(0)
 
     def _model_bytes(self) -> bytes:
@@ -90,9 +99,13 @@ def _named(codes: dict[str, int], code: int, what: str) -> str:
 def _parse(level: str, reader: Reader) -> Parameters:
     loss = {}
     if kind := reader.varint():
-        name = _named({name: LOSS_CODES[name] for name in BOUNDS}, kind, "kind of loss")
+        plain_kind = kind - _FENCED if kind > _FENCED else kind
+        name = _named({name: LOSS_CODES[name] for name in BOUNDS}, plain_kind, "kind of loss")
         bound, *keep = _read_numbers(reader) or (np.nan,)
         loss = {name: bound, "keep": keep}
+        if kind > _FENCED:
+            numbers = _read_numbers(reader)
+            loss |= {"valid_range": numbers[:2], "limits": numbers[2:]}
     code = reader.varint()
     sha256 = reader.take(32).hex() if code == _USERS_MODEL else None
     if code > _USERS_MODEL and code - 1 not in NAMES_BY_ID:
@@ -118,7 +131,7 @@ def _numbers(numbers: tuple[int | float, ...]) -> bytes:
 def _number(number: int | float) -> bytes:
     if isinstance(number, int) and abs(number) <= 1 << 64:
         return varint(_INTEGER) + signed_varint(number)
-    if abs(number) < 3e38 and float(np.float32(number)) == number:
+    if math.isinf(number) or (abs(number) < 3e38 and float(np.float32(number)) == number):
         return varint(_FLOAT32) + struct.pack("<f", number)
     return varint(_FLOAT64) + struct.pack("<d", number)
 

@@ -23,19 +23,25 @@ def create_dataset(
     maxshape: tuple[int | None, ...] | None = None,
     chunks: tuple[int, ...] | None = None,
     access: str = "frames",
+    attributes: dict[str, Any] | None = None,
     **settings: Any,
 ) -> h5py.Dataset:
     """Create a compressed dataset in an open h5py file or group.
 
-    `data`, `shape`, `dtype`, `maxshape`, `chunks` and `access` are as in `nextpix.zarr.create_array`.
-    `fillvalue`, `track_times`, `track_order` and the `rdcc_` options are as in h5py. All other keywords are
-    nextpix's settings. A user's model is stored in an attribute of the dataset.
+    `data`, `shape`, `dtype`, `maxshape`, `chunks`, `access` and `attributes` are as in
+    `nextpix.zarr.create_array`. `fillvalue`, `track_times`, `track_order` and the `rdcc_` options are as in
+    h5py. All other keywords are nextpix's settings.
+
+    A user's model is stored in an attribute of the dataset.
     """
     options = take_options(settings, _H5PY_OPTIONS)
-    new = NewArray.of(WRITER, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings))
+    checked, path = Settings.of(**settings), f"{group.name.rstrip('/')}/{name}"
+    new = NewArray.of(WRITER, data, shape, dtype, maxshape, chunks, access, checked, attributes, path)
     if not new.shape or 0 in new.maxshape:  # HDF5 has no chunks for these
         values = None if new.data is None else np.asarray(new.data)
-        return group.create_dataset(name, new.shape, new.dtype, values, **options)
+        dataset = group.create_dataset(name, new.shape, new.dtype, values, **options)
+        dataset.attrs.update(attributes or {})
+        return dataset
     chunks = tuple(
         min(length, limit or length) for length, limit in zip(new.chunks, new.maxshape, strict=True)
     )
@@ -43,7 +49,7 @@ def create_dataset(
         group, name, new.shape, new.dtype, chunks, new.codec_settings, maxshape=new.maxshape, **options
     )
     try:
-        dataset.attrs.update(new.attributes)
+        dataset.attrs.update({**(attributes or {}), **new.attributes})
         new.write(layout_of(dataset), functools.partial(write_chunks, dataset), skip_fill=False)
     except BaseException:
         del group[name]  # its missing chunks would read as fill

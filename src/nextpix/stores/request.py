@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from nextpix.errors import SettingsError
 from nextpix.settings import BOUNDS, WRITE_ONCE, Settings
-from nextpix.stores.conventions import Variable, measured_images, no_data_values
+from nextpix.stores.conventions import Variable, no_data_values
+from nextpix.stores.images import candidate_images, doubt_about
+
+Say = Callable[[Variable, str], None]
 
 
 @dataclass(frozen=True)
@@ -19,15 +23,34 @@ class Rule:
     value: Any  # None: lossless, for an exception to a wildcard
 
     def names(self, variable: Variable) -> bool:
-        return self.pattern is not None and self.pattern.strip("/") in _spellings(variable)
+        return self.pattern is not None and self._text in self._spellings(variable, with_its_file=False)
+
+    def names_file_of(self, variable: Variable) -> bool:
+        return self.pattern is not None and self._text in self._file_spellings(variable)
 
     def reaches(self, image: Variable) -> bool:
-        pattern = "*" if self.pattern is None else self.pattern.strip("/")
-        return any(fnmatchcase(name, pattern) for name in _spellings(image))
+        spellings = self._spellings(image, with_its_file=True)
+        return any(name == self._text or fnmatchcase(name, self._text) for name in spellings)
 
+    @property
+    def _text(self) -> str:
+        return "*" if self.pattern is None else self.pattern.removeprefix("./").strip("/")
 
-def _spellings(variable: Variable) -> tuple[str, ...]:
-    return variable.name.strip("/"), variable.basename, *variable.links
+    def _spellings(self, variable: Variable, with_its_file: bool) -> list[str]:
+        files = self._file_spellings(variable)
+        own = [variable.name.strip("/"), variable.basename, *variable.links]
+        inside = [f"{file}/{name}" for file in files for name in own if "/" in self._text]
+        return own + inside + (files if with_its_file or variable.is_alone else [])
+
+    def _file_spellings(self, variable: Variable) -> list[str]:
+        """`temp*` is not meant for the salinity in temp.nc, so to mean that file takes a dot or a slash."""
+        means_a_file = variable.is_named_by_its_file or not self.value or {".", "/"} & set(self._text)
+        if not (variable.file and means_a_file):
+            return []
+        name = variable.file.rpartition("/")[2]
+        stem, suffix = variable.file_stem, name.removeprefix(variable.file_stem)
+        folders = ("", variable.file.removesuffix(name))
+        return [folder + stem + end for folder in folders for end in (suffix, suffix.lower(), "")]
 
 
 @dataclass(frozen=True)
@@ -50,34 +73,47 @@ class Request:
     def check_matches(self, variables: Iterable[Variable]) -> None:
         """Refuse a pattern that would do nothing. For a batch, give the arrays of all its files."""
         numeric = [variable for variable in variables if variable.dtype.kind in "biufc"]
-        images = measured_images(numeric)
+        images = candidate_images(numeric)
         for rule in self.rules:
-            if not (any(map(rule.names, numeric)) or any(map(rule.reaches, images))):
+            if not (
+                any(map(rule.names, numeric)) or any(map(rule.reaches, images if rule.value else numeric))
+            ):
                 subject = rule.setting if rule.pattern is None else f"{rule.setting} for {rule.pattern!r}"
                 raise SettingsError(
                     f"{subject} matches no array. The images are: {_listed(images)}. "
                     "A wildcard does not reach coordinates, labels or 1-D arrays; give those by name."
                 )
 
-    def assign(self, variables: Iterable[Variable]) -> dict[str, Settings]:
-        """The settings for each array of one source, in the user's units, keeping its no-data values."""
+    def assign(self, variables: Iterable[Variable], say: Say | None = None) -> dict[str, Settings]:
+        """The settings for each array of one source, in the user's units, keeping its no-data values.
+
+        `say` is told of each array that a wildcard spares out of doubt; without it that is a warning.
+        """
         variables = list(variables)
-        images = measured_images(variables)
+        rules = {
+            variable.name: [rule for rule in self.rules if rule.names(variable)] for variable in variables
+        }
+        images = []
+        for image in candidate_images(variables):
+            reaching = [rule for rule in self.rules if rule.names_file_of(image)] or [
+                rule for rule in self.rules if rule.reaches(image)
+            ]
+            if rules[image.name]:
+                images.append(image)
+            elif reaching and all(rule.value for rule in reaching) and (doubt := doubt_about(image)):
+                (say or _warn)(image, f"stays exact, as {doubt}; to make it lossy, give its exact name")
+            else:
+                images.append(image)
+                rules[image.name] = reaching
         for rule in self.rules:
             if rule.pattern is None and len(images) > 1:
                 raise SettingsError(
                     f"there are {len(images)} images ({_listed(images)}), whose units may differ. "
                     f"Say which of them {rule.setting} is for, by name or with a pattern such as '*'."
                 )
-        image_names = {image.name for image in images}
-        return {
-            variable.name: self._settings(variable, variable.name in image_names) for variable in variables
-        }
+        return {variable.name: self._settings(variable, rules[variable.name]) for variable in variables}
 
-    def _settings(self, variable: Variable, is_image: bool) -> Settings:
-        rules = [rule for rule in self.rules if rule.names(variable)] or [
-            rule for rule in self.rules if is_image and rule.reaches(variable)
-        ]
+    def _settings(self, variable: Variable, rules: list[Rule]) -> Settings:
         if not rules or variable.dtype.kind not in "iufc" or not all(rule.value for rule in rules):
             return self.shared.lossless()
         kinds = sorted({rule.setting for rule in rules})
@@ -88,6 +124,10 @@ class Request:
         strictest = max if kinds == ["bottleneck"] else min
         lossy = replace(self.shared, **{kinds[0]: strictest(rule.value for rule in rules)})
         return lossy.keeping(*no_data_values(variable.attributes))
+
+
+def _warn(variable: Variable, text: str) -> None:
+    warnings.warn(f"{variable.name!r} {text}", stacklevel=4)
 
 
 def _listed(variables: list[Variable], most: int = 8) -> str:

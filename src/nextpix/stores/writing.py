@@ -16,6 +16,7 @@ from nextpix.runtime.threads import OrderedPool, thread_count
 from nextpix.settings import Settings
 from nextpix.stores.chunk_grid import ChunkGrid
 from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, check_lengths, choose_chunks
+from nextpix.stores.conventions import Variable, keeping_meaning
 from nextpix.stores.loss import loss_attributes, loss_steps, refuse_write_once
 
 _READ_BYTES = 128 << 20
@@ -47,6 +48,8 @@ class NewArray:
         chunks: Any,
         access: str,
         settings: Settings,
+        attributes: Mapping[str, Any] | None = None,
+        name: str = "the array",
     ) -> NewArray:
         if data is None:
             if shape is None or dtype is None:
@@ -64,6 +67,9 @@ class NewArray:
         is_open = chunks is None or chunks is True or (isinstance(chunks, str) and chunks == "auto")
         chunks = chosen if is_open else check_lengths("chunks", chunks, len(shape))
         check_chunk(chunks, dtype, settings)
+        if settings.loss:
+            described = {**getattr(data, "attrs", {}), **(attributes or {})}
+            settings = keeping_meaning(settings, Variable(name, shape, dtype, described))
         return cls(data, shape, dtype, chunks, maxshape, settings)
 
     @property

@@ -50,7 +50,9 @@ def create_array(
     """
     options = take_options(settings, _ZARR_OPTIONS)
     writer = "nextpix.zarr.create_array"
-    new = NewArray.of(writer, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings))
+    new = NewArray.of(
+        writer, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings), attributes
+    )
     if isinstance(store, zarr.Group) and not options.get("name"):
         raise SettingsError("give the name that the array is to have in the group")
     if options.get("overwrite") and isinstance(new.data, zarr.Array):

@@ -73,6 +73,7 @@ def _run(
     sources: Location | Sequence[Location], target: Location, options: Options, progress: Progress | None
 ) -> Report:
     started = time.monotonic()
+    options = dataclasses.replace(options, roots=tuple(pairs.locations(sources)))
     items = pairs.lay_out(sources, target, options.to, options.restoring)
     pairs.protect_sources(items)
     _check_options(items, options)

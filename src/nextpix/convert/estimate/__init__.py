@@ -7,7 +7,7 @@ import dataclasses
 import math
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,7 @@ class Estimate:
 
 def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate:
     """What `convert` would make of the sources at each level. It takes `convert`'s options."""
-    checked = Options.of(**options)
+    checked = replace(Options.of(**options), roots=tuple(pairs.locations(sources)))
     items = [item for source in pairs.locations(sources) for item in _items(source)]
     notes = [Note(item.source, item.error) for item in items if item.error]
     readable = [item for item in items if not item.error and (item.format != "file" or not item.alone)]

@@ -46,7 +46,7 @@ def make_plans(
 ) -> tuple[dict[str, ArrayPlan], dict[str, str]]:
     """The plans, and the reason for each array that has none. Both go by path in the target."""
     assigned = lossy.assign(
-        view.source, options, peak_of or (lambda array: measure_peak(array, options.resources))
+        view.source, options, peak_of or (lambda array: measure_peak(array, options.resources)), view.note
     )
     plans, reasons = {}, {}
     for array in view.arrays:
@@ -101,10 +101,6 @@ def _plan(array: Array, view: View, options: Options, wanted: Settings | None) -
     if wanted is not None:
         settings = in_stored_units(wanted, Variable(show(array.path), array.shape, array.dtype, array.attrs))
         loss = wanted.loss if settings.loss else {}
-    if loss and (limits := sorted(array.attrs.keys() & {"valid_min", "valid_max", "valid_range"})):
-        view.note(
-            array.path, f"a value near its {' or '.join(limits)} may cross it, and readers then mask it"
-        )
     record = loss_attributes([*lossy.history(array), loss]) if loss else {}
     if options.sets_layout or settings.model or "nextpix" in array.codec:
         give_up_at = math.inf  # the user asked for something that a copy would not give

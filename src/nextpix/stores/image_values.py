@@ -1,0 +1,128 @@
+"""Tells measured images from labels, masks, quality bits and coordinates by a sample of their values."""
+
+import re
+
+import numpy as np
+
+from nextpix import grid
+from nextpix.stores.chunk_shape import image_axes
+from nextpix.stores.conventions import Variable, no_data_values
+
+_WINDOW = 512  # samples along a side
+_MOST_WINDOWS = 32
+_ENOUGH_EDGES = 20_000  # between unequal neighbours
+_FEW_LEVELS = 64
+_PHYSICAL_UNITS = re.compile(
+    r"(K|kelvin|deg\w*|celsius|°C|[mck]?m|met(er|re)s?|k?g|h?Pa|W|J|s|dBZ?|%|percent|psu|mol|Jy|HU"
+    r"|counts?|photons?|electrons?|ADU)(?![a-z])",
+    re.IGNORECASE,
+)
+_UNITS_OF_PLACE = re.compile(r"|1|[a-zµ]?m|met(er|re)s?|deg|degrees?|rad|radians?|pixels?", re.IGNORECASE)
+
+
+def sample_of(image: Variable) -> list[np.ndarray]:
+    """Windows from all over the array, until they show enough. They are float64, with NaN for no-data."""
+    if image.read is None or 0 in image.shape:
+        return []
+    axes = image_axes(image.shape)
+    cell = tuple(_WINDOW if axis in axes else 1 for axis in range(len(image.shape)))
+    counts, total = grid.counts(image.shape, cell), grid.count(image.shape, cell)
+    spread = (int((0.5 + 0.618034 * turn) % 1 * total) for turn in range(4 * _MOST_WINDOWS))
+    no_data = no_data_values(image.attributes)
+    windows, edges = [], 0
+    for place in list(dict.fromkeys(spread))[:_MOST_WINDOWS]:
+        region = grid.region_of(tuple(map(int, np.unravel_index(place, counts))), cell, image.shape)
+        stored = np.asarray(image.read(region)).reshape([grid.extent(region)[axis] for axis in axes])
+        with np.errstate(all="ignore"):
+            marks = np.array(no_data, stored.dtype if stored.dtype.kind == "f" else np.float64)
+            window = np.where(
+                np.isin(stored, marks) | ~np.isfinite(stored), np.nan, stored.astype(np.float64)
+            )
+        windows.append(window)
+        edges += np.count_nonzero(np.not_equal(*_neighbours([window])))
+        if edges >= _ENOUGH_EDGES:
+            break
+    return windows
+
+
+def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
+    values = np.concatenate([window[window == window] for window in sample])
+    levels, counts = np.unique(values, return_counts=True)
+    if not values.any():
+        return None if image.may_be_filled_later and image.dtype.kind == "f" else "it is blank where sampled"
+    if _are_coordinates(image, sample):
+        return "its values look like coordinates"
+    if len(levels) > len(values) // 2 > _FEW_LEVELS:
+        return None
+    first, second = (levels.searchsorted(side) for side in _neighbours(sample))
+    flatness = _flatness(first, second, len(levels))
+    steps = np.abs(first - second)[first != second]
+    counted = counts[(levels != -1) & (levels != -2)]  # without a detector's flags
+    if len(counted) <= 2:
+        is_rare = len(counted) == 2 and counted[1] < counted[0] / 16 and levels[-1] == 1
+        is_movie = len(image.shape) > 2 and image.dtype.itemsize > 1
+        touching = np.count_nonzero(np.minimum(first, second) == len(levels) - 1)
+        are_photons = is_rare and is_movie and touching < counts[-1] / 2
+        return None if are_photons else "its values look like a mask"
+    has_units = _PHYSICAL_UNITS.match(image.text("units"))
+    is_gradual = len(steps) > 0 and np.mean(steps <= 1 + len(levels) // _FEW_LEVELS) > 0.8
+    if flatness > 0.45:
+        is_measured = is_gradual and (has_units or len(levels) > _FEW_LEVELS or flatness < 0.7)
+        is_measured = is_measured or (has_units and (len(levels) > _FEW_LEVELS or (levels % 1).any()))
+    else:
+        is_measured = (
+            len(levels) > _FEW_LEVELS
+            or has_units
+            or _are_counts(levels, counts)
+            or steps.mean() < _mean_step_at_random(counts) / 2
+        )
+    return None if is_measured else "its values look like labels or quality bits"
+
+
+def _neighbours(windows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Both samples of each pair that lies side by side or one above the other."""
+    views = [view for window in windows for view in (window, window.T)]
+    first = np.concatenate([view[:-1].ravel() for view in views])
+    second = np.concatenate([view[1:].ravel() for view in views])
+    both = (first == first) & (second == second)
+    return first[both], second[both]
+
+
+def _flatness(first: np.ndarray, second: np.ndarray, level_count: int) -> float:
+    """How often a sample equals its neighbour. Common levels count alike, so a background does not decide."""
+    pairs = np.bincount(first, minlength=level_count)
+    equal = np.bincount(first[first == second], minlength=level_count)
+    weights = np.minimum(pairs, 64)
+    return float((weights * equal / np.maximum(pairs, 1)).sum() / weights.sum()) if len(first) else 1.0
+
+
+def _mean_step_at_random(counts: np.ndarray) -> float:
+    """Between the ranks of two unequal samples from anywhere."""
+    ranks = np.arange(len(counts))
+    chances = np.outer(counts, counts).astype(np.float64)
+    np.fill_diagonal(chances, 0)
+    return float(np.average(np.abs(ranks[:, None] - ranks), weights=chances))
+
+
+def _are_counts(levels: np.ndarray, counts: np.ndarray) -> bool:
+    """Counts and noise have one hump, without holes, and thin out. Flags and a dry floor stand apart."""
+    kept = (levels != -1) & (levels != -2) if levels[0] >= -2 else levels == levels
+    gaps = np.diff(levels[kept])
+    kept[-1] &= gaps[-1] < 16 * np.median(gaps)
+    levels, counts, gaps = levels[kept], counts[kept], np.diff(levels[kept])
+    has_holes = (gaps[np.minimum(counts[1:], counts[:-1]) > 32] > 1.5 * gaps.min()).any()
+    above_floor = counts[1:]
+    rim = np.minimum(np.maximum.accumulate(above_floor), np.maximum.accumulate(above_floor[::-1])[::-1])
+    has_dips = (above_floor < rim / 2 - 4 * np.sqrt(rim)).any()
+    return bool(counts[-1] <= counts.sum() / 256 + 4 and not has_holes and not has_dips)
+
+
+def _are_coordinates(image: Variable, sample: list[np.ndarray]) -> bool:
+    """They rise or fall all the way along one axis."""
+    if len(image.shape) != 2 or not _UNITS_OF_PLACE.fullmatch(image.text("units")):
+        return False
+    return any(
+        all(min(window.shape) > 1 and (sign * np.diff(window, axis=axis) > 0).all() for window in sample)
+        for axis in (0, 1)
+        for sign in (1, -1)
+    )

@@ -1,0 +1,99 @@
+"""Which arrays are measured images, the only ones that a wildcard may make lossy."""
+
+import re
+from collections.abc import Iterable
+
+from nextpix.stores import image_values
+from nextpix.stores.conventions import Variable, packing
+
+_NAMING_OTHERS = ("coordinates", "bounds", "climatology", "cell_measures")
+_DECLARING = {"flag_values", "flag_masks", "flag_meanings", "image-label", "_CoordinateAxisType"}
+_STANDARD_NAME = re.compile(
+    r"(grid_)?(latitude|longitude)|projection_._.*coordinate|cell_(area|thickness)|region|.*_(mask|flag|type)"
+    r"|(land|sea)_area_fraction|land_cover.*"
+)
+_COORDINATE_UNITS = re.compile(r"degrees?_?(north|east|N|E)$|\w+ since ", re.IGNORECASE)
+
+# These match a name's words, in lower case and with one space between them.
+_COORDINATES = (
+    r"^((nav|grid|geo|cell|pixel) )?(x|geo|g|t|u|v)?(lat|latitude|lon|long|longitude)s?"
+    r"( ?([uvtmc]|d|rho|psi|bnds|bounds|vertices|corners?|cent(er|re)s?|grid))?$"
+    r"|\b(coords?|coordinates?|vertices|pixel offsets?|(polar|azimuthal|solid) angle)$"
+    r"|^(xx|yy|zz|areacell[ao]|cell area)$"
+)
+_CALIBRATION = (
+    r"\b((master)?(flat|dark)(s|fields?|frames?|current)?(?! (matter|corrected|subtracted))|gain(s|map|ref)?"
+    r"|calib|calibration|pedestals?|lut|lookup|(bad|hot|dead) ?pixels?|bpm)\b"
+    r"|^((data|master|pixel|detector) )?(bias|white|offset|efficiency|correction|distortion)s?"
+    r"( (field|frame|map|image|ref)s?)?$"
+)
+_MASKS = r"(label|mask|segmentation)s?$|^(masks?|labels?)\b(?! free)|^(lsm|xland|sftlf|sftof)$"
+_NAMED = {"coordinates": _COORDINATES, "a calibration": _CALIBRATION, "labels or a mask": _MASKS}
+# These also occur in the names of measurements, as in masked_sst, so they count only for whole numbers.
+_CODE_WORDS = (
+    r"labels?|masks?|flags?|codes?|ids?|categor(y|ies|ical)|class(es|ification)?|types?|quality|q[ac]"
+)
+_CODES_NAMED = re.compile(
+    rf"label|mask|segmentation|(flags?|metadata)$|\b({_CODE_WORDS}|dqf?|scl|segm?|rois?|atlas|aseg|aparc"
+    r"|annotations?|instances?|status|land ?(cover|use)|lulc|detector number)\b"
+)
+_CODES_DESCRIBED = re.compile(rf"\b({_CODE_WORDS}|bit ?fields?|land ?(cover|use))\b")
+_DESCRIBING = ("long_name", "description", "units")
+_FOLDER = re.compile(r"(label|mask|segmentation|annotation|dark|flat|calibration)s?", re.IGNORECASE)
+
+
+def candidate_images(variables: Iterable[Variable]) -> list[Variable]:
+    """Arrays of two or more dimensions that neither their attributes nor their names rule out."""
+    variables = list(variables)
+    named_by_others = {
+        name.rpartition("/")[2]
+        for variable in variables
+        for attribute in _NAMING_OTHERS
+        for name in variable.text(attribute).split()
+    }
+    return [
+        variable
+        for variable in variables
+        if variable.could_be_image and variable.basename not in named_by_others and not _is_declared(variable)
+    ]
+
+
+def _is_declared(variable: Variable) -> bool:
+    return bool(
+        variable.stay_exact
+        or _DECLARING & variable.attributes.keys()
+        or "enum" in (variable.dtype.metadata or {})
+        or variable.text("CLASS") == "DIMENSION_SCALE"
+        or _STANDARD_NAME.fullmatch(variable.text("standard_name"))
+        or _COORDINATE_UNITS.match(variable.text("units"))
+        or any(re.search(_COORDINATES, _words(path.rpartition("/")[2])) for path in variable.paths)
+    )
+
+
+def doubt_about(image: Variable) -> str | None:
+    """Why a candidate may be no measured image after all. This reads a sample of its values."""
+    names = [path.rpartition("/")[2] for path in image.paths]
+    folders = [folder for path in image.paths for folder in path.split("/")[:-1]]
+    if image.is_named_by_its_file:
+        names.append(image.file_stem)
+        folders += image.file.split("/")[-2:-1]
+    for what, pattern in _NAMED.items():
+        if any(re.search(pattern, _words(name)) for name in names):
+            return f"its name suggests {what}"
+    if any(map(_FOLDER.fullmatch, folders)):
+        return "it lies among labels or calibrations"
+    if re.search(r"\bmasks?$", _words(image.text("long_name"))):
+        return "it is described as a mask"
+    if packing(image.attributes) != (1, 0) or image.dtype.kind == "c":
+        return None
+    sample = image_values.sample_of(image)
+    if all((window[window == window] % 1 == 0).all() for window in sample):
+        if any(_CODES_NAMED.search(_words(name)) for name in (*image.paths, *names)):
+            return "its name suggests labels or quality bits"
+        if any(_CODES_DESCRIBED.search(_words(image.text(attribute))) for attribute in _DESCRIBING):
+            return "it is described as labels or quality bits"
+    return image_values.doubt_about(image, sample) if sample else None
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
