@@ -12,20 +12,14 @@ from nextpix.encoder.levels import LEVELS
 from nextpix.format import autoencoder, models
 from nextpix.format.autoencoder import segments
 from nextpix.format.autoencoder.decomposition import Decomposition
-from nextpix.format.models.shipped_names import NAMES_BY_ID
-from nextpix.format.predictors import intensity
 from nextpix.settings import Settings
 
 
 def agree(array, model, **settings):
     payload, result = encode_transformed(array, Settings.of(**settings), None, model)
     assert_exact(autoencoder.decode(payload, array.shape, array.dtype, model), result)
-    assert_exact(plain.decode(payload, array.shape, array.dtype, model, decode_intensity), result)
+    assert_exact(plain.decode(payload, array.shape, array.dtype, model), result)
     return result
-
-
-def decode_intensity(payload, shape, top, number):
-    return intensity.decode(payload, shape, top, models.shipped(NAMES_BY_ID[number]))
 
 
 def spiky(shape):

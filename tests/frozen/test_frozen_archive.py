@@ -7,6 +7,7 @@ import h5py
 import pytest
 import zarr
 from frozen.store_digest import ARCHIVE, ARCHIVE_VALUES, digests_in_archive
+from reference import digest as plain
 
 from nextpix.convert import verify
 
@@ -71,3 +72,14 @@ def lead_elsewhere(link):
 def test_damage_is_noticed(archive, name, damage, blamed):
     damage(archive / name)
     assert {note.path for file in verify(archive).files for note in file.problems} == {blamed}
+
+
+@pytest.mark.filterwarnings("ignore:Object at METADATA.xml")
+def test_the_specification_gives_its_digests_and_its_list(archive):
+    listed = plain.listed_in(archive)
+    assert listed == dict.fromkeys(STORES, "store") | {
+        name: plain.state_of(archive / name) for name in ("latest.h5", "notes.txt")
+    }
+    for name in STORES:
+        stored, computed = (plain.of_zarr if name.endswith(".zarr") else plain.of_hdf5)(archive / name)
+        assert computed == {"objects": stored["objects"], "files": stored["files"]}

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from reference import intensity, models
 from reference.chunk import Fields
 from reference.entropy import TOTAL, Decoder
 
@@ -52,13 +53,15 @@ def values_of(samples, lowest, highest, exponent):
     )
 
 
+def whole(inputs):
+    return np.rint(np.clip(inputs, -(2**30), 2**30)).astype(np.int64)
+
+
 def transform(matrix, inputs):
-    whole = np.rint(np.clip(inputs, -(2**30), 2**30)).astype(np.int64)
-    return np.tensordot(matrix.astype(np.int64), whole, 1).astype(F) / F(2**20)
+    return (matrix @ whole(inputs)).astype(F) / F(2**20)
 
 
-def decode(payload, shape, dtype, model, decode_intensity=None):
-    """The textbook's network needs `decode_intensity(payload, shape, top, model's id)`."""
+def decode(payload, shape, dtype, model):
     fields, result = Fields(payload), np.empty(shape, dtype)
     ends = np.frombuffer(fields.take(2 * result.itemsize), dtype).tolist()
     exponent, boxes = fields.signed(), segments(result)
@@ -66,7 +69,7 @@ def decode(payload, shape, dtype, model, decode_intensity=None):
     for box in boxes:
         planes = (math.prod(box.shape[:-2]), *box.shape[-2:])
         if "block" in model.params:
-            samples = textbook(fields, planes, model, *head, decode_intensity)
+            samples = textbook(fields, planes, model, *head)
         else:
             own = fields if box is boxes[-1] else Fields(fields.section())
             samples = Segment(own, planes, model, F(head[0] / 64)).samples()
@@ -74,10 +77,11 @@ def decode(payload, shape, dtype, model, decode_intensity=None):
     return result
 
 
-def textbook(fields, shape, model, q, intensity_id, decode_intensity):
+def textbook(fields, shape, model, q, intensity_id):
     step, top, least, block = fields.varint(), fields.varint(), fields.signed(), model.params["block"]
     rows, columns = (math.ceil(n / block) for n in shape[1:])
-    indices = decode_intensity(fields.section(), (shape[0] * q, rows, columns), top, intensity_id) + least
+    predictor = models.shipped(intensity_id)
+    indices = intensity.decode(fields.section(), (shape[0] * q, rows, columns), top, predictor) + least
     latents = (indices.astype(F) * F(step)).reshape(shape[0], q, rows, columns)
     samples = np.empty((shape[0], rows * block, columns * block), F)
     for plane, y, x in np.ndindex(shape[0], rows, columns):
@@ -91,13 +95,14 @@ def textbook(fields, shape, model, q, intensity_id, decode_intensity):
 def join(filters, latents, length):
     """(bands, blocks, ...) to (length, ...)."""
     (bands, taps), blocks = filters.shape, latents.shape[1]
-    matrix = np.zeros((length, bands, blocks), np.int64)
-    for i, j in itertools.product(range(length), range(-taps, blocks + taps)):
-        tap, shown = i - j * bands + (taps - bands) // 2, j % (2 * blocks)
-        if 0 <= tap < taps:
-            signs = (-1) ** np.arange(bands) if shown >= blocks else 1
-            matrix[i, :, min(shown, 2 * blocks - 1 - shown)] += signs * filters[:, tap]
-    return transform(matrix.reshape(length, -1), latents.reshape(bands * blocks, *latents.shape[2:]))
+    latents, sums = whole(latents), np.zeros((length, *latents.shape[2:]), np.int64)
+    for j in range(-taps, blocks + taps):
+        first, shown = j * bands - (taps - bands) // 2, j % (2 * blocks)
+        signs = (-1) ** np.arange(bands) if shown >= blocks else 1
+        part = np.tensordot(filters.T * signs, latents[:, min(shown, 2 * blocks - 1 - shown)], 1)
+        inside = [tap for tap in range(taps) if 0 <= first + tap < length]
+        sums[[first + tap for tap in inside]] += part[inside]
+    return sums.astype(F) / F(2**20)
 
 
 def read_numbers(stream):
@@ -230,7 +235,7 @@ class Segment:
         ends = np.searchsorted(tensors["groups"], np.arange(tensors["groups"][-1] + 2))
         inputs = [(bits(part * (F(1) / floored) + F(1 / 128)) >> 18) - 3840 for part in np.diff(totals[ends])]
         size = bits(floored / step) - bits(1)
-        sums = self.network(np.array([[*inputs, min((size >> 19) + 80, 255), *codes]]))
+        sums = models.stack(self.model, [*inputs, min((size >> 19) + 80, 255), *codes])
         outputs = sums.astype(F) * tensors["output_scale"] + tensors["output_bias"]
         if is_woken:
             size = -(2**31)
@@ -247,21 +252,15 @@ class Segment:
         mean = np.cumsum(taps * means)[-1]
         return clamp(mean * outputs[2] + (-away if index < 0 else away), -(2**30), 2**30)
 
-    def network(self, row):
-        for k in range(self.model.params["layers"]):
-            sums = row @ self.tensors[f"weights{k}"][:, :, 0, 0].T + self.tensors[f"bias{k}"]
-            row = np.clip(np.rint(sums / 2 ** self.model.params[f"shift{k}"]), 0, 255)
-        return (row @ self.tensors["output_weights"])[0]
-
     def read_index(self, table, shift):
         state = self.states.pop(0)
         starts = [*self.tensors["starts"][table, state % 2].tolist(), TOTAL]
         symbol = int(np.searchsorted(starts, self.decoder.peek(), "right")) - 1
         self.decoder.pop(starts[symbol], starts[symbol + 1] - starts[symbol])
-        whole = symbol - 31
+        number = symbol - 31
         if symbol == 63:
             beyond = self.decoder.gamma()
-            whole = (32 + beyond // 2) * (-1) ** (beyond % 2)
-        index = clamp(whole * 2**shift + self.decoder.raw(shift) - 2**shift // 2, -(2**30), 2**30)
+            number = (32 + beyond // 2) * (-1) ** (beyond % 2)
+        index = clamp(number * 2**shift + self.decoder.raw(shift) - 2**shift // 2, -(2**30), 2**30)
         self.states.append(int(self.tensors["transitions"][state, index % 2]))
         return index, state % 2

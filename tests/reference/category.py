@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 from reference.entropy import Decoder
+from reference.models import stack
 
 F32 = np.float32
 COLOURS = 2**24 - 1
@@ -233,7 +234,7 @@ class Walk:
         inputs += [252 - 4 * min(gap, 31) for gap in (x, self.y, self.width - 1 - x)]
         inputs += [128 + 32 * min(self.z, 2), 96 + 64 * (north > 0), 96 + 64 * (self.top > 1)]
         inputs += [96 + 2 * doubt, 128 + 16 * max(4 - doubt, 0)]
-        sums = self.model.network.evaluate(np.array([inputs], np.uint8))[0][0]
+        sums = stack(self.model, inputs)
         return rival, shape, sums.astype(F32) * self.tensors["output_scale"] + self.tensors["output_bias"]
 
     def flat_run(self, x, most, value):

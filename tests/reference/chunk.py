@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 from numcodecs import zstd
 from reference.entropy import Decoder
+from reference.models import shipped
 
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16", "f16", "c32")
 ROLES = ("intensity", "category", "sweep", "autoencoder")
@@ -173,11 +174,15 @@ def read_split(fields, per_binade):
     return key
 
 
-class Chunk:
-    """`find_model` takes an id or a hash. `features` collects the parts of the format that were met."""
+def decoder_for(role):
+    return import_module(f"reference.{role}").decode
 
-    def __init__(self, find_model, decoder_for=lambda role: import_module(f"reference.{role}").decode):
-        self.find_model, self.decoder_for = find_model, decoder_for
+
+class Chunk:
+    """`features` collects the parts of the format that were met."""
+
+    def __init__(self, *own_models):
+        self.own_models = {model.sha256: model for model in own_models}
         self.models, self.features = {}, set()
 
     def decode(self, blob):
@@ -191,12 +196,16 @@ class Chunk:
             fields.take(8)
             for _ in range(fields.varint() - 1):
                 fields.take(8 * (fields.signed() % 2))
-        found = [self.find_model(fields.varint() or fields.take(33)[1:].hex()) for _ in range(counts % 4)]
+        found = [self.model(fields) for _ in range(counts % 4)]
         self.models = {model.role: model for model in found}
         seed = xxhash.xxh3_64_intdigest(described[: len(described) - len(fields.data)])
         samples = self.body(fields, tuple(length for length in shape if length != 1) or (1,), dtype)
         assert checksum == xxhash.xxh3_64_digest(samples.tobytes(), seed)[-4:]
         return np.array(samples.reshape(shape), dtype, order="CF"[kind >> 5 & 1])
+
+    def model(self, fields):
+        number = fields.varint()
+        return shipped(number) if number else self.own_models[fields.take(33)[1:].hex()]
 
     def note(self, feature, met=True):
         if met:
@@ -232,7 +241,7 @@ class Chunk:
     def core(self, fields, flags, shape, dtype):
         words = np.zeros(shape, f"i{dtype.itemsize}")
         if transformed := flags & 3 == 3:
-            decode = self.decoder_for("autoencoder")
+            decode = decoder_for("autoencoder")
             words[...] = decode(fields.section(), shape, dtype, self.models["autoencoder"]).view(words.dtype)
         lengths = fields.shape(len(shape)) if self.note("cut", flags & 16) else shape
         starts = list(itertools.product(*map(range, [0] * len(shape), shape, lengths)))
@@ -266,7 +275,7 @@ class Chunk:
 
     def predict(self, role, payload, shape, top, *gaps):
         self.note(role)
-        return self.decoder_for(role)(payload, shape, top, self.models[role], *gaps)
+        return decoder_for(role)(payload, shape, top, self.models[role], *gaps)
 
     def exceptions(self, fields, shape):
         """Words by place."""

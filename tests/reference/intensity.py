@@ -2,6 +2,7 @@
 
 import numpy as np
 from reference.entropy import Decoder, Distribution, decode_batch, read_varint
+from reference.models import stack
 
 F = np.float32
 ZERO, VALUE, RESIDUAL, MAGNITUDE, UNKNOWN, DIRECT, PREDICTION, SCALE, FIRST_TRAIL = range(9)
@@ -140,7 +141,7 @@ class OutputLayer:
         self.covariance = np.diag(self.priors)
 
     def decode(self, decoder, inputs, pixels, top, front):
-        hidden = self.model.network.evaluate(np.array(inputs, np.uint8))[0]
+        hidden = stack(self.model, inputs)
         hidden = np.hstack([hidden, inputs])[:, : len(self.priors)].astype(F)
         rows = [self.distribution(units, own, top) for units, own in zip(hidden, pixels, strict=True)]
         values = decode_batch(decoder, rows)
