@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-import imageio.v3 as imageio
 import numpy as np
+from PIL import Image
 
 from nextpix.errors import NextpixError
 
@@ -17,6 +17,6 @@ def write_sheet(path: Path, images: np.ndarray) -> None:
     cells = np.pad(images, [(0, -len(images) % columns), (1, 1), (1, 1)], constant_values=_BORDER_SHADE)
     sheet = np.block([list(row) for row in cells.reshape(-1, columns, *cells.shape[1:])])
     try:
-        imageio.imwrite(path, np.rint(255 * sheet).astype(np.uint8))
+        Image.fromarray(np.rint(255 * sheet).astype(np.uint8)).save(path)
     except (OSError, ValueError) as error:
         raise NextpixError(f"cannot write the picture {path}: {error}") from error
