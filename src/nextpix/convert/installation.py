@@ -85,7 +85,7 @@ def _zarr() -> str:
     codec = numcodecs.get_codec({"id": "nextpix"})
     _expect(np.reshape(codec.decode(codec.encode(_image())), _image().shape), _image())
     if not hasattr(zarr, "create_array"):
-        return "format 2 works; format 3 and the converter need zarr-python 3.1"
+        return "format 2 works; format 3 and converting zarr need: pip install 'nextpix[zarr3]'"
     array = zarr.create_array(
         {}, data=_image(), chunks=(96, 96), serializer={"name": "nextpix"}, compressors=None
     )

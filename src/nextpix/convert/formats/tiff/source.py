@@ -15,6 +15,7 @@ from nextpix.convert import places
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Note, Source, join
 from nextpix.convert.formats.numpy import raw_reader
+from nextpix.convert.formats.zarr.installed import require_zarr_for_tifffile
 from nextpix.convert.grid import Region
 from nextpix.errors import CorruptDataError
 from nextpix.stores.loss import LOSS_ATTRIBUTE
@@ -107,6 +108,7 @@ def _array(source: Source, file: tifffile.TiffFile, path: str, series: Any) -> A
 def _segment_reader(source: Source, series: Any) -> tuple[Any, Callable[[Region], np.ndarray]]:
     import zarr
 
+    require_zarr_for_tifffile()
     store = series.aszarr(level=0)
     source.callback(store.close)
     array = zarr.open_array(store, mode="r")

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING
 from nextpix.convert import places
 from nextpix.convert.content.nodes import ZARR_MARKERS, Node, SideFile, Source, join
 from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.formats.zarr.installed import require_zarr_3
 
 if TYPE_CHECKING:
     from nextpix.convert.content.view import View
@@ -37,6 +38,7 @@ class _Zarr(StoreFormat):
         return options.zarr_format or (2 if source.zarr_format == 2 and not options.shards else 3)
 
     def new_source(self, location: str) -> Source:
+        require_zarr_3("reading zarr")
         from nextpix.convert.formats.zarr.source import ZarrSource
 
         return ZarrSource(location)
@@ -50,6 +52,7 @@ class _Zarr(StoreFormat):
         mapping.fill(view, nodes, side_files)
 
     def open_target(self, workspace: Workspace, view: View, options: Options) -> Target:
+        require_zarr_3("writing zarr")
         from nextpix.convert.formats.zarr.target import ZarrTarget
 
         return ZarrTarget(workspace, view, options)

@@ -30,7 +30,7 @@ from nextpix.convert.content.nodes import (
 )
 from nextpix.convert.formats.zarr import ZARR, hidden
 from nextpix.convert.grid import Index, Region
-from nextpix.errors import CorruptDataError, NextpixError
+from nextpix.errors import CorruptDataError
 
 if TYPE_CHECKING:
     from nextpix.settings import Settings
@@ -57,8 +57,6 @@ class ZarrSource(Source):
         self._key_of: dict[str, Callable[[Index], str]] = {}  # by array
 
     def load(self) -> None:
-        if not hasattr(zarr, "create_array"):
-            raise NextpixError("converting needs zarr-python 3.1 or newer: pip install --upgrade zarr")
         self._open_store()
         for key in self.sizes:
             if "\\" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
