@@ -1,5 +1,6 @@
 """Keeping loss from piling up: what a stored codec may hold, and the attribute that records loss."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -39,11 +40,19 @@ def loss_steps(attributes: Mapping[str, Any]) -> list[Step]:
     text = attributes.get(LOSS_ATTRIBUTE, "[]")
     try:
         steps = [dict(step) for step in json.loads(text)]
-        if all(step.keys() <= {*BOUNDS, *WRITE_ONCE} and Settings.of(**step).loss == step for step in steps):
-            return steps
     except (RecursionError, TypeError, ValueError):
-        pass
-    raise CorruptDataError(f"the attribute {LOSS_ATTRIBUTE} is not a record of loss: {text!r:.200}")
+        steps = None
+    with contextlib.suppress(SettingsError):
+        if steps is not None and all(map(_is_known, steps)):
+            return steps
+    raise CorruptDataError(
+        f"the attribute {LOSS_ATTRIBUTE} is not a record of loss that this version knows: {text!r:.200}. "
+        "If a newer version wrote it, upgrade nextpix."
+    )
+
+
+def _is_known(step: Step) -> bool:
+    return step.keys() <= {*BOUNDS, *WRITE_ONCE} and Settings.of(**step).loss == step
 
 
 def loss_attributes(steps: list[Step]) -> dict[str, str]:
