@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import pytest
+from made_sweeps import fields, rings
 from skimage import data as pictures
-from sweep.made_up import fields, rings
 
 import nextpix
 from nextpix.cli import main

@@ -5,7 +5,7 @@ import h5py
 import imageio.v3 as imageio
 import numpy as np
 import pytest
-from sweep.made_up import fields, rings, small_model
+from made_sweeps import fields, rings, small_model
 
 import nextpix
 import nextpix.hdf5

@@ -1,8 +1,8 @@
 import numpy as np
 import onnxruntime
 import pytest
+from made_sweeps import fields, rings, small_model
 from reference import sweep as reference
-from sweep.made_up import fields, rings, small_model
 
 import nextpix
 from nextpix import inspection

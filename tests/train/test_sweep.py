@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from sweep.made_up import fields, fitted, rings, small_model
+from made_sweeps import fields, fitted, rings, small_model
 
 from nextpix import SettingsError
 from nextpix.format.predictors import sweep

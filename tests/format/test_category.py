@@ -1,6 +1,6 @@
+import made_planes as made
 import numpy as np
 import pytest
-from category import made_planes as made
 from reference import category as reference
 
 import nextpix

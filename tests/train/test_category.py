@@ -1,9 +1,9 @@
 import itertools
 
+import made_planes as made
 import numpy as np
 import pytest
 import torch
-from category import made_planes as made
 
 import nextpix
 from nextpix.format import models
