@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from nextpix.api import encode_chunk
 from nextpix.errors import SettingsError
 from nextpix.format.chunk import decode_chunk
 from nextpix.settings import Settings
+from nextpix.stores.chain import BEHIND_A_FILTER, Place, check_followers, place_in
 from nextpix.stores.configuration import describe, read_configuration
 from nextpix.stores.loss import refuse_write_once
+from nextpix.stores.zarr_private import ZarrCall
 
 
 class Nextpix(Codec):
@@ -27,6 +31,7 @@ class Nextpix(Codec):
 
     def __init__(self, **settings: Any) -> None:
         self.settings = refuse_write_once(Settings.of(**settings), "nextpix.zarr.create_array")
+        self._place = Place.NONE
         if self.settings.loss and self.settings.keep is None:
             raise SettingsError(
                 "a lossy numcodecs codec needs keep, because it cannot see the array's fill value: "
@@ -35,14 +40,15 @@ class Nextpix(Codec):
 
     def encode(self, buf: Any) -> bytes:
         array = buf if isinstance(buf, np.ndarray) else ensure_ndarray(buf)
-        if self.settings.loss and array.ndim == 1:
+        if self.settings.loss and self._place is Place.NONE and array.ndim == 1:
             raise SettingsError(
-                "a lossy numcodecs codec refuses flat data: that is what a filter such as Delta or Shuffle "
-                "hands on, and behind one the bound would not hold. Remove the filter; for an array that "
-                "really is 1-D, use nextpix.zarr.create_array or zarr format 3."
+                "outside a zarr array, a lossy numcodecs codec refuses flat data: that is what a filter such "
+                "as Delta or Shuffle hands on, and behind one the bound would not hold. Remove the filter; "
+                "for data that really is 1-D, use nextpix.encode."
             )
+        settings = self.settings.lossless() if self._place is Place.BEHIND else self.settings
         order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-        return encode_chunk(array, self.settings, order)
+        return encode_chunk(array, settings, order)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         # Callers read the result as plain memory, so it must lie in the order that `encode` was given.
@@ -52,11 +58,45 @@ class Nextpix(Codec):
         return ndarray_copy(flat, out)
 
     def get_config(self) -> dict[str, Any]:
-        return {"id": self.codec_id, **self.settings.to_config()}
+        # The one call that zarr cannot do without when it gives the codec to a new array.
+        call = ZarrCall.now()
+        is_look = not call.frames or (call.continues and self._place is not Place.NONE)
+        return {"id": self.codec_id, **(self.settings if is_look else self._enter_array(call)).to_config()}
+
+    def _enter_array(self, call: ZarrCall) -> Settings:
+        """The settings that this codec has in the array that zarr is making."""
+        chain = call.format_2_chain()
+        names = list(map(_name, chain))
+        if self.codec_id in names:
+            check_followers(chain[names.index(self.codec_id) + 1 :])
+        if not self.settings.loss:
+            return self.settings
+        placed = copy.copy(self)
+        if self._place is Place.NONE and chain:
+            placed._place = place_in(names)
+            if placed._place is Place.BEHIND:
+                raise SettingsError(BEHIND_A_FILTER)
+            call.substitute(self, placed)
+        else:
+            placed.settings = self.settings.lossless()
+            if not (call.creates and call.substitute(self, placed)):
+                self.settings = placed.settings  # the arrays share this object, so none may round
+        return placed.settings
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Nextpix:
-        return cls(**read_configuration({name: value for name, value in config.items() if name != "id"}))
+        codec = cls(**read_configuration({name: value for name, value in config.items() if name != "id"}))
+        call = ZarrCall.now()
+        if call.frames and not call.creates:  # otherwise the configuration is a user's
+            codec._place = place_in(list(map(_name, call.format_2_chain())))
+        return codec
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Nextpix) and self.settings == other.settings
 
     def __repr__(self) -> str:
         return describe(self.settings)
+
+
+def _name(codec: Any) -> Any:
+    return codec.get("id") if isinstance(codec, Mapping) else getattr(codec, "codec_id", None)

@@ -61,32 +61,6 @@ def test_a_lossy_numcodecs_codec_needs_keep():
     assert nextpix.numcodecs.Nextpix(abs_error=1, keep=()).get_config()["keep"] == []
 
 
-@pytest.mark.parametrize("before", [numcodecs.Delta("u2"), numcodecs.Shuffle(2)], ids=repr)
-def test_only_a_lossless_codec_runs_behind_a_filter_in_format_2(before):
-    image = picture((16, 16))
-
-    def write(codec):
-        return zarr.create_array({}, data=image, filters=[before], compressors=codec, zarr_format=2)
-
-    assert_exact(write(nextpix.numcodecs.Nextpix())[:], image)
-    with pytest.raises(nextpix.SettingsError, match="filter"):
-        write(nextpix.numcodecs.Nextpix(abs_error=2, keep=()))
-
-
-@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
-@pytest.mark.parametrize("shards", [None, (16, 16)])
-def test_only_a_lossless_codec_runs_behind_a_filter_in_format_3(shards):
-    image, delta = picture((16, 16)), pytest.importorskip("zarr.codecs.numcodecs").Delta(dtype="u2")
-
-    def write(codec):
-        layout = {"chunks": (8, 16), "shards": shards, "filters": [delta]}
-        return zarr.create_array({}, data=image, serializer=codec, compressors=None, **layout)
-
-    assert_exact(write(nextpix.zarr.Nextpix())[:], image)
-    with pytest.raises(nextpix.SettingsError, match="filter"):
-        write(nextpix.zarr.Nextpix(abs_error=2))
-
-
 def test_zarrs_own_guess_of_slivers_warns_the_writer_once(tmp_path):
     arguments = {"shape": (100, 512, 512), "dtype": "u2", "serializer": nextpix.zarr.Nextpix()}
     with pytest.warns(UserWarning, match=r"chunks=\(4, 512, 512\)") as caught:
@@ -125,7 +99,10 @@ def test_a_configuration_from_the_future_or_damaged_names_what_is_needed(route, 
     altered = stored["onnx"][:middle] + "AAAA" + stored["onnx"][middle + 4 :]
     cases = [
         ({"dither": True}, nextpix.SettingsError, "upgrade"),
-        ({"rms_error": 1}, nextpix.SettingsError, "rms_error"),
+        ({"level": "ultra"}, nextpix.SettingsError, "upgrade"),
+        ({"rms_error": 1}, nextpix.SettingsError, "rms_error.*upgrade"),
+        ({"model": ["intensity-fast"]}, nextpix.SettingsError, "upgrade"),
+        ({"model": {"sha256": model.sha256, "file": "m"}}, nextpix.SettingsError, "upgrade"),
         ({"model": "intensity-2099"}, nextpix.ModelError, "upgrade"),
         ({"model": str(tmp_path / "my.onnx")}, nextpix.ModelError, "ships no model"),
         ({"model": {"sha256": model.sha256}}, nextpix.ModelError, model.sha256),

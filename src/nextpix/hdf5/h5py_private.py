@@ -12,7 +12,7 @@ lock = _objects.phil
 
 def shapes_if_chunks_were_guessed() -> tuple[Any, Any] | None:
     """The shape and largest shape of the dataset that h5py is creating, if it was given no chunks."""
-    call = arguments_of("make_new_dset")
+    call = arguments_of("h5py", "make_new_dset")
     if call.get("chunks", ()) in (None, True) and call.get("shape"):
         return call["shape"], call.get("maxshape")
     return None

@@ -6,6 +6,9 @@ from typing import Any
 
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
+from nextpix.stores.loss import refuse_write_once
+
+_MODEL_KEYS = {"sha256", "onnx"}
 
 
 def given(settings: Settings) -> dict[str, Any]:
@@ -24,7 +27,12 @@ def read_configuration(configuration: Any) -> dict[str, Any]:
     try:
         if not isinstance(configuration, Mapping):
             raise SettingsError("it is not a mapping")
-        return given(Settings.from_config(configuration))
+        model = configuration.get("model")
+        if not (
+            isinstance(model, str | None) or (isinstance(model, Mapping) and model.keys() <= _MODEL_KEYS)
+        ):
+            raise SettingsError("its model is given in an unknown form")
+        return given(refuse_write_once(Settings.from_config(configuration), "nextpix.zarr.create_array"))
     except SettingsError as error:
         raise SettingsError(
             f"cannot use the nextpix codec's configuration: {error}. "

@@ -4,6 +4,7 @@ import math
 import sys
 import traceback
 import warnings
+from types import FrameType
 from typing import Any
 
 from nextpix.grid import Shape
@@ -12,13 +13,17 @@ from nextpix.stores.chunk_shape import MaxShape, choose_chunks, image_axes
 _SMALLEST_GOOD_PIECE = 256 * 256
 
 
-def arguments_of(function: str) -> dict[str, Any]:
-    """The variables of the nearest caller of this name; none if there is no such caller.
+def frames_of(library: str) -> list[FrameType]:
+    """The library's calls on this thread's stack, innermost first."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return [frame for frame in frames if str(frame.f_globals.get("__name__")).split(".")[0] == library]
 
-    These are a library's internals, so they may add a warning or a refusal but never decide what is stored.
-    """
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next((dict(frame.f_locals) for frame in frames if frame.f_code.co_name == function), {})
+
+def arguments_of(library: str, function: str) -> dict[str, Any]:
+    """The variables of the nearest caller of this name; none if there is no such caller."""
+    return next(
+        (dict(frame.f_locals) for frame in frames_of(library) if frame.f_code.co_name == function), {}
+    )
 
 
 def warn_of_slivers(library: str, shape: Shape, guess: Shape, maxshape: MaxShape | None = None) -> None:
