@@ -201,18 +201,3 @@ def test_bad_arguments_are_refused_before_anything_is_replaced(arguments, cause,
 def test_data_that_reads_as_another_dtype_is_not_cast():
     with pytest.raises(nextpix.SettingsError, match="reads as uint16"):
         nextpix.zarr.create_array({}, Lazy((4, 4), dtype="u1"))
-
-
-def test_an_array_is_not_overwritten_with_itself(tmp_path):
-    values = np.arange(64, dtype="u2").reshape(8, 8)
-    on_disk, in_memory = zarr.create_group(tmp_path / "a.zarr"), zarr.create_group({})
-    for group, places in (
-        (on_disk, [(tmp_path / "a.zarr", "x"), (f"{tmp_path}/a.zarr/x", None), (tmp_path / "a.zarr", None)]),
-        (in_memory, [(in_memory.store, "x")]),
-    ):
-        old = group.create_array("x", data=values)
-        for store, name in [(group, "x"), *places]:
-            with pytest.raises(nextpix.SettingsError, match="before it is read"):
-                nextpix.zarr.create_array(store, data=old, name=name, overwrite=True)
-        beside = nextpix.zarr.create_array(group, data=old, name="x2", overwrite=True)
-        assert np.array_equal(old[...], values) and np.array_equal(beside[...], values)

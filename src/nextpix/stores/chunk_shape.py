@@ -88,3 +88,10 @@ def check_lengths(name: str, lengths: Any, ndim: int | None = None, least: int =
         count = "" if ndim is None else f"{ndim} "
         raise SettingsError(f"{name} must be {count}whole numbers, each {least} or more, not {lengths!r}")
     return tuple(map(int, given))
+
+
+def check_shards(shards: Any, chunks: Shape) -> Shape:
+    checked = check_lengths("shards", shards, len(chunks))
+    if any(outer % inner for outer, inner in zip(checked, chunks, strict=True)):
+        raise SettingsError(f"shards must be whole multiples of the chunks {chunks}, unlike {checked}")
+    return checked

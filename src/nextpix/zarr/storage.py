@@ -5,18 +5,19 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.buffer import cpu
+from zarr.storage import StorePath
 
 from nextpix import numcodecs
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape
 from nextpix.settings import Settings
 from nextpix.stores.chunk_grid import ChunkGrid
-from nextpix.stores.chunk_shape import check_lengths
+from nextpix.stores.chunk_shape import check_shards
 from nextpix.stores.configuration import given
 from nextpix.stores.loss import keeping_fill
 from nextpix.stores.writing import Blobs
+from nextpix.stores.zarr_private import sync
 from nextpix.zarr.codec import Nextpix, stored_dtype
 
 _ABSENT = (1 << 64) - 1  # in a shard's index
@@ -43,19 +44,22 @@ def create_empty(
     shards: Shape | None = None,
     **options: Any,
 ) -> zarr.Array:
-    """An array whose codec has `settings`. `store` may be a group; `options` go to zarr."""
+    """An array whose codec has `settings`. `options` go to zarr."""
     if shards is not None:
-        shards = check_lengths("shards", shards, len(shape))
-        if zarr_format != 3 or any(outer % inner for outer, inner in zip(shards, chunks, strict=True)):
-            raise SettingsError(
-                f"shards need zarr format 3, and must be whole multiples of the chunks {chunks}"
-            )
+        if zarr_format != 3:
+            raise SettingsError("shards need zarr format 3")
+        shards = check_shards(shards, chunks)
     options |= {
         "zarr_format": zarr_format,
         **codec_arguments(settings, zarr_format, options.get("fill_value")),
     }
-    location = store.store_path if isinstance(store, zarr.Group) else store
-    return zarr.create_array(location, shape=shape, dtype=dtype, chunks=chunks, shards=shards, **options)
+    return zarr.create_array(store, shape=shape, dtype=dtype, chunks=chunks, shards=shards, **options)
+
+
+def array_at(place: StorePath, like: zarr.Array, config: Any = None) -> zarr.Array:
+    """A handle for an array with the metadata of `like`. This reads and writes nothing."""
+    metadata: Any = like.metadata
+    return zarr.Array(zarr.AsyncArray(metadata, place, config))
 
 
 def settings_of(array: zarr.Array) -> Settings | None:
@@ -81,12 +85,13 @@ def write_chunks(array: zarr.Array, blobs: Blobs) -> None:
     for index, content in objects.items():
         path = array.store_path / array.metadata.encode_chunk_key(index)
         if content is not None:
-            sync(path.set(default_buffer_prototype().buffer.from_bytes(content)))
+            sync(path.set(cpu.Buffer.from_bytes(content)))
         elif array.store.supports_deletes:
             sync(path.delete())
 
 
 def _as_shard(array: zarr.Array, blobs: Blobs) -> Blobs:
+    """zarr's only public way to pack finished chunks is its whole pipeline, which is far slower."""
     counts = np.array(array.shards) // array.chunks
     (place,) = {tuple((index // counts).tolist()) for index in blobs}
     table = np.full((*counts, 2), _ABSENT, "<u8")  # each chunk's offset and length

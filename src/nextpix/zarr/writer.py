@@ -1,16 +1,16 @@
 """Writing a whole array to zarr."""
 
 import functools
-import os
 from typing import Any
 
 import zarr
-from zarr.core.sync import sync
 
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
 from nextpix.stores.writing import NewArray, take_options
-from nextpix.zarr.storage import create_empty, layout_of, write_chunks
+from nextpix.stores.zarr_private import store_path, sync
+from nextpix.zarr.replacement import DOCUMENTS, can_replace, replace
+from nextpix.zarr.storage import array_at, create_empty, layout_of, write_chunks
 
 _ZARR_OPTIONS = (
     "name",
@@ -46,22 +46,23 @@ def create_array(
     codec. `access` ("frames", "volume" or "timeseries") picks the chunks unless `chunks` is given.
 
     `name`, `overwrite`, `fill_value`, `shards`, `order`, `dimension_names`, `chunk_key_encoding`,
-    `storage_options` and `config` are as in `zarr.create_array`. All other keywords are nextpix's settings.
+    `storage_options` and `config` are as in `zarr.create_array`, but `overwrite` keeps the old array until
+    the new one is complete. All other keywords are nextpix's settings.
     """
     options = take_options(settings, _ZARR_OPTIONS)
     writer = "nextpix.zarr.create_array"
     new = NewArray.of(
         writer, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings), attributes
     )
-    if isinstance(store, zarr.Group) and not options.get("name"):
-        raise SettingsError("give the name that the array is to have in the group")
-    if options.get("overwrite") and isinstance(new.data, zarr.Array):
-        source, target = _place(new.data, ""), _place(store, options.get("name") or "")
-        if source.startswith(target):
-            raise SettingsError("overwriting would delete the data before it is read; write to another place")
-    usual_format = store.metadata.zarr_format if isinstance(store, zarr.Group) else 3
+    usual_format = 3
+    if isinstance(store, zarr.Group):
+        if not options.get("name"):
+            raise SettingsError("give the name that the array is to have in the group")
+        store, usual_format = store.store_path, store.metadata.zarr_format
+    place = store_path(store, options.pop("name", None), options.pop("storage_options", None))
+    replaces = options.get("overwrite") and can_replace(place)
     array = create_empty(
-        store,
+        {} if replaces else place,
         new.shape,
         new.dtype,
         new.chunks,
@@ -70,26 +71,18 @@ def create_array(
         attributes={**(attributes or {}), **new.attributes},
         **options,
     )
+    config = options.get("config")
+    skip_fill = not dict(config or {}).get("write_empty_chunks")
+    write = functools.partial(new.write, layout_of(array), skip_fill=skip_fill)
+    if replaces:
+        replace(place, array, write)
+        return array_at(place, array, config)
     try:
-        skip_fill = not dict(options.get("config") or {}).get("write_empty_chunks")
-        new.write(layout_of(array), functools.partial(write_chunks, array), skip_fill)
+        write(functools.partial(write_chunks, array))
     except BaseException:
         # Its missing chunks would read as fill, so an unfinished array must not open.
-        if array.store.supports_deletes:
-            for name in ("zarr.json", ".zarray", ".zattrs"):
-                sync((array.store_path / name).delete())
+        if place.store.supports_deletes:
+            for name in DOCUMENTS:
+                sync((place / name).delete())
         raise
     return array
-
-
-def _place(store: Any, name: str) -> str:
-    """The same text, ending in a slash, for each way of naming one place."""
-    store = getattr(store, "store_path", store)
-    if isinstance(store, zarr.storage.StorePath):
-        store, name = store.store, f"{store.path}/{name}"
-    if isinstance(store, zarr.storage.LocalStore):
-        store = store.root
-    elif isinstance(store, zarr.storage.FsspecStore):
-        store = store.path
-    root = os.fspath(store).rpartition("://")[2] if isinstance(store, (str, os.PathLike)) else f"/{id(store)}"
-    return os.path.join(os.path.realpath(f"{root}/{name}"), "")
