@@ -7,6 +7,8 @@ from stores.kit import largest_error, picture, users_model
 import nextpix
 import nextpix.hdf5.storage
 import nextpix.zarr.storage
+from nextpix.stores import xarray_private
+from nextpix.stores.named_chunks import choose_grid
 from nextpix.xarray import encoding
 
 pytestmark = pytest.mark.filterwarnings(
@@ -85,18 +87,154 @@ def test_saving_again_replaces_inherited_settings(kind, second_kind, tmp_path):
     xr.testing.assert_identical(save(reopened, tmp_path / "b", second_kind), reopened)
 
 
-@every_format
-def test_a_packed_variable_has_its_bound_in_the_users_units(kind, tmp_path):
-    dataset = climate()
-    dataset["sst"].encoding = {"dtype": "i2", "scale_factor": -0.002, "add_offset": 15.0, "_FillValue": 500}
-    dataset.to_netcdf(tmp_path / "packed.nc", engine="h5netcdf")
-    packed = xr.load_dataset(tmp_path / "packed.nc", engine="h5netcdf")
-    got = save(packed, tmp_path / "a", kind, abs_error={"sst": 0.1})
-    assert got["sst"].encoding["dtype"] == "i2" and 0.09 < largest_error(got["sst"], packed["sst"]) <= 0.1
-    xr.testing.assert_equal(got["sst"].isnull(), packed["sst"].isnull())
+def packed_file(path, centre, attributes=None, **packing):
+    """Like a reanalysis, whose every file has its own packing."""
+    field = (("time", "y", "x"), picture((2, 20, 30), "f4", centre=centre, swing=3), attributes)
+    packing = packing or {"dtype": "i2", "scale_factor": 4e-4, "add_offset": centre, "_FillValue": -32767}
+    xr.Dataset({"t": field}).to_netcdf(path, engine="h5netcdf", encoding={"t": packing})
+    return xr.load_dataset(path, engine="h5netcdf")
 
-    packed["sst"].values[2] *= 1000.001  # no longer fits its packing
-    xr.testing.assert_identical(save(packed, tmp_path / "b", kind), packed)
+
+@pytest.mark.parametrize("kind", ["zarr3", "zarr2"])
+@pytest.mark.parametrize(
+    "packing",
+    [{}, {"dtype": "u2", "_FillValue": 0}, {"dtype": "i1", "add_offset": 260.0, "_FillValue": -128}],
+    ids=str,
+)
+def test_later_data_cannot_overflow_inherited_packing(kind, packing, tmp_path):
+    first, later = packed_file(tmp_path / "1.nc", 260.0, **packing), packed_file(tmp_path / "2.nc", -295.0)
+    later["t"] = later["t"].astype(first["t"].dtype)
+    save(first, tmp_path / "a", kind)
+    later.to_zarr(tmp_path / "a", append_dim="time")
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "a"), xr.concat([first, later], "time"))
+    later.to_zarr(tmp_path / "b", encoding=encoding(first))
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "b"), later)
+
+
+@every_format
+def test_packing_stays_if_a_valid_range_needs_it(kind, tmp_path):
+    packing = {"dtype": "u2", "scale_factor": 0.002, "add_offset": 200.0, "_FillValue": 0}
+    packed = packed_file(tmp_path / "a.nc", 260.0, {"valid_range": np.uint16([7500, 65535])}, **packing)
+    got = save(packed, tmp_path / "a", kind, abs_error=0.1)
+    assert got["t"].encoding["dtype"] == "u2" and 0.09 < largest_error(got["t"], packed["t"]) <= 0.1
+
+    packed["t"].values[1] *= 1000.001  # no longer fits its packing
+    xr.testing.assert_equal(save(packed, tmp_path / "b", kind), packed)
+    harmless = packed_file(tmp_path / "c.nc", 260.0, {"valid_range": np.uint16([1, 65535])}, **packing)
+    assert "scale_factor" not in encoding(harmless)["t"]
+
+
+def test_a_range_in_packed_units_still_holds_for_unpacked_values(tmp_path):
+    packing = {
+        "dtype": "i2",
+        "scale_factor": np.float32(0.01),
+        "add_offset": np.float32(20.03),
+        "_FillValue": -999,
+    }
+    packed_file(tmp_path / "a.nc", 20.0, {"valid_range": np.int16([-107, 113])}, **packing)
+    raw = xr.load_dataset(tmp_path / "a.nc", engine="h5netcdf", mask_and_scale=False)
+    original = xr.decode_cf(raw.copy(data={"t": raw["t"].values.clip(-107, 113)}))
+    for bound in (0.1, 0.3, 0.45):
+        got = save(original, tmp_path / str(bound), "zarr3", abs_error={"t": bound})["t"]
+        assert got.encoding["dtype"].kind == "f" and largest_error(got, original["t"]) > bound / 2
+        assert (got.min(), got.max()) == (original["t"].min(), original["t"].max())
+
+
+@every_format
+def test_a_variable_that_was_read_packed_has_its_bound_in_the_users_units(kind, tmp_path):
+    original = packed_file(tmp_path / "a.nc", 260.0)
+    raw = xr.load_dataset(tmp_path / "a.nc", engine="h5netcdf", mask_and_scale=False)
+    got = save(raw, tmp_path / "a", kind, abs_error=0.1)
+    assert got["t"].encoding["dtype"] == "i2" and 0.09 < largest_error(got["t"], original["t"]) <= 0.1
+
+
+def test_a_wildcard_spares_labels_that_xarray_turned_into_floats(tmp_path):
+    dataset = packed_file(
+        tmp_path / "a.nc", 50.0, {"long_name": "land cover class"}, dtype="u1", _FillValue=0
+    )
+    dataset["sst"] = dataset["t"].dims, picture((2, 20, 30), "f4")
+    got = save(dataset, tmp_path / "a", "zarr3", abs_error={"*": 3})
+    assert got["t"].equals(dataset["t"]) and not got["sst"].equals(dataset["sst"])
+
+
+@every_format
+def test_a_tree_takes_bounds_by_name_or_path(kind, tmp_path):
+    field = climate()[["sst"]]
+    tree = xr.DataTree.from_dict({"/": field.coords.to_dataset(), "/a": field, "/a/b": field, "/c": field})
+    bounds = {"abs_error": {"sst": 0.5, "/c/sst": 0}}
+    if kind == "netcdf":
+        tree.to_netcdf(
+            tmp_path / "t", engine="h5netcdf", encoding=encoding(tree, engine="h5netcdf", **bounds)
+        )
+    else:
+        own = {"zarr_format": int(kind[-1])}
+        tree.to_zarr(tmp_path / "t", **own, encoding=encoding(tree, **own, **bounds))
+    with xr.open_datatree(tmp_path / "t", engine="h5netcdf" if kind == "netcdf" else "zarr") as got:
+        assert got["c/sst"].equals(field["sst"])
+        assert all(0.4 < largest_error(got[path], field["sst"]) <= 0.5 for path in ("a/sst", "a/b/sst"))
+    assert stored_settings(tmp_path / "t", kind, "c/sst") is not None
+
+
+@pytest.mark.parametrize(
+    ("asked", "chunks", "shards"),
+    [
+        ({"chunks": (2, 10, 30)}, (2, 10, 30), None),
+        ({"chunks": {"time": 1, "x": -1}, "shards": {"time": 4}}, (1, 20, 30), (4, 20, 30)),
+        ({"chunks": {"sst": {"time": 3}, "time": 1, "y": 5}}, (3, 5, 30), None),
+        ({"shards": {"sst": (4, 20, 16)}}, (4, 20, 16), (4, 20, 16)),
+    ],
+    ids=str,
+)
+def test_chunks_and_shards_as_asked(asked, chunks, shards, tmp_path):
+    got = save(climate(), tmp_path / "a", "zarr3", **asked)
+    xr.testing.assert_identical(got, climate())
+    assert (got["sst"].encoding["chunks"], got["sst"].encoding["shards"]) == (chunks, shards)
+
+
+def test_sharded_variables_stay_sharded(tmp_path):
+    save(climate()[["sst"]], tmp_path / "a", "zarr3", chunks={"time": 1}, shards={"time": 3})
+    lazy = xr.open_zarr(tmp_path / "a")
+    cases = [
+        (lazy.compute(), (3, 20, 30)),
+        (lazy.chunk(time=3), (3, 20, 30)),
+        (lazy.chunk(time=2), (2, 20, 30)),
+        (lazy.compute().transpose("x", "y", "time"), (30, 20, 3)),
+        (lazy.compute().isel(y=0), (3, 30)),
+    ]
+    for n, (dataset, shards) in enumerate(cases):
+        got = save(dataset, tmp_path / str(n), "zarr3")
+        assert got.identical(dataset) and got["sst"].encoding["shards"] == shards
+    assert "shards" not in encoding(lazy, shards={})["sst"] | encoding(lazy, zarr_format=2)["sst"]
+
+
+def test_thin_blocks_do_not_flatten_chunks_for_a_time_series(tmp_path):
+    daily = climate()[["sst"]].chunk(time=1)
+    own = encoding(daily, access="timeseries")
+    assert own["sst"]["chunks"][0] == 6
+    with pytest.raises(ValueError, match="align_chunks"):
+        daily.to_zarr(tmp_path / "refused", encoding=own)
+    daily.to_zarr(tmp_path / "a", encoding=own, align_chunks=True)
+    assert xr.open_zarr(tmp_path / "a").identical(daily)
+
+
+def test_chosen_chunks_and_shards_never_straddle_blocks():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        shape, blocks, old = (10 ** random.uniform([0, 1, 1], [2.5, 3.7, 3.7], (3, 3))).astype(int).tolist()
+        sizes = [
+            (*[step] * ((n - 1) // step), (n - 1) % step + 1) for n, step in zip(shape, blocks, strict=True)
+        ]
+        chunks, shards = choose_grid(tuple(shape), sizes, "frames", "fast", {}, {}, dict(enumerate(old)))
+        for axis in range(3):
+            assert shards[axis] % chunks[axis] == 0
+            assert len(sizes[axis]) == 1 or blocks[axis] % shards[axis] == 0
+
+
+def test_xarrays_private_names_still_do_what_is_expected():
+    variable = xr.Variable("x", [0.5, 1.0], encoding={"grid_mapping": "crs", "zlib": True})
+    assert xarray_private.relations(variable) == {"grid_mapping": "crs"}
+    assert xarray_private.survives(variable, {"dtype": "i1", "scale_factor": 0.5})
+    assert not xarray_private.survives(variable, {"dtype": "i1", "scale_factor": 0.001})
 
 
 @pytest.mark.parametrize("blocks", [{"time": 4}, {"time": (1, 3, 2), "x": 16}, {"y": 7}], ids=str)
@@ -125,6 +263,13 @@ def test_appending_keeps_the_codec(tmp_path):
         ({"rms_error": {"sst": 1}}, "create_array"),
         ({"engine": "netcdf4"}, "h5netcdf"),
         ({"zarr_format": 4}, "2 or 3"),
+        ({"chunks": {"month": 1}}, "fits no compressed variable"),
+        ({"chunks": (1, 1, 1, 1)}, "fits no compressed variable"),
+        ({"chunks": {"sst": (1, 20)}}, "must fit its dimensions"),
+        ({"chunks": {"time": 0}}, "1 or more"),
+        ({"chunks": "auto"}, "must be a shape"),
+        ({"chunks": {"time": 2}, "shards": {"time": 3}}, "whole multiples"),
+        ({"shards": {"time": 3}, "zarr_format": 2}, "format 3"),
         ({"engine": "h5netcdf", "model": users_model()}, "cannot store your model"),
     ],
 )
