@@ -53,6 +53,12 @@ MaxMemory = Annotated[str | None, Option(metavar="SIZE", help="Stay within this 
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace a target that exists, once the new one is complete.")
 ]
+AsIs = Annotated[
+    bool,
+    Option(
+        "--as-is", help="Write what an edited or damaged nextpix store holds, name the differences, exit 3."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 

@@ -43,6 +43,7 @@ def convert(
         str | None, Option(metavar="ADDRESS", help="Run on this dask.distributed cluster.")
     ] = None,
     overwrite: arguments.Overwrite = False,
+    as_is: arguments.AsIs = False,
     json: arguments.Json = False,
 ) -> None:
     """Compress files, stores or whole trees, checking every chunk.
@@ -70,6 +71,7 @@ def convert(
             max_memory=max_memory,
             scheduler=scheduler,
             overwrite=overwrite,
+            as_is=as_is,
             progress=progress,
             **lossy,
         )
@@ -97,6 +99,7 @@ def restore(
     jobs: arguments.Jobs = None,
     max_memory: arguments.MaxMemory = None,
     overwrite: arguments.Overwrite = False,
+    as_is: arguments.AsIs = False,
     json: arguments.Json = False,
 ) -> None:
     """Write a copy that needs no nextpix: gzip HDF5, Zstandard zarr or OME-TIFF."""
@@ -112,6 +115,7 @@ def restore(
             jobs=jobs,
             max_memory=max_memory,
             overwrite=overwrite,
+            as_is=as_is,
             progress=progress,
         )
     _finish(report, json)
@@ -128,7 +132,7 @@ def _finish(report: "Report", json: bool) -> None:
         if file.status == "failed":
             say(f"nextpix: {file.source} failed: {file.error}", error=True)
     if not report.ok:
-        raise typer.Exit(1)
+        raise typer.Exit(1 if any(file.status == "failed" for file in report.files) else 3)
 
 
 def _print_file(file: "FileReport") -> None:
@@ -149,6 +153,7 @@ def _print_file(file: "FileReport") -> None:
         say(f"  copied ({reason}), {len(paths)}: {', '.join(paths)}")
     terminal.notes("note", file.notes)
     terminal.notes("NOT KEPT", file.left_out)
+    terminal.notes("DIFFERS", file.differences)
     if file.bytes_resumed:
         say(f"  resumed: an earlier run had coded {size(file.bytes_resumed)}")
 

@@ -61,6 +61,7 @@ class Options:
     scheduler: Any = None
     restoring: bool = False
     only: tuple[str, ...] = ()
+    as_is: bool = False
     roots: tuple[str, ...] = ()  # the sources as given; a pattern names a file by its path below one
 
     @classmethod
@@ -77,6 +78,7 @@ class Options:
         overwrite: bool = False,
         allow_more_loss: bool = False,
         scheduler: Any = None,
+        as_is: bool = False,
         psnr: float | Mapping[str, float] | None = None,
         **settings: Any,
     ) -> Options:
@@ -109,6 +111,7 @@ class Options:
             overwrite,
             allow_more_loss,
             scheduler,
+            as_is=as_is,
         )
 
     @property

@@ -3,16 +3,47 @@
 import errno
 import os
 import re
+import urllib.parse
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import xxhash
 
 from nextpix.errors import SettingsError
 
+Identity = tuple[int, int]
+
 
 def is_url(location: str) -> bool:
-    return re.match(r"[\w+]+(::|://)", location) is not None
+    return re.match(r"[\w+]+(::|://)", location) is not None and not os.path.lexists(location)
+
+
+def plain(location: str | os.PathLike[str]) -> str:
+    """A path in place of a URL that only names a local file."""
+    text = os.fspath(location)
+    match = re.fullmatch(r"(?:(?:simple|file|block)cache::)*(?:file|local)(?:://|::)(.*)", text, re.I | re.S)
+    if match is None or "::" in match[1]:
+        return text
+    # fsspec takes the rest as it stands, while `Path.as_uri` and browsers escape it.
+    literal = os.path.expanduser(re.sub("^localhost/", "/", match[1]))
+    return literal if os.path.lexists(literal) or "%" not in literal else urllib.parse.unquote(literal)
+
+
+def local_file(location: str) -> str | None:
+    """The path behind a location, even one such as `zip://cells.zarr::file:///data/all.zip`."""
+    if not is_url(location):
+        return location
+    last = plain(location.rpartition("::")[2])
+    return None if is_url(last) else os.path.expanduser(last)
+
+
+def identity(path: str | os.PathLike[str]) -> Identity | None:
+    try:
+        about = os.stat(path)
+    except OSError:
+        return None
+    return about.st_dev, about.st_ino
 
 
 def name_of(location: str) -> str:
@@ -47,6 +78,11 @@ def files_under(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_re
             yield prefix + entry.name, entry.stat()
 
 
+def links_under(folder: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        yield from filter(os.path.islink, (os.path.join(parent, name) for name in (*folders, *files)))
+
+
 def remote_files(url: str) -> dict[str, dict[str, Any]]:
     system, path = filesystem(url)
     root = path.rstrip("/") + "/" if path else ""
@@ -76,5 +112,5 @@ def is_inside(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies under it, once symbolic links are followed."""
     if is_url(path) or is_url(folder):
         return False
-    path, folder = os.path.realpath(path), os.path.realpath(folder)
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+    real, wanted = Path(os.path.realpath(path)), identity(folder)
+    return wanted is not None and any(identity(place) == wanted for place in (real, *real.parents))

@@ -34,6 +34,7 @@ class FileReport:
     arrays: list[ArrayReport] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     left_out: list[Note] = field(default_factory=list)  # data that the target does not hold
+    differences: list[Note] = field(default_factory=list)  # from the source's own record, written as they are
 
 
 @dataclass

@@ -22,6 +22,7 @@ from nextpix.convert.options import Options
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
 from nextpix.convert.verify import check_pair
+from nextpix.convert.verify.own_digest import AlteredStoreError
 from nextpix.convert.write import store
 from nextpix.convert.write.workspace import Workspace
 from nextpix.errors import NextpixError, SettingsError
@@ -59,11 +60,12 @@ def restore(
     jobs: int | None = None,
     max_memory: int | str | None = None,
     overwrite: bool = False,
+    as_is: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Write a copy that needs no nextpix: gzip HDF5, Zstandard zarr or OME-TIFF. `only` chooses arrays."""
     options = Options.of(
-        to=to, zarr_format=zarr_format, jobs=jobs, max_memory=max_memory, overwrite=overwrite
+        to=to, zarr_format=zarr_format, jobs=jobs, max_memory=max_memory, overwrite=overwrite, as_is=as_is
     )
     patterns = (only,) if isinstance(only, str) else tuple(only)
     return _run(sources, target, dataclasses.replace(options, restoring=True, only=patterns), progress)
@@ -74,8 +76,10 @@ def _run(
 ) -> Report:
     started = time.monotonic()
     options = dataclasses.replace(options, roots=tuple(pairs.locations(sources)))
+    target = places.plain(target)
     items = pairs.lay_out(sources, target, options.to, options.restoring)
-    pairs.protect_sources(items)
+    pairs.protect_sources(items, True)
+    unlisted = _check_lists(sources, options)
     _check_options(items, options)
     with watching(progress) as watch, _cluster(options) as client:
         if items[0].alone:
@@ -83,7 +87,22 @@ def _run(
         else:
             _refuse_existing(items[0], options)
             files = [store.convert_one(items[0], options, watch.of(items[0].source), client)]
-    return Report(all(file.status != "failed" for file in files), files, time.monotonic() - started)
+    files += unlisted
+    return Report(
+        not any(file.status == "failed" or file.differences for file in files),
+        files,
+        time.monotonic() - started,
+    )
+
+
+def _check_lists(sources: Location | Sequence[Location], options: Options) -> list[FileReport]:
+    reports = []
+    for root in map(Path, pairs.locations(sources)):
+        if (root / pairs.CONTENTS).is_file() and (problems := contents.check(root).problems):
+            error = None if options.as_is else str(AlteredStoreError.of(str(root), problems))
+            status = "failed" if error else "copied"
+            reports.append(FileReport(str(root), "", status, error, differences=problems))
+    return reports
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nextpix.convert import formats, places
+from nextpix.convert.batch.protection import protect, reached_from
 from nextpix.convert.content.nodes import reading
 from nextpix.convert.formats import detect, unknown_format
 from nextpix.convert.write.workspace import SUFFIX
@@ -51,12 +52,12 @@ def kind_of(location: str) -> str | None:
 
 
 def locations(sources: Location | Sequence[Location]) -> list[str]:
-    return [os.fspath(one) for one in ([sources] if isinstance(sources, (str, os.PathLike)) else sources)]
+    return [places.plain(one) for one in ([sources] if isinstance(sources, (str, os.PathLike)) else sources)]
 
 
 def sources_under(location: Location) -> Iterator[Item]:
     """A source, or each file and store in a tree, with its own kind as `format`."""
-    location = os.fspath(location)
+    location = places.plain(location)
     with reading(location):
         kind = kind_of(location)
     if kind != "folder":
@@ -213,38 +214,16 @@ def _named(items: list[Item], to: str | None, restoring: bool, given: Container[
     ]
 
 
-def protect_sources(items: list[Item]) -> None:
-    """Nothing may be written into, over or around a source."""
-    local = [item for item in items if not places.is_url(item.source) and item.format != "link"]
-    sources = {Path(os.path.realpath(item.source)): item.source for item in local}
-    folders = {folder: source for path, source in sources.items() for folder in path.parents}
-    for item in items:
-        target = (
-            Path(os.path.realpath(item.target.parent), item.target.name)
-            if item.format == "link"
-            else Path(os.path.realpath(item.target))
-        )
-        for place in (target, *target.parents):
-            if place in sources:
-                relation = "is the source" if place == target else "lies inside the source"
-                raise SettingsError(
-                    f"the target {item.target} {relation} {sources[place]}, which is never changed"
-                )
-        if item.format != "folder":
-            for place in (target, target.with_name(target.name + SUFFIX)):
-                if place in folders or place in sources:
-                    raise SettingsError(
-                        f"{place} holds the source {folders.get(place, place)}, which is never changed"
-                    )
-            if (
-                item.format != "link"
-                and item.target.exists()
-                and os.path.exists(item.source)
-                and item.target.samefile(item.source)
-            ):
-                raise SettingsError(
-                    f"the target {item.target} is the source {item.source}, which is never changed"
-                )
+def protect_sources(items: list[Item], follow_links: bool = False) -> None:
+    sources = [item.source for item in items if item.format != "link"]
+    sources += [
+        file for item in items if item.is_converted and follow_links for file in reached_from(item.source)
+    ]
+    protect(
+        sources,
+        [item.target for item in items if item.format not in ("folder", "link")],
+        [item.target for item in items if item.format == "folder"],
+    )
 
 
 def link_text(link: str) -> str:

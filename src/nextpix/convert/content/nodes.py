@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import io
 import math
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -260,4 +262,21 @@ def reading(what: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, (FileNotFoundError, PermissionError)) and error.filename == what:
             raise SettingsError(f"cannot read {what}: {error.strerror}") from error
+        if not _blames_the_file(error):
+            raise
         raise CorruptDataError(f"cannot read {what}: {str(error) or type(error).__name__}") from error
+
+
+def _blames_the_file(error: Exception) -> bool:
+    """Whether a format's library raised it, or it is how a parser refuses bytes. All else is our bug."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module, path = frame.f_globals.get("__name__", ""), frame.f_globals.get("__file__") or ""
+    package = module.partition(".")[0]
+    if isinstance(error, (OSError, EOFError)):
+        return True
+    if module.startswith(("nextpix.convert.formats", "numpy")):
+        return isinstance(error, (ValueError, RecursionError)) or type(error).__module__ != "builtins"
+    is_library = (
+        package in sys.stdlib_module_names or "-packages" in path or frame.f_code.co_filename.endswith(".pyx")
+    )
+    return is_library and package not in ("nextpix", "numba", "llvmlite", "onnxruntime")

@@ -58,7 +58,7 @@ def unknown_format(location: str) -> SettingsError:
 
 def open_source(location: str | os.PathLike[str], alone: bool = False) -> Source:
     """Use the result in a `with` block. `alone` leaves out planes that a file finds in other files."""
-    location = os.fspath(location)
+    location = places.plain(location)
     with reading(location):
         format = detect(location)
         if format is None:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,9 @@ class _Folder(Format):
 
     def recognises_folder(self, location: str) -> bool:
         return os.path.isdir(location)
+
+    def linked_files(self, location: str) -> Iterable[str]:
+        return places.links_under(location)
 
     def load(self, source: Source, alone: bool) -> None:
         _load(source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING
 
 from nextpix.convert.content.nodes import Node, SideFile, Source
@@ -24,6 +25,10 @@ class Format:
 
     def recognises_folder(self, location: str) -> bool:
         return False
+
+    def linked_files(self, location: str) -> Iterable[str]:
+        """Paths where a local file may look for more of its data. They need not exist."""
+        return ()
 
     def new_source(self, location: str) -> Source:
         return Source(location, self)

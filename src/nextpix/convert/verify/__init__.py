@@ -53,7 +53,7 @@ def verify(
                 file for root in pairs.locations(source) for file in _check_under(root, resources, watch)
             ]
         else:
-            originals, root = pairs.locations(source), os.fspath(target)
+            originals, root = pairs.locations(source), places.plain(target)
             files = [
                 check_pair(item, resources, watch.of(item.source), originals, root, sheet)
                 for item in _pairs(originals, root)

@@ -21,6 +21,7 @@ from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.reports import ArrayCheck, FileCheck
 from nextpix.convert.verify.compare import Comparison, comparable, compare_values, metadata_differences
+from nextpix.convert.verify.own_digest import OTHER_VALUES, added_objects, changed_objects
 from nextpix.errors import CorruptDataError, NextpixError
 from nextpix.stores.conventions import packing
 from nextpix.stores.loss import Step, summed_loss
@@ -159,21 +160,11 @@ def against_digest(target: Source, result: FileCheck, resources: Resources, watc
         )
     else:
         result.problems += record.attachment_faults(target)
-        files = dict(digest.file_entries(target))
-        result.problems += [Note(path, "has been lost") for path in entries if path not in target.nodes]
-        result.problems += [
-            Note(name, "has been lost or changed")
-            for name, text in stored.files.items()
-            if files.get(name) != text
-        ]
-        result.unverified += [
-            Note(path, "was added after the conversion") for path in target.nodes if path not in entries
-        ]
+        result.problems += changed_objects(target, stored)
+        result.unverified += added_objects(target, stored)
     watch.total = sum(map(blocks.written_bytes, target.arrays))
     for node in target.nodes.values():
         entry = entries.get(node.path)
-        if entry is not None and entry.partition(":")[0] != digest.entry(node):
-            result.problems.append(Note(node.path, "has other metadata than when it was converted"))
         if not isinstance(node, Array):
             continue
         with _checking(node, result) as check:
@@ -184,9 +175,7 @@ def against_digest(target: Source, result: FileCheck, resources: Resources, watc
             cell = digest.cell_of(entry, node) if entry else digest.usual_cell(node)
             total = compare_values(None, node, cell, resources, watch).digest
             if entry is not None and not digest.matches(entry, total):
-                raise CorruptDataError(
-                    "does not match its digest: a chunk is missing, or values have changed"
-                )
+                raise CorruptDataError(OTHER_VALUES)
             check.status = "not verified" if entry is None else "matches digest"
             _add_ratios(check, node)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,7 @@ from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.reports import ArrayReport, FileReport
 from nextpix.convert.verify.compare import compare_values, metadata_differences
+from nextpix.convert.verify.own_digest import AlteredStoreError, DigestCheck
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.target import Target
 from nextpix.convert.write.workspace import Workspace
@@ -44,21 +44,23 @@ def convert_one(item: Item, options: Options, watch: Watch, client: Any = None) 
     size, stamp = places.survey(item.source)
     report = FileReport(item.source, str(item.target), "converted", bytes_before=size)
     with open_source(item.source, item.alone) as source:
+        own = DigestCheck(source, options.as_is)
         format = formats.named(item.format)
         is_store = isinstance(format, StoreFormat)
         zarr_format = format.zarr_format_for(source, options) if isinstance(format, StoreFormat) else None
         view = translate(source, format, zarr_format, options.only)
-        _refuse_to_replace_linked_data(source, item.target)
         run = _Writing(item, view, options, watch, report, conversion_id(stamp, options))
         with Workspace(item.target, run.layout_id()) as workspace:
             try:
                 built = run.write(workspace, client) if is_store else run.write_tiff(workspace)
+                own.finish(options.resources, watch, set(view.origins.values()))
+                report.differences = own.differences
                 if places.survey(item.source)[1] != stamp:
                     raise NextpixError(
                         "it changed while it was being converted; is something still writing it?"
                     )
             except BaseException as error:
-                if isinstance(error, SettingsError) or not workspace.is_worth_keeping:
+                if isinstance(error, (SettingsError, AlteredStoreError)) or not workspace.is_worth_keeping:
                     workspace.discard()
                 elif isinstance(error, OSError):
                     raise NextpixError(
@@ -84,14 +86,6 @@ def pointer_notes(source: Source, target: Path, root: Path) -> Iterator[Note]:
             )
         elif not places.is_inside(pointer.file, str(root)):
             yield Note(pointer.path, f"its data stays in {pointer.file}; keep that file")
-
-
-def _refuse_to_replace_linked_data(source: Source, target: Path) -> None:
-    for pointer in outside.pointers(source) if os.path.lexists(target) else ():
-        if pointer.file and places.is_inside(pointer.file, str(target)):
-            raise SettingsError(
-                f"{target} holds the data of the source's {pointer.path}, so it is not replaced"
-            )
 
 
 class _Writing:

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import xxhash
+
 from nextpix.convert import places
 from nextpix.errors import NextpixError
 
@@ -19,6 +21,15 @@ if TYPE_CHECKING:
     from nextpix.convert.write.chunk_job import Unit
 
 SUFFIX = ".nextpix-partial"
+LONGEST_NAME = 255  # bytes
+
+
+def folder_for(target: Path, suffix: str = SUFFIX) -> Path:
+    """A name may already be as long as the file system allows."""
+    name = os.fsencode(target.name)
+    if len(name) + len(suffix) <= LONGEST_NAME:
+        return target.with_name(target.name + suffix)
+    return target.with_name(f"{target.name[:40]}-{xxhash.xxh3_64_hexdigest(name)}{suffix}")
 
 
 class Workspace(contextlib.ExitStack):
@@ -31,7 +42,7 @@ class Workspace(contextlib.ExitStack):
         """What an earlier run left is kept if it was the same `conversion`, of the same source."""
         super().__init__()
         self.target = target
-        self.folder = target.with_name(target.name + SUFFIX)
+        self.folder = folder_for(target)
         self.earlier: dict[str, dict[Index, Unit]] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as on_failure:

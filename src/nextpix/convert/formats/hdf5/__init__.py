@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING
 
 from nextpix.convert.content.nodes import Node, SideFile, Source
@@ -30,6 +31,11 @@ class _HDF5(StoreFormat):
             offset = max(2 * offset, 512)  # a user block of any power of two may come first
             file.seek(offset)
         return start == _SIGNATURE and not (offset and _is_embedded(file, offset))
+
+    def linked_files(self, location: str) -> Iterable[str]:
+        from nextpix.convert.formats.hdf5.linked_files import linked_files
+
+        return linked_files(location)
 
     def new_source(self, location: str) -> Source:
         from nextpix.convert.formats.hdf5.source import HDF5Source

@@ -68,6 +68,13 @@ def load(source: Source, alone: bool) -> None:
         _name_stray_pages(source, file)
 
 
+def files_of_the_set(location: str) -> set[str]:
+    with tifffile.TiffFile(location) as file:
+        is_plain = not (file.is_ome or file.is_micromanager or file.is_ndtiff)
+        pages = () if is_plain else (page for series in file.series for page in series if page)
+        return {page.parent.filehandle.path for page in pages}
+
+
 def would_grow(location: str) -> bool:
     """Whether its pixels went through a lossy codec, after which no lossless one can match its size."""
     with _errors_raised(), tifffile.TiffFile(location) as file:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import zipfile
+from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING
 
 from nextpix.convert import places
@@ -36,6 +37,9 @@ class _Zarr(StoreFormat):
 
     def zarr_format_for(self, source: Source, options: Options) -> int:
         return options.zarr_format or (2 if source.zarr_format == 2 and not options.shards else 3)
+
+    def linked_files(self, location: str) -> Iterable[str]:
+        return places.links_under(location)
 
     def new_source(self, location: str) -> Source:
         require_zarr_3("reading zarr")
