@@ -43,6 +43,12 @@ def test_flags_stay(dtype, flags, loss):
     assert (result != frame).mean() > 0.3
 
 
+@pytest.mark.parametrize(("mean", "share"), [(0.05, 0.001), (0.3, 0.1), (2, 0.2), (20, 0.5)])
+def test_scattered_flags_stay_among_low_counts(mean, share):
+    frame = np.where(np.random.default_rng(1).random((48, 48)) < share, -1, counts(mean, "i4"))
+    assert ((through(frame, abs_error=2) == -1) == (frame == -1)).all()
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize(("dtype", "full"), [("u1", 255), ("u2", 4095), ("i4", 16383), ("u2", 65535)])
 @pytest.mark.parametrize("is_reached", [True, False])

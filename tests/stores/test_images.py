@@ -100,6 +100,7 @@ def test_measurements_are_reached(values, attributes):
         "lon_bnds",
         "x_pixel_offset",
         "areacella",
+        "entry/sample_x/data",
         "labels/cells/0",
     ],
 )
@@ -122,7 +123,8 @@ def test_names_that_only_sound_alike(name):
 
 def test_attributes_that_rule_an_array_out():
     arrays = [
-        variable(NOISY, "t", cell_measures="area: a"),
+        variable(NOISY, "t", cell_measures="area: a", ancillary_variables="e"),
+        variable(image(SHAPE), "e"),
         variable(NOISY, "a"),
         variable(NOISY, "b", standard_name="land_binary_mask"),
         variable(NOISY, "c", long_name="Land-sea mask"),

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from nextpix.stores import image_values
 from nextpix.stores.conventions import Variable, packing
 
-_NAMING_OTHERS = ("coordinates", "bounds", "climatology", "cell_measures")
+_NAMING_GEOMETRY = ("coordinates", "bounds", "climatology", "cell_measures")
 _DECLARING = {"flag_values", "flag_masks", "flag_meanings", "image-label", "_CoordinateAxisType"}
 _STANDARD_NAME = re.compile(
     r"(grid_)?(latitude|longitude)|projection_._.*coordinate|cell_(area|thickness)|region|.*_(mask|flag|type)"
@@ -28,7 +28,12 @@ _CALIBRATION = (
     r"( (field|frame|map|image|ref)s?)?$"
 )
 _MASKS = r"(label|mask|segmentation)s?$|^(masks?|labels?)\b(?! free)|^(lsm|xland|sftlf|sftof)$"
-_NAMED = {"coordinates": _COORDINATES, "a calibration": _CALIBRATION, "labels or a mask": _MASKS}
+_POSITIONS = r"\b((sample|stage|scan|motor|pos|position)s? [xyz]|[xyz] pos|positions?)$"
+_NAMED = {
+    "coordinates": f"{_COORDINATES}|{_POSITIONS}",
+    "a calibration": _CALIBRATION,
+    "labels or a mask": _MASKS,
+}
 # These also occur in the names of measurements, as in masked_sst, so they count only for whole numbers.
 _CODE_WORDS = (
     r"labels?|masks?|flags?|codes?|ids?|categor(y|ies|ical)|class(es|ification)?|types?|quality|q[ac]"
@@ -45,17 +50,25 @@ _FOLDER = re.compile(r"(label|mask|segmentation|annotation|dark|flat|calibration
 def candidate_images(variables: Iterable[Variable]) -> list[Variable]:
     """Arrays of two or more dimensions that neither their attributes nor their names rule out."""
     variables = list(variables)
-    named_by_others = {
-        name.rpartition("/")[2]
-        for variable in variables
-        for attribute in _NAMING_OTHERS
-        for name in variable.text(attribute).split()
-    }
+
+    def named_in(*attributes: str) -> set[str]:
+        names = (
+            name for one in variables for attribute in attributes for name in one.text(attribute).split()
+        )
+        return {name.rpartition("/")[2] for name in names}
+
+    geometry, ancillary = named_in(*_NAMING_GEOMETRY), named_in("ancillary_variables")
     return [
         variable
         for variable in variables
-        if variable.could_be_image and variable.basename not in named_by_others and not _is_declared(variable)
+        if variable.could_be_image
+        and not (variable.basename in geometry or _is_declared(variable))
+        and not (variable.basename in ancillary and _holds_plain_integers(variable))  # unlike an uncertainty
     ]
+
+
+def _holds_plain_integers(variable: Variable) -> bool:
+    return variable.dtype.kind in "iu" and packing(variable.attributes) == (1, 0)
 
 
 def _is_declared(variable: Variable) -> bool:
@@ -74,6 +87,8 @@ def doubt_about(image: Variable) -> str | None:
     """Why a candidate may be no measured image after all. This reads a sample of its values."""
     names = [path.rpartition("/")[2] for path in image.paths]
     folders = [folder for path in image.paths for folder in path.split("/")[:-1]]
+    if re.match(r"(data|value)s?($|_)|\d+$", image.basename):  # then its group says what it is
+        names += image.name.split("/")[-2:-1]
     if image.is_named_by_its_file:
         names.append(image.file_stem)
         folders += image.file.split("/")[-2:-1]

@@ -10,7 +10,7 @@ from nextpix.format.values.points import find_no_data
 
 _FEWEST_BITS = 8  # a maximum of 3 or 7 is a low count, not a full well
 _NEAR_ZERO = 16
-_NOISY_EDGES = 0.15  # as when one sample in twelve is picked at random
+_NOISY_EDGES = 0.22  # as when one sample in eight is picked at random
 
 
 def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Number]:
@@ -69,14 +69,16 @@ def _has_negative_flags(values: np.ndarray) -> bool:
     is_signed = _count_from(values, -_NEAR_ZERO, 0) > count
     if is_signed and count <= 2 * (_count_from(values, -3, 0) - count + zeros) + _NEAR_ZERO:
         return False  # no commoner than the values beside them
-    return count > 8 * zeros or not _is_speckled(flagged)
+    below, above = (np.count_nonzero(values == side) for side in (-1, 1))
+    is_one_hump = count <= 8 * zeros and 5 * int(zeros) ** 2 >= 4 * int(below) * int(above)
+    return not (is_one_hump and _is_speckled(flagged))
 
 
 def _is_speckled(mask: np.ndarray) -> bool:
     """Whether it is common and scattered like noise, rather than rare or in lines and regions."""
-    rows = (np.moveaxis(mask, axis, 0) for axis in range(mask.ndim) if mask.shape[axis] > 4)
-    edges = [np.count_nonzero(each[1:] != each[:-1]) for each in rows]
-    return min(edges, default=0) > _NOISY_EDGES * mask.size
+    rows = (np.moveaxis(mask, axis, 0) for axis in range(mask.ndim) if mask.shape[axis] > 1)
+    edges = [np.count_nonzero(each[1:] != each[:-1]) / each[1:].size for each in rows]
+    return min(edges, default=0) > _NOISY_EDGES
 
 
 def _is_unsigned_in_disguise(
