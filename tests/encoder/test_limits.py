@@ -102,6 +102,13 @@ def test_valid_values_stay_valid_and_the_others_exact(dtype, valid, loss):
     assert_exact(result[~is_valid(array)], array[~is_valid(array)])
 
 
+@pytest.mark.parametrize("place", [1, 5, 40, 255])
+def test_a_signalling_nan_hides_no_limit(place):
+    array = counts(20, "f4", (16, 16))
+    array.flat[0], array.view("u4").flat[place] = 4095, 0x7F800001
+    assert through(array, abs_error=8).flat[0] == 4095
+
+
 def test_no_value_stops_on_a_kept_value():
     array = counts(100, "i2")
     result = through(array, abs_error=5, limits=[101], keep=[101])

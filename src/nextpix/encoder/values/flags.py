@@ -15,7 +15,7 @@ _NOISY_EDGES = 0.22  # as when one sample in eight is picked at random
 
 def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Number]:
     """Also those that do not occur, but that rounding could produce. `values` have the chunk's shape."""
-    extremes = _extremes(values.dtype)
+    extremes = _extremes(values)
     ends = None if values.dtype == np.uint8 else _measured_ends(values, keep, extremes)
     if ends is None:
         return extremes
@@ -27,8 +27,11 @@ def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Numb
     return [*flags, -2, -1] if are_flags else flags
 
 
-def _extremes(dtype: np.dtype) -> list[Number]:
+def _extremes(values: np.ndarray) -> list[Number]:
+    dtype = values.dtype
     least, most = ends_of_type(dtype)
+    if dtype.kind == "f" and dtype.itemsize > 2:  # no measurement comes near these
+        return [end for end in (least, most) if (values == end).any()]
     if dtype.kind != "u":
         return [least, most]
     return [most] if dtype.itemsize == 1 else [most - 1, most]  # -2 and -1 without their sign
@@ -43,7 +46,7 @@ def _measured_ends(
             found |= some == extreme
         return found
 
-    ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)])
+    ends = np.array([values.min(), values.max()])
     if not is_special(ends).any():
         return ends[0].item(), ends[1].item()
     measured = values[~is_special(values)]

@@ -57,11 +57,13 @@ class Limits:
 
     def hold(self, values: np.ndarray, moved: np.ndarray) -> np.ndarray | None:
         """Stop the samples of `moved` at the first limit on their way from `values`. Returns where."""
-        lowest = np.fmin(np.fmin.reduce(values, None), np.fmin.reduce(moved, None))
-        highest = np.fmax(np.fmax.reduce(values, None), np.fmax.reduce(moved, None))
+        if not len(self.floors):
+            return None
+        # Not fmin, which forgets what it has seen at a signalling NaN.
+        lowest, highest = np.minimum(values.min(), moved.min()), np.maximum(values.max(), moved.max())
         stopped = None
         for stops, is_past in ((self.floors, np.less), (self.ceilings, np.greater)):
-            for stop in set(stops[is_past(lowest, stops) != is_past(highest, stops)]):
+            for stop in set(stops[(is_past(lowest, stops) != is_past(highest, stops)) | np.isnan(lowest)]):
                 crossed = is_past(moved, stop) & ~is_past(values, stop)
                 np.copyto(moved, stop, where=crossed)
                 stopped = either(stopped, crossed)
