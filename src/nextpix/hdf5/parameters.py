@@ -97,7 +97,7 @@ def _named(codes: dict[str, int], code: int, what: str) -> str:
 
 
 def _parse(level: str, reader: Reader) -> Parameters:
-    loss = {}
+    loss: dict[str, object] = {}
     if kind := reader.varint():
         plain_kind = kind - _FENCED if kind > _FENCED else kind
         name = _named({name: LOSS_CODES[name] for name in BOUNDS}, plain_kind, "kind of loss")

@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpix import grid
 from nextpix.stores.chunk_shape import image_axes
-from nextpix.stores.conventions import Variable, no_data_values
+from nextpix.stores.conventions import Variable, no_data_values, packing
 
 _WINDOW = 512  # samples along a side
 _MOST_WINDOWS = 32
@@ -39,10 +39,17 @@ def sample_of(image: Variable) -> list[np.ndarray]:
                 np.isin(stored, marks) | ~np.isfinite(stored), np.nan, stored.astype(np.float64)
             )
         windows.append(window)
-        edges += np.count_nonzero(np.not_equal(*_neighbours([window])))
+        edges += int(np.count_nonzero(np.not_equal(*_neighbours([window]))))
         if edges >= _ENOUGH_EDGES:
             break
     return windows
+
+
+def could_be_codes(image: Variable, sample: list[np.ndarray]) -> bool:
+    """Whole numbers, or the few other numbers that packing makes of them."""
+    values = np.concatenate([np.zeros(0), *(window[window == window] for window in sample)])
+    are_whole = packing(image.attributes) == (1, 0) and not (values % 1).any()
+    return are_whole or len(np.unique(values)) <= _FEW_LEVELS
 
 
 def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:

@@ -99,10 +99,10 @@ def doubt_about(image: Variable) -> str | None:
         return "it lies among labels or calibrations"
     if re.search(r"\bmasks?$", _words(image.text("long_name"))):
         return "it is described as a mask"
-    if packing(image.attributes) != (1, 0) or image.dtype.kind == "c":
+    if image.dtype.kind == "c":
         return None
     sample = image_values.sample_of(image)
-    if all((window[window == window] % 1 == 0).all() for window in sample):
+    if image_values.could_be_codes(image, sample):
         if any(_CODES_NAMED.search(_words(name)) for name in (*image.paths, *names)):
             return "its name suggests labels or quality bits"
         if any(_CODES_DESCRIBED.search(_words(image.text(attribute))) for attribute in _DESCRIBING):

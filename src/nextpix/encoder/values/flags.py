@@ -81,7 +81,7 @@ def _is_speckled(mask: np.ndarray) -> bool:
     """Whether it is common and scattered like noise, rather than rare or in lines and regions."""
     rows = (np.moveaxis(mask, axis, 0) for axis in range(mask.ndim) if mask.shape[axis] > 1)
     edges = [np.count_nonzero(each[1:] != each[:-1]) / each[1:].size for each in rows]
-    return min(edges, default=0) > _NOISY_EDGES
+    return bool(min(edges, default=0) > _NOISY_EDGES)
 
 
 def _is_unsigned_in_disguise(

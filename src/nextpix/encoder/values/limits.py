@@ -41,7 +41,7 @@ class Limits:
             None if low is None else _around(low, dtype)[1],
             None if high is None else _around(high, dtype)[0],
         )
-        held = [np.array(flag, dtype)[()] for flag in flags]
+        held = [dtype.type(flag) for flag in flags]
         marks = held + [side for limit in limits or () for side in _around(limit, dtype)]
         marks += [end for end in valid if end is not None]
         floors, ceilings = ([*marks, *(_next(flag, side) for flag in held)] for side in (1, -1))
@@ -94,7 +94,7 @@ def _around(number: Number, dtype: np.dtype) -> tuple[np.generic, np.generic]:
     """The dtype's nearest values at or below, and at or above."""
     least, most = ends_of_type(dtype)
     number = min(max(number, least), most)
-    near = np.array(number if dtype.kind == "f" else math.floor(number), dtype)[()]
+    near = dtype.type(number if dtype.kind == "f" else math.floor(number))
     return _next(near, -1) if near.item() > number else near, _next(near, 1) if near.item() < number else near
 
 
