@@ -46,7 +46,8 @@ class Nextpix(Codec):
                 "as Delta or Shuffle hands on, and behind one the bound would not hold. Remove the filter; "
                 "for data that really is 1-D, use nextpix.encode."
             )
-        settings = self.settings.lossless() if self._place is Place.BEHIND else self.settings
+        is_filtered = self._place is Place.BEHIND or ZarrCall.now().is_filtered_view()
+        settings = self.settings.lossless() if is_filtered else self.settings
         order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
         return encode_chunk(array, settings, order)
 

@@ -3,7 +3,9 @@
 import copy
 import json
 import pickle
+import re
 import types
+from pathlib import Path
 
 import numcodecs
 import numpy as np
@@ -181,6 +183,12 @@ def test_a_bound_behind_a_filter_in_format_2(before, tmp_path):
         assert np.array_equal(array[...], control[...]) and has_bound(tmp_path / "a")
 
 
+@pytest.mark.skipif(not IS_ZARR_2, reason="only zarr-python 2 has views")
+def test_a_view_with_a_filter_writes_exactly(tmp_path):
+    view = create(tmp_path, compressor=lossy_2()).view(filters=[numcodecs.Delta("f4")])
+    assert error_after_writing(view, np.rint(RAIN * 8) / 8) == 0
+
+
 def chains_with_a_filter(codec):
     before = borrowed.FixedScaleOffset(offset=0, scale=1000, dtype="f4")
     yield [before, codec]
@@ -237,6 +245,13 @@ def test_a_follower_that_would_ruin_chunks_is_refused_in_format_3(shards):
     with pytest.raises(nextpix.SettingsError, match="cannot follow nextpix"):
         create({}, **options, compressors=[borrowed.Shuffle(elementsize=4)])
     assert error_after_writing(create({}, **options, compressors=[borrowed.Zlib(), borrowed.CRC32()])) == 0
+
+
+def test_one_module_holds_the_private_names_of_each_library():
+    private = re.compile(r"\bzarr\.(core|storage\._)|xarray(\.| import )(conventions|core|coding)")
+    sources = Path(nextpix.__file__).parent.rglob("*.py")
+    users = {path.name for path in sources if private.search(path.read_text(encoding="utf-8"))}
+    assert users == {"zarr_private.py", "xarray_private.py"}
 
 
 def rename(monkeypatch, changed):

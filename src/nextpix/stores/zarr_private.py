@@ -63,6 +63,11 @@ class ZarrCall:
                 return [codec for codec in chain if codec is not None]
         return []
 
+    def is_filtered_view(self) -> bool:
+        """zarr-python 2 can write through a view that puts further filters in front of the array's codecs."""
+        array = self._variables("Array._encode_chunk").get("self")
+        return array is not None and array.is_view and bool(array.filters)
+
     def format_3_chain(self) -> list[Mapping[str, Any]]:
         """The configurations of the array's codecs, with a shard's in its place; empty if unknown."""
         return list(_unsharded(self._variables(_FORMAT_3_METADATA).get("codecs", ())))
