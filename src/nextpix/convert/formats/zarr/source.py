@@ -31,6 +31,7 @@ from nextpix.convert.content.nodes import (
 from nextpix.convert.formats.zarr import ZARR, hidden
 from nextpix.convert.grid import Index, Region
 from nextpix.errors import CorruptDataError
+from nextpix.stores.zarr_private import sync
 
 if TYPE_CHECKING:
     from nextpix.settings import Settings
@@ -84,8 +85,6 @@ class ZarrSource(Source):
         self._add_node(path)
 
     def _open_store(self, listing: bool = True) -> None:
-        from zarr.core.sync import sync
-
         location = self.location
         if places.is_url(location):
             url = (
