@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from nextpix.errors import ModelError, SettingsError
 from nextpix.format import models
 from nextpix.format.chunk import Buffer, decode_chunk, describe_chunk
-from nextpix.format.entropy.ledger import ledger
+from nextpix.format.entropy.coder import ideal_bits
 from nextpix.format.header import check_array
 from nextpix.grid import Shape
 from nextpix.runtime.forks import delays_forks
@@ -69,9 +70,13 @@ class LoadedModel(models.Model):
 
     def bits(self, array: ArrayLike, **settings: Any) -> float:
         """The exact code length of `array`, without the chunk's header and the coder's rounding."""
-        with ledger() as streams:
-            blob = encode(array, model=self, **settings)
-        return 8 * (len(blob) - info(blob)["header_bytes"]) - streams.slack_in(blob)
+        streams: dict[bytes, float] = {}
+        context = contextvars.copy_context()
+        context.run(ideal_bits.set, streams)
+        blob = context.run(encode, array, model=self, **settings)
+        # Discarded trials are not in the chunk. A stream of a few bytes could be there by chance.
+        slack = sum(blob.count(own) * (8 * len(own) - bits) for own, bits in streams.items() if len(own) >= 4)
+        return 8 * (len(blob) - info(blob)["header_bytes"]) - slack
 
     @delays_forks
     def sample(self, n: int, seed: int = 0) -> np.ndarray:

@@ -10,8 +10,7 @@ from nextpix import SettingsError
 from nextpix.api import encode_chunk
 from nextpix.encoder import plain, segments
 from nextpix.encoder.chunk import predictor_inputs
-from nextpix.encoder.segments import choose_segment_shape
-from nextpix.format.header import LARGEST_HEADER
+from nextpix.encoder.segments import near_cubes
 from nextpix.grid import tiles, whole
 from nextpix.runtime.threads import limit_threads
 from nextpix.settings import Settings
@@ -156,7 +155,7 @@ def test_chunks_past_the_limit_are_refused(size):
 def test_the_longest_header_is_within_the_stated_size():
     shape = (2,) * 12 + (128,) + (1,) * 51
     blob = nextpix.encode(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
-    assert nextpix.info(blob)["header_bytes"] <= LARGEST_HEADER
+    assert nextpix.info(blob)["header_bytes"] <= 84
 
 
 def test_info_describes_the_chunk():
@@ -184,7 +183,7 @@ def test_segments_do_not_depend_on_the_threads(array, monkeypatch):
     "shape", [(4096, 4096), (256, 256, 256), (3000, 5000, 3), (10**8,), (2,) * 26, (1500, 1500)]
 )
 def test_segments_are_bounded_and_balanced(shape):
-    pieces = list(tiles(whole(shape), choose_segment_shape(shape, 1 << 21)))
+    pieces = list(tiles(whole(shape), near_cubes(shape, 1 << 21)))
     sizes = [np.broadcast_to(0, shape)[box].size for box in pieces]
     assert sum(sizes) == np.prod(shape) and len(sizes) % 2 == 0
     assert 0.95 * max(sizes) <= min(sizes) <= max(sizes) <= 1 << 21

@@ -4,8 +4,8 @@ from skimage import data
 
 import nextpix
 from nextpix.format import models
-from nextpix.format.models.network import Network
 from nextpix.runtime import session
+from nextpix.runtime.network import Network
 
 PICTURE = data.camera()[200:260, 200:270]
 

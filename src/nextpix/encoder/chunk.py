@@ -1,4 +1,4 @@
-"""An array as a chunk: the smallest of the ways that may win."""
+"""An array as a chunk: the smallest of the candidates that may win."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -45,7 +45,7 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     def candidates() -> Iterator[_Candidate]:
         with encoding_plainly(samples, array.dtype) as plainly:
             if is_predictable(samples):
-                yield from (candidate(*way) for way in _predicted_ways(samples, settings))
+                yield from (candidate(*body) for body in _predicted_bodies(samples, settings))
             yield candidate(plainly())
 
     best = min(candidates(), key=_Candidate.size)
@@ -59,7 +59,9 @@ def _samples_of(array: np.ndarray) -> np.ndarray:
     return np.asarray(array, array.dtype.newbyteorder("="), "C").reshape(without_ones(array.shape))
 
 
-def _predicted_ways(samples: np.ndarray, settings: Settings) -> Iterator[tuple[Coded, np.ndarray, Settings]]:
+def _predicted_bodies(
+    samples: np.ndarray, settings: Settings
+) -> Iterator[tuple[Coded, np.ndarray, Settings]]:
     """Each with the samples that it decodes to and the settings that it stands for."""
     exact_may_win = True
     if samples.dtype.kind == "b" or not settings.loss:

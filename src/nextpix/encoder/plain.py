@@ -11,7 +11,7 @@ from nextpix.format.codes import RAW, SHUFFLED, ZSTANDARD
 from nextpix.format.plain import shuffle
 from nextpix.runtime.threads import OrderedPool, thread_count
 
-_LEVEL, _SHUFFLED_LEVEL = 1, 9
+_EFFORT, _SHUFFLED_EFFORT = 1, 9  # Zstandard's levels
 _SMALLEST_SAMPLED = 1 << 15  # bytes
 _LARGE = 1 << 22  # bytes
 
@@ -23,7 +23,7 @@ def _bytes_of(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def encode_plainly(samples: np.ndarray, dtype: np.dtype) -> Coded:
     raw = _bytes_of(samples, dtype)
-    compressed = zstd.compress(raw, _LEVEL) if raw.size else b""
+    compressed = zstd.compress(raw, _EFFORT) if raw.size else b""
     return Coded([bytes([ZSTANDARD]), compressed] if len(compressed) < raw.size else [bytes([RAW]), raw.data])
 
 
@@ -47,11 +47,11 @@ def encode_shuffled(samples: np.ndarray, dtype: np.dtype, size: int) -> Coded | 
         return None
     sample = shuffle(_bytes_of(_an_eighth(samples.reshape(-1)), dtype), dtype.itemsize)
     # Zstandard may find repeats between the parts, or do better with a table for each.
-    apart = sum(len(zstd.compress(part, _LEVEL)) for part in np.split(sample, dtype.itemsize))
-    if min(apart, len(zstd.compress(sample, _LEVEL))) * samples.nbytes > 1.03 * size * sample.size:
+    apart = sum(len(zstd.compress(part, _EFFORT)) for part in np.split(sample, dtype.itemsize))
+    if min(apart, len(zstd.compress(sample, _EFFORT))) * samples.nbytes > 1.03 * size * sample.size:
         return None
     shuffled = shuffle(_bytes_of(samples, dtype), dtype.itemsize)
-    return Coded([bytes([SHUFFLED]), zstd.compress(shuffled, _SHUFFLED_LEVEL)])
+    return Coded([bytes([SHUFFLED]), zstd.compress(shuffled, _SHUFFLED_EFFORT)])
 
 
 def _an_eighth(flat: np.ndarray) -> np.ndarray:

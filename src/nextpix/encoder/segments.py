@@ -20,7 +20,7 @@ from nextpix.grid import Region, Shape, tiles, whole
 from nextpix.runtime.threads import is_heavy, map_segments
 from nextpix.settings import Settings
 
-_USUAL_SEGMENT = 1 << 21
+_USUAL_SEGMENT = 1 << 21  # samples
 
 
 def draft_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | None, judge: Judge) -> Draft:
@@ -75,7 +75,26 @@ def segment_shape(core: np.ndarray, settings: Settings) -> Shape:
         most *= 3 if looks_drawn(np.moveaxis(values[..., :3], -1, -3)) > 0 else 1
     model = settings.model
     tile = (model.params["height"], model.params["width"]) if model and model.role == "sweep" else None
-    return choose_segment_shape(shape, most, tile)
+    return near_cubes(shape, most, tile)
+
+
+def near_cubes(shape: Shape, most: int, tile: tuple[int, int] | None = None) -> Shape:
+    """Near cubes of at most `most` samples, so that few lose a neighbour, and an even number of them.
+
+    Images are kept whole, or cut between tiles, for a model that works on a `tile`.
+    """
+    counts = [1] * len(shape)
+    lengths = list(shape)
+    while math.prod(lengths) > most:
+        weights = [*lengths[:-1], lengths[-1] / 2]
+        outer = [axis for axis in range(len(shape) - 2) if tile and lengths[axis] > 1]
+        axis = max(outer or range(len(shape)), key=weights.__getitem__)
+        counts[axis] += counts[axis] if counts[axis] < 2 else 2 * (counts[axis] // 16 + 1)
+        lengths[axis] = -(-shape[axis] // counts[axis])
+    for axis, side in zip((-2, -1), tile or (), strict=False):
+        if len(shape) >= -axis and side < lengths[axis] < shape[axis]:
+            lengths[axis] -= lengths[axis] % side
+    return tuple(lengths)
 
 
 def encode_boxes(
@@ -93,34 +112,6 @@ def encode_predicted(samples: np.ndarray, settings: Settings, rounded_to: Scale 
     flags, fields, core = reduce(samples, settings)
     values = real_view(core)
     cut, segments = encode_boxes(
-        values,
-        segment_shape(core, settings),
-        lambda box: encode_segment(values[box], settings, rounded_to),
+        values, segment_shape(core, settings), lambda box: encode_segment(values[box], settings, rounded_to)
     )
     return join([bytes([PREDICTED | flags | cut]) + fields, segments])
-
-
-def choose_segment_shape(
-    shape: tuple[int, ...], most: int, tile: tuple[int, int] | None = None
-) -> tuple[int, ...]:
-    """Near cubes of at most `most` samples, so that few lose a neighbour, and an even number of them.
-
-    Images are kept whole, or cut between tiles, for a model that works on a `tile`.
-    """
-    counts = [1] * len(shape)
-    lengths = list(shape)
-    while math.prod(lengths) > most:
-        weights = [*lengths[:-1], lengths[-1] / 2]
-        axis = max(
-            range(len(shape)),
-            key=lambda axis: (
-                tile is not None and axis < len(shape) - 2 and lengths[axis] > 1,
-                weights[axis],
-            ),
-        )
-        counts[axis] += counts[axis] if counts[axis] < 2 else 2 * (counts[axis] // 16 + 1)
-        lengths[axis] = -(-shape[axis] // counts[axis])
-    for axis, side in zip((-2, -1), tile or (), strict=False):
-        if len(shape) >= -axis and side < lengths[axis] < shape[axis]:
-            lengths[axis] -= lengths[axis] % side
-    return tuple(lengths)

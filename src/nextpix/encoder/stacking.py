@@ -15,7 +15,7 @@ _FEW_ROWS = 12  # a front has a pixel from each row, so fewer leave the network'
 _FEW_SERIES = 25  # so few are better as one image, which needs no weights for the planes before
 
 
-def has_colour_axis(shape: tuple[int, ...], dtype: np.dtype, channels: int) -> bool:
+def has_colour_axis(shape: Shape, dtype: np.dtype, channels: int) -> bool:
     return dtype == np.uint8 and len(shape) > 2 and shape[-1] == channels and shape[-2] >= _SMALLEST_SIDE
 
 

@@ -4,12 +4,11 @@ Samples are C-ordered, in the machine's byte order, and have no axis of length 1
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from nextpix import grid
-from nextpix.format.codes import CROPPED, CUT, REPEATED
+from nextpix.format.codes import CROPPED, CUT, FORM_BITS, REPEATED, TRANSFORMED
 from nextpix.format.fields import Reader, damaged, read_number
 from nextpix.format.segment import Predictors, decode_segment
 from nextpix.format.stacking import Stacking
@@ -32,48 +31,19 @@ def parts_as_words(samples: np.ndarray) -> np.ndarray:
     return as_words(real_view(samples) if samples.dtype.kind == "c" else samples[..., None])
 
 
-def read_boxes(reader: Reader, flags: int, shape: Shape) -> list[tuple[Region, memoryview]]:
-    steps = _read_smaller_shape(reader, shape) if flags & CUT else shape
-    if math.prod(steps) > LARGEST_SEGMENT:
-        raise damaged(f"a segment holds at most {LARGEST_SEGMENT} samples")
-    stored = [reader.section() for _ in range(grid.count(shape, steps) - 1)]
-    return list(zip(tiles(whole(shape), steps), [*stored, reader.rest()], strict=True))
-
-
-def _read_smaller_shape(reader: Reader, shape: Shape) -> Shape:
-    return tuple(read_number(reader, 1, length, "length of an axis") for length in shape)
-
-
-def decode_predicted(
+def decode_body(
     reader: Reader, flags: int, shape: Shape, dtype: np.dtype, predictors: Predictors
 ) -> np.ndarray:
-    """Of the core."""
-    like = real_view(np.empty((), dtype))
-    real_shape = shape + like.shape
-    segments = read_boxes(reader, flags, real_shape)
-    if len(segments) == 1:
-        values = np.asarray(decode_segment(segments[0][1], real_shape, like.dtype, predictors), order="C")
-    else:
-        values = np.empty(real_shape, like.dtype)
-
-        def fill(segment: tuple[Region, memoryview]) -> None:
-            box, stored = segment
-            values[box] = decode_segment(stored, values[box].shape, like.dtype, predictors)
-
-        map_segments(fill, segments, values, values[segments[0][0]].size)
-    return values.reshape(-1).view(dtype).reshape(shape)
-
-
-def decode_reduced(
-    reader: Reader, flags: int, shape: Shape, dtype: np.dtype, decode_core: Callable[[Shape], np.ndarray]
-) -> np.ndarray:
-    """Puts back the margin and the repeats around the core."""
+    """Decodes the core, and puts back the margin and the repeats around it."""
     cropped = _read_smaller_shape(reader, shape) if flags & CROPPED else shape
     padding = np.frombuffer(reader.take(dtype.itemsize), dtype) if flags & CROPPED else None
     core_shape = _read_smaller_shape(reader, cropped) if flags & REPEATED else cropped
-    if any(core not in (1, whole) for core, whole in zip(core_shape, cropped, strict=True)):
+    if any(core not in (1, length) for core, length in zip(core_shape, cropped, strict=True)):
         raise damaged("its repeats do not fit its shape")
-    core = decode_core(core_shape)
+    decode_core = _decode_transformed if flags & FORM_BITS == TRANSFORMED else _decode_predicted
+    parts = real_view(np.empty((), dtype))
+    values = decode_core(reader, flags, core_shape + parts.shape, parts.dtype, predictors)
+    core = values.reshape(-1).view(dtype).reshape(core_shape)
     if core_shape == shape:
         return core
     samples = np.empty(shape, dtype)
@@ -83,19 +53,44 @@ def decode_reduced(
     return samples
 
 
-def decode_transformed(
+def _decode_predicted(
     reader: Reader, flags: int, shape: Shape, dtype: np.dtype, predictors: Predictors
 ) -> np.ndarray:
-    """Of the core."""
+    segments = _read_boxes(reader, flags, shape)
+    if len(segments) == 1:
+        return np.asarray(decode_segment(segments[0][1], shape, dtype, predictors), order="C")
+    values = np.empty(shape, dtype)
+
+    def fill(segment: tuple[Region, memoryview]) -> None:
+        box, stored = segment
+        values[box] = decode_segment(stored, values[box].shape, dtype, predictors)
+
+    map_segments(fill, segments, values, values[segments[0][0]].size)
+    return values
+
+
+def _decode_transformed(
+    reader: Reader, flags: int, shape: Shape, dtype: np.dtype, predictors: Predictors
+) -> np.ndarray:
     from nextpix.format import autoencoder  # only these chunks need its kernels
 
-    like = real_view(np.empty((), dtype))
-    payload = reader.section()
-    boxes = read_boxes(reader, flags, shape + like.shape)
-    values = autoencoder.decode(payload, shape + like.shape, like.dtype, predictors.model("autoencoder"))
+    payload, boxes = reader.section(), _read_boxes(reader, flags, shape)
+    values = autoencoder.decode(payload, shape, dtype, predictors.model("autoencoder"))
     for box, stored in boxes:
         if stored:
             stack = Stacking().stack(values[box])
-            read_exceptions(Reader(stored), stack.shape, like.dtype, predictors.predict).put_into(stack)
+            read_exceptions(Reader(stored), stack.shape, dtype, predictors.predict).put_into(stack)
             values[box] = stack.reshape(values[box].shape)
-    return values.reshape(-1).view(dtype).reshape(shape)
+    return values
+
+
+def _read_boxes(reader: Reader, flags: int, shape: Shape) -> list[tuple[Region, memoryview]]:
+    steps = _read_smaller_shape(reader, shape) if flags & CUT else shape
+    if math.prod(steps) > LARGEST_SEGMENT:
+        raise damaged(f"a segment holds at most {LARGEST_SEGMENT} samples")
+    stored = [reader.section() for _ in range(grid.count(shape, steps) - 1)]
+    return list(zip(tiles(whole(shape), steps), [*stored, reader.rest()], strict=True))
+
+
+def _read_smaller_shape(reader: Reader, shape: Shape) -> Shape:
+    return tuple(read_number(reader, 1, length, "length of an axis") for length in shape)

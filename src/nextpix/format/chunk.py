@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from nextpix.errors import CorruptDataError, SettingsError
-from nextpix.format import body, header
-from nextpix.format.body import real_view
-from nextpix.format.codes import CUT, FORM_BITS, FORMAT, PREDICTED, RAW, SHUFFLED, TRANSFORMED, ZSTANDARD
+from nextpix.format import header
+from nextpix.format.body import decode_body, real_view
+from nextpix.format.codes import CUT, FORM_BITS, FORMAT, PREDICTED, RAW, SHUFFLED, ZSTANDARD
 from nextpix.format.fields import Reader, damaged, unknown
 from nextpix.format.models import Model
 from nextpix.format.plain import decode_plainly
@@ -72,7 +72,7 @@ def decode_chunk(
             f"but the store's chunks have shape {wanted.shape} and dtype {wanted.dtype}"
         )
     target = None if out is None else _view_of(out, wanted)
-    samples = _decode_body(reader, about, Predictors(about.models, model))
+    samples = _decode_samples(reader, about, Predictors(about.models, model))
     if header.checksum(about.description, samples) != about.checksum:
         raise damaged("the checksum of its decoded samples does not match")
     samples = samples.reshape(wanted.shape)
@@ -86,17 +86,14 @@ def _form_of_samples(about: header.Header) -> tuple[Shape, np.dtype]:
     return without_ones(about.shape), about.dtype.newbyteorder("=")
 
 
-def _decode_body(reader: Reader, about: header.Header, predictors: Predictors) -> np.ndarray:
+def _decode_samples(reader: Reader, about: header.Header, predictors: Predictors) -> np.ndarray:
     flags, (shape, dtype) = reader.byte(), _form_of_samples(about)
     if flags in (RAW, ZSTANDARD, SHUFFLED):
         return decode_plainly(flags, reader.rest(), shape, about.dtype)
-    form = flags & FORM_BITS
-    if flags >= 2 * CUT or form < PREDICTED or 0 in shape or not is_predictable(np.empty(1, dtype)):
+    is_known = flags < 2 * CUT and flags & FORM_BITS >= PREDICTED
+    if not is_known or 0 in shape or not is_predictable(np.empty(1, dtype)):
         raise unknown(f"form {flags} for such an array")
-    decode_core = body.decode_transformed if form == TRANSFORMED else body.decode_predicted
-    return body.decode_reduced(
-        reader, flags, shape, dtype, lambda core: decode_core(reader, flags, core, dtype, predictors)
-    )
+    return decode_body(reader, flags, shape, dtype, predictors)
 
 
 def _view_of(out: Any, about: header.Header) -> np.ndarray:

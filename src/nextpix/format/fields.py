@@ -24,6 +24,15 @@ def section(content: bytes) -> bytes:
     return varint(len(content)) + content
 
 
+def damaged(cause: str) -> CorruptDataError:
+    return CorruptDataError(f"the chunk is damaged: {cause}")
+
+
+def unknown(what: str) -> CorruptDataError:
+    """For a code with no meaning yet. The chunk's checksum has held, so a newer version wrote it."""
+    return CorruptDataError(f"the chunk has {what}, which this version does not know; upgrade nextpix")
+
+
 def _cut_short() -> CorruptDataError:
     return CorruptDataError("the chunk is cut short or damaged: a field runs past its end")
 
@@ -54,7 +63,7 @@ class Reader:
             number |= (byte & 0x7F) << shift
             shift += 7
             if shift == 7 * _LONGEST:
-                raise CorruptDataError("the chunk is damaged: a number in it does not end")
+                raise damaged("a number in it does not end")
         return number | byte << shift
 
     def signed_varint(self) -> int:
@@ -68,21 +77,12 @@ class Reader:
         return self.take(len(self.data) - self.position)
 
 
-def damaged(cause: str) -> CorruptDataError:
-    return CorruptDataError(f"the chunk is damaged: {cause}")
-
-
 def read_number(reader: Reader, lowest: int, highest: int, name: str) -> int:
     """A varint, signed if `lowest` is negative, that must lie in the given range."""
     number = reader.signed_varint() if lowest < 0 else reader.varint()
     if not lowest <= number <= highest:
         raise damaged(f"its {name} is {number}, outside {lowest} to {highest}")
     return number
-
-
-def unknown(what: str) -> CorruptDataError:
-    """For a code with no meaning yet. The chunk's checksum has held, so a newer version wrote it."""
-    return CorruptDataError(f"the chunk has {what}, which this version does not know; upgrade nextpix")
 
 
 def read_code(reader: Reader, count: int, name: str) -> int:

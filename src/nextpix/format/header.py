@@ -7,16 +7,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 import xxhash
 
-from nextpix.errors import CorruptDataError, ModelError, SettingsError
+from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.format import models
 from nextpix.format.codes import DTYPE_CODES, FORMAT, LEVEL_CODES, LOSS_CODES, ROLE_CODES, name_of
 from nextpix.format.fields import Reader, damaged, signed_varint, unknown, varint
-from nextpix.format.models.shipped_names import INDEX, NAMES_BY_ID
+from nextpix.format.models.shipped_names import INDEX
 from nextpix.grid import Shape
 
 LARGEST_CHUNK = (1 << 31) - 1  # bytes
 MOST_AXES = 64
-LARGEST_HEADER = 84  # of a chunk that is not empty and is stored raw or by Zstandard, without loss
 
 _BIG_ENDIAN, _FORTRAN, _LEVEL_SHIFT = 16, 32, 6
 _SEALED_FROM = 3  # the seal covers all the bytes behind it
@@ -131,9 +130,8 @@ def read_header(reader: Reader) -> Header:
     settings = {"level": level, **(_read_loss(reader, loss_name) if loss_name else {})}
     entries = [_read_model_entry(reader) for _ in range(counts & 3)]
     description = reader.data[_DESCRIPTION_FROM : reader.position]
-    return Header(
-        shape, dtype, "F" if kind & _FORTRAN else "C", settings, entries, description, stored_checksum
-    )
+    order: Literal["C", "F"] = "F" if kind & _FORTRAN else "C"
+    return Header(shape, dtype, order, settings, entries, description, stored_checksum)
 
 
 def _dtype(kind: int) -> np.dtype:
@@ -163,7 +161,5 @@ def _read_model_entry(reader: Reader) -> ModelEntry:
     number = reader.varint()
     if number == 0:
         return ModelEntry(name_of(reader.varint(), ROLE_CODES, "model role"), None, reader.take(32).hex())
-    if number not in NAMES_BY_ID:
-        raise ModelError(f"the chunk needs shipped model {number}, which this version lacks; upgrade nextpix")
-    model = models.shipped(NAMES_BY_ID[number])
+    model = models.shipped_by_id(number)
     return ModelEntry(model.role, model.name, model.sha256)

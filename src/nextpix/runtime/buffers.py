@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _CACHE_LINE = 64
+_BLOCK = 1 << 15
 
 # Freeing one large block raises glibc's thresholds. Until then it hands a chunk's working arrays back to
 # the system each time, and faulting them in again costs a fifth of the time. No page of it is touched.
 np.empty(24 << 20, np.uint8)
-_BLOCK = 1 << 15
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -20,6 +20,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def blockwise(
@@ -37,9 +43,3 @@ def blockwise(
 def for_kernels(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """A strided or read-only array would be another type to numba, and compile a kernel again."""
     return np.require(array, dtype, ["C", "A", "W"])
-
-
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    copy = aligned_zeros(array.shape, array.dtype)
-    copy[...] = array
-    return copy

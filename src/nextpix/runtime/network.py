@@ -1,7 +1,6 @@
-"""What a session needs to know of the network that it runs."""
+"""A network as a session sees it: its ports, its graph as ONNX, and its plain reference."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +18,33 @@ class Port(NamedTuple):
         return [1] * self.leading_ones + [rows, self.width]
 
 
-class Runnable(Hashable, Protocol):
-    def ports(self) -> tuple[list[Port], list[Port]]:
-        """The inputs and the outputs."""
+class Network(NamedTuple):
+    model: Any  # a `Model`, which has the tensors
+    graph: Any  # one of the shapes in `format.models.graphs`
 
-    def serialise(self) -> bytes:
-        """The graph as ONNX."""
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        return self.graph.ports(self.model)
 
     def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        """The outputs by the plain reference."""
+        return self.graph.evaluate(self.model, *inputs)
+
+    def serialise(self) -> bytes:
+        """The graph alone, without the tables that only the codec reads."""
+        return self.to_proto(every_tensor=False).SerializeToString()
+
+    def to_proto(self, every_tensor: bool) -> Any:
+        from onnx import helper, numpy_helper
+
+        def declared(port: Port) -> Any:
+            element = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
+            return helper.make_tensor_value_info(port.name, element, port.shape("rows"))
+
+        nodes, constants = self.graph.nodes(self.model)
+        used = {name for node in nodes for name in node.input}
+        own = [item for item in sorted(self.model.tensors.items()) if every_tensor or item[0] in used]
+        initializers = [numpy_helper.from_array(tensor, name) for name, tensor in [*own, *constants.items()]]
+        inputs, outputs = (list(map(declared, ports)) for ports in self.ports())
+        graph = helper.make_graph(nodes, f"nextpix {self.model.role}", inputs, outputs, initializers)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8, producer_name="nextpix"
+        )

@@ -5,22 +5,20 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
+from nextpix.runtime.emitter import I64, Emitter, Operand, operation
 from nextpix.runtime.jit import inline, kernel
 
 # Places in `Session.handles`. From TENSORS on come the tensors of all ports, for each count of rows.
 RUN, SESSION, INPUT_NAMES, INPUT_COUNT, OUTPUT_NAMES, OUTPUT_COUNT, ROW_STEP, STATUS, TENSORS = range(9)
 
 
-@intrinsic
-def _call_address(typing: Any, address: Any, arguments: Any) -> Any:
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        word = ir.IntType(64)
-        function = builder.inttoptr(args[0], ir.FunctionType(word, [word] * len(arguments)).as_pointer())
-        return builder.call(function, [builder.extract_value(args[1], k) for k in range(len(arguments))])
-
-    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), emit
+@operation(types.int64)
+def _call_address(code: Emitter, address: Operand, arguments: Operand) -> Any:
+    """`arguments` is a tuple of int64."""
+    words = [code.builder.extract_value(arguments.value, k) for k in range(len(arguments.kind))]
+    function = code.builder.inttoptr(address.value, ir.FunctionType(I64, [I64] * len(words)).as_pointer())
+    return code.builder.call(function, words)
 
 
 @inline

@@ -13,7 +13,7 @@ import numpy as np
 from nextpix.errors import NextpixError
 from nextpix.runtime import network_call
 from nextpix.runtime.buffers import aligned_zeros
-from nextpix.runtime.network import Port, Runnable
+from nextpix.runtime.network import Network, Port
 from nextpix.runtime.onnxruntime_c import runtime
 
 _RunFunction = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 8)
@@ -23,7 +23,7 @@ _REFERENCE_UNFINISHED = -1
 class Session:
     """For one thread at a time. Fill `inputs`, call `run` or `run_network`, and read `outputs`."""
 
-    def __init__(self, network: Runnable, capacity: int, row_step: int) -> None:
+    def __init__(self, network: Network, capacity: int, row_step: int) -> None:
         self.network = network
         input_ports, output_ports = network.ports()
         ports = input_ports + output_ports
@@ -122,12 +122,12 @@ def _release(creator: int, session: int, tensors: list[int]) -> None:
 
 
 @functools.lru_cache(maxsize=16)
-def _idle_sessions(network: Runnable, capacity: int, row_step: int, process: int) -> list[Session]:
+def _idle_sessions(network: Network, capacity: int, row_step: int, process: int) -> list[Session]:
     return []
 
 
 @contextmanager
-def borrow_session(network: Runnable, capacity: int, row_step: int = 16) -> Iterator[Session]:
+def borrow_session(network: Network, capacity: int, row_step: int = 16) -> Iterator[Session]:
     """A session that no other thread is using. `capacity` is a multiple of `row_step`.
 
     Runs are rounded up to `row_step` rows, so stale rows pass through the network too.

@@ -11,14 +11,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
-from nextpix.runtime.numba_private import AbstractTemplate, cgutils, infer_global, signature
+from nextpix.runtime.emitter import I16, I32, I64, Emitter, Operand, constant_vector, operation
+from nextpix.runtime.jit import inline
+from nextpix.runtime.numba_private import AbstractTemplate, infer_global, signature
 
 LANES = 16
 Vec = Any  # for annotations: a vector exists only inside compiled code
-
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
 class Vector(types.Type):
@@ -37,33 +37,16 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, LANES))
 
 
-def lane_indices(values: Any) -> Any:
-    values = list(values)
-    return ir.Constant(ir.VectorType(I32, len(values)), values)
-
-
-def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
-    return builder.shuffle_vector(
-        builder.insert_element(empty, scalar, I32(0)), empty, lane_indices([0] * lanes)
-    )
-
-
-def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: Vector) -> Any:
-    if isinstance(source, Vector):
-        return value
-    return broadcast(builder, context.cast(builder, value, source, vector.dtype))
+def _as_vector(code: Emitter, operand: Operand, vector: Vector) -> Any:
+    if isinstance(operand.kind, Vector):
+        return operand.value
+    return code.broadcast(code.cast(operand, vector.dtype), LANES)
 
 
 def _common(*operands: Any) -> Vector | None:
     vectors = {operand for operand in operands if isinstance(operand, Vector)}
     numbers = all(isinstance(operand, (Vector, types.Number)) for operand in operands)
     return vectors.pop() if numbers and len(vectors) == 1 else None
-
-
-def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _define(function: Any, emit: Callable[..., Any], result: Vector | None = None) -> None:
@@ -76,7 +59,9 @@ def _define(function: Any, emit: Callable[..., Any], result: Vector | None = Non
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         vector: Any = _common(*sig.args)
-        operands = [_as_vector(context, builder, *pair, vector) for pair in zip(args, sig.args, strict=True)]
+        operands = [
+            _as_vector(Emitter(context, builder), each, vector) for each in map(Operand, sig.args, args)
+        ]
         return emit(builder, vector == FLOATS, *operands)
 
     infer_global(function)(Template)
@@ -125,171 +110,127 @@ _define(minimum, _selection("<"))
 _define(maximum, _selection(">"))
 
 
-def address_of(
-    context: Any, builder: Any, sig: Any, args: Any, kind: Any, count: int, skip: Any = None
-) -> Any:
-    """A `kind` pointer to `count` items of the array `args[0]`, from the flat index `args[1] + skip`."""
-    array = context.make_array(sig.args[0])(context, builder, args[0])
-    index = context.cast(builder, args[1], sig.args[1], types.intp)
-    if skip is not None:
-        index = builder.add(index, skip)
-    if context.enable_boundscheck:
-        for end in (index, builder.add(index, index.type(count - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
+def _vector_in(array: Any) -> Vector | None:
+    return None if array.dtype.bitwidth > 32 else FLOATS if array.dtype == types.float32 else INTS
 
 
-def is_flat(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.layout == "C"
-
-
-@intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
+@operation(lambda array, index: _vector_in(array))
+def load(code: Emitter, array: Operand, index: Operand) -> Any:
     """Sixteen items. Integers narrower than 32 bits are widened."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        items = builder.load(address_of(context, builder, sig, args, stored, LANES), align=1)
-        if array.dtype.bitwidth == 32:
-            return items
-        return (builder.sext if array.dtype.signed else builder.zext)(items, ir.VectorType(I32, LANES))
-
-    if is_flat(array) and array.dtype.bitwidth <= 32:
-        return (FLOATS if array.dtype == types.float32 else INTS)(array, index), emit
-    return None
+    items, dtype = code.read(array, index, LANES), array.kind.dtype
+    if dtype.bitwidth == 32:
+        return items
+    return (code.builder.sext if dtype.signed else code.builder.zext)(items, ir.VectorType(I32, LANES))
 
 
-@intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+@operation(lambda array, index, vector: types.void if vector == _vector_in(array) else None)
+def store(code: Emitter, array: Operand, index: Operand, vector: Operand) -> None:
     """Sixteen items. Integers are truncated to the array's width."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        items = args[2] if array.dtype.bitwidth == 32 else builder.trunc(args[2], stored)
-        builder.store(items, address_of(context, builder, sig, args, stored, LANES), align=1)
-
-    if is_flat(array) and vector == (FLOATS if array.dtype == types.float32 else INTS):
-        return types.void(array, index, vector), emit
-    return None
+    stored = ir.VectorType(code.context.get_data_type(array.kind.dtype), LANES)
+    code.write(array, index, code.builder.trunc(vector.value, stored))
 
 
-@intrinsic
-def get(typing: Any, array: Any, index: Any) -> Any:
+@operation(lambda array, index: array.dtype)
+def get(code: Emitter, array: Operand, index: Operand) -> Any:
     """`array.flat[index]`, without numba's test for a negative index."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return builder.load(address_of(context, builder, sig, args, context.get_data_type(array.dtype), 1))
-
-    return (array.dtype(array, index), emit) if is_flat(array) else None
+    return code.builder.load(code.address(array, index))
 
 
-@intrinsic
-def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
+@operation(types.void)
+def put(code: Emitter, array: Operand, index: Operand, value: Operand) -> None:
     """`array.flat[index] = value`, without numba's test for a negative index."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        item = context.cast(builder, args[2], value, array.dtype)
-        builder.store(item, address_of(context, builder, sig, args, item.type, 1))
-
-    return (types.void(array, index, value), emit) if is_flat(array) else None
+    code.builder.store(code.cast(value, array.kind.dtype), code.address(array, index))
 
 
-@intrinsic
-def floats(typing: Any, value: Any) -> Any:
+@operation(FLOATS)
+def floats(code: Emitter, number: Operand) -> Any:
     """A float vector, from an integer vector or a scalar."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        if value == INTS:
-            return builder.sitofp(args[0], context.get_value_type(FLOATS))
-        return _as_vector(context, builder, args[0], value, FLOATS)
-
-    return FLOATS(value), emit
+    if number.kind == INTS:
+        return code.builder.sitofp(number.value, code.context.get_value_type(FLOATS))
+    return _as_vector(code, number, FLOATS)
 
 
-@intrinsic
-def ints(typing: Any, value: Any) -> Any:
+@operation(INTS)
+def ints(code: Emitter, number: Operand) -> Any:
     """An integer vector, from a scalar or, rounding towards zero, a float vector. Clamp floats first."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        if value == FLOATS:
-            return builder.fptosi(args[0], context.get_value_type(INTS))
-        return _as_vector(context, builder, args[0], value, INTS)
-
-    return INTS(value), emit
+    if number.kind == FLOATS:
+        return code.builder.fptosi(number.value, code.context.get_value_type(INTS))
+    return _as_vector(code, number, INTS)
 
 
-@intrinsic
-def reinterpret(typing: Any, vector: Any) -> Any:
+_OTHER = {FLOATS: INTS, INTS: FLOATS}
+
+
+@operation(_OTHER.get)
+def reinterpret(code: Emitter, vector: Operand) -> Any:
     """The bits of a float vector as integers, or the reverse."""
-    other = INTS if vector == FLOATS else FLOATS
-    return other(vector), lambda context, builder, sig, args: builder.bitcast(
-        args[0], context.get_value_type(other)
-    )
+    return code.builder.bitcast(vector.value, code.context.get_value_type(_OTHER[vector.kind]))
 
 
-@intrinsic
-def magnitude(typing: Any, vector: Any) -> Any:
+@operation(FLOATS)
+def magnitude(code: Emitter, vector: Operand) -> Any:
     """The absolute values of a float vector."""
-    return FLOATS(FLOATS), lambda context, builder, sig, args: call_llvm(
-        builder, "llvm.fabs.v16f32", args[0].type, args[0]
-    )
+    return code.call("llvm.fabs.v16f32", code.context.get_value_type(FLOATS), vector.value)
 
 
-@intrinsic
-def lane_numbers(typing: Any) -> Any:
-    return INTS(), lambda context, builder, sig, args: lane_indices(range(LANES))
+@operation(INTS)
+def lane_numbers(code: Emitter) -> Any:
+    return constant_vector(range(LANES))
 
 
-@intrinsic
-def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
-    vector: Any = _common(a, b)
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        choices = [_as_vector(context, builder, args[k], sig.args[k], vector) for k in (1, 2)]
-        return builder.select(args[0], *choices)
-
-    return vector and (vector(MASK, a, b), emit)
+@operation(lambda mask, a, b: _common(a, b) if mask == MASK else None)
+def where(code: Emitter, mask: Operand, a: Operand, b: Operand) -> Any:
+    vector: Any = _common(a.kind, b.kind)
+    return code.builder.select(mask.value, _as_vector(code, a, vector), _as_vector(code, b, vector))
 
 
-@intrinsic
-def mask_bits(typing: Any, mask: Any) -> Any:
+@operation(types.int64)
+def mask_bits(code: Emitter, mask: Operand) -> Any:
     """A mask as an integer, with lane 0 in the lowest bit."""
-    return types.int64(MASK), lambda context, builder, sig, args: builder.zext(
-        builder.bitcast(args[0], I16), I64
-    )
+    return code.builder.zext(code.builder.bitcast(mask.value, I16), I64)
 
 
-@intrinsic
-def total(typing: Any, vector: Any) -> Any:
+@operation(lambda vector: vector.dtype)
+def total(code: Emitter, vector: Operand) -> Any:
     """The sum of the lanes, in a fixed order: the upper half is added to the lower until one is left."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        add = builder.fadd if vector == FLOATS else builder.add
-        sums = args[0]
-        for half in (8, 4, 2, 1):
-            sums = add(
-                *(builder.shuffle_vector(sums, sums, lane_indices(range(k, k + half))) for k in (0, half))
-            )
-        return builder.extract_element(sums, I32(0))
-
-    return vector.dtype(vector), emit
+    add, sums = code.builder.fadd if vector.kind == FLOATS else code.builder.add, vector.value
+    for half in (8, 4, 2, 1):
+        sums = add(*(code.shuffle(sums, sums, range(k, k + half)) for k in (0, half)))
+    return code.builder.extract_element(sums, I32(0))
 
 
-@intrinsic
-def shifted_up(typing: Any, below: Any, vector: Any) -> Any:
+@operation(_common)
+def shifted_up(code: Emitter, below: Operand, vector: Operand) -> Any:
     """`vector` moved up by one lane, with the last lane of `below` coming in."""
-    return vector(vector, vector), lambda context, builder, sig, args: builder.shuffle_vector(
-        *args, lane_indices(range(LANES - 1, 2 * LANES - 1))
-    )
+    return code.shuffle(below.value, vector.value, range(LANES - 1, 2 * LANES - 1))
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
+@operation(types.void)
+def prefetch(code: Emitter, array: Operand, index: Operand) -> None:
     """Ask for an item's cache line. Any index is safe."""
+    pointer = code.builder.bitcast(code.address(array, index, count=0), ir.IntType(8).as_pointer())
+    code.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        item = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        pointer = builder.bitcast(item, I8.as_pointer())
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
-    return types.void(array, types.int64), emit
+@inline
+def clamp(vector: Vec, lowest: Any, highest: Any) -> Vec:
+    """A NaN gives `lowest`."""
+    return minimum(maximum(vector, lowest), highest)
+
+
+@inline
+def clamp_number(number: float, lowest: float, highest: float) -> float:
+    """As `clamp`, for three scalars of one type."""
+    number = number if number > lowest else lowest
+    return number if number < highest else highest
+
+
+@inline
+def log_bits(vector: Vec) -> Vec:
+    """Integers: log2 times 2^23, read off the floats' bits. Exact at powers of two, and linear between."""
+    return reinterpret(vector) - (127 << 23)
+
+
+@inline
+def rough_log2(vector: Vec) -> Vec:
+    return floats(log_bits(vector)) * 2.0**-23

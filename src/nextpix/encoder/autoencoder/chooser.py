@@ -7,18 +7,8 @@ import numpy as np
 from nextpix.encoder.autoencoder.trellis import Search, find_path
 from nextpix.format.autoencoder.stage import Bands
 from nextpix.format.autoencoder.walk import TURN, Walker, choose_indices, leaves_empty, loud_lanes
-from nextpix.runtime.simd import (
-    LANES,
-    floats,
-    get,
-    lane_numbers,
-    load,
-    magnitude,
-    mask_bits,
-    maximum,
-    total,
-    where,
-)
+from nextpix.runtime import simd
+from nextpix.runtime.simd import LANES, floats, get, load, magnitude, mask_bits, maximum, total, where
 
 _FAINT = 1.6  # steps
 _LOUD = np.float32(2)  # steps: a quiet latent that is larger is woken
@@ -40,7 +30,7 @@ def _is_faint(chooser: Chooser, walker: Walker, bands: Bands, corner: int, pitch
         for x in range(0, columns, LANES):
             values = load(chooser.targets, corner + y * pitch + x)
             excess = maximum(values * values - (_FAINT * walker.step) ** 2, 0)
-            gain += where(lane_numbers() < columns - x, excess, 0)
+            gain += where(simd.lane_numbers() < columns - x, excess, 0)
         if total(gain) > enough:
             return False
     return True
@@ -56,13 +46,4 @@ def _choose_indices(chooser: Chooser, walker: Walker, count: int) -> None:
     states, turn = walker.states, get(walker.registers, TURN)
     for first in range(min(len(states), count)):
         rows, state = (first, count, len(states)), get(states, (turn + first) & (len(states) - 1))
-        find_path(
-            chooser.search,
-            walker.tables,
-            walker.batch,
-            rows,
-            state,
-            walker.step,
-            chooser.targets,
-            chooser.log,
-        )
+        find_path(chooser.search, walker, rows, state, chooser.targets, chooser.log)

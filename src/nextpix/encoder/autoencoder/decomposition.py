@@ -30,12 +30,12 @@ def choose_decomposition(model: Model, samples: np.ndarray, inner: int, step: fl
     if len(samples) > 1:
         patch = _patches(samples)
         trials = _across_planes(replace(decomposition, shape=patch.shape), patch, inner, step)
-        weight = samples.size / patch.size
-        best = min(
-            trials,
-            key=lambda p: weight * _dyadic_bits(model, p.split_planes(patch), step) + 8 * len(p.mixing),
-        )
-        decomposition = replace(best, shape=samples.shape)
+
+        def bits(trial: Decomposition) -> float:
+            in_patch = _dyadic_bits(model, trial.split_planes(patch), step)
+            return samples.size / patch.size * in_patch + 8 * len(trial.mixing)
+
+        decomposition = replace(min(trials, key=bits), shape=samples.shape)
     return replace(decomposition, image_banks=_image_banks(model, decomposition.split_planes(samples), step))
 
 
@@ -118,16 +118,16 @@ def _options(model: Model, planes: np.ndarray, step: float) -> Iterator[list[_Op
 
 
 def _image_banks(model: Model, planes: np.ndarray, step: float) -> tuple[tuple[int, int], ...]:
-    """The cheapest way up the pyramid. All ways to one height leave much the same lowest band."""
+    """The cheapest route up the pyramid. All routes to one height leave much the same lowest band."""
     options = list(_options(model, planes, step))
-    ways: dict[int, tuple[float, tuple[tuple[int, int], ...]]] = {len(options): (0.0, ())}
+    routes: dict[int, tuple[float, tuple[tuple[int, int], ...]]] = {len(options): (0.0, ())}
     for height in reversed(range(len(options))):
-        ways[height] = min(
+        routes[height] = min(
             (option.bits + rest[0], (option.banks, *rest[1]))
             for option in options[height]
-            if (rest := ways.get(height + option.halvings))
+            if (rest := routes.get(height + option.halvings))
         )
-    return ways[0][1]
+    return routes[0][1]
 
 
 def _bits(latents: np.ndarray, step: float) -> float:

@@ -55,10 +55,10 @@ Observer = Callable[[Stage, np.ndarray, np.ndarray, np.ndarray, np.ndarray], Non
 def encode_pyramid(
     pyramid: Pyramid, step: float, observer: Observer | None = None
 ) -> tuple[bytes, np.ndarray]:
-    """The bytes, and the samples that they decode_pyramid to."""
+    """The bytes, and the samples that they decode to."""
     decomposition = pyramid.decomposition
     most = sum(map(len, pyramid.targets))
-    coder, gaps = rans.new_encoder(most, 96 * most), np.empty(most + 1, np.int64)
+    coder, quiet_runs = rans.new_encoder(most, 96 * most), np.empty(most + 1, np.int64)
     large = sum(np.count_nonzero(np.abs(targets[::_STRIDE]) > step) for targets in pyramid.targets)
     ways = WAYS if large * _STRIDE >= _LEAST_FOR_WAYS else 1
     top = np.rint(pyramid.top / (TOP_STEP * np.float32(step)))
@@ -73,9 +73,9 @@ def encode_pyramid(
             # A copy, since synthesis overwrites a guide.
             observer(stage, walker.relatives, chooser.targets, latents.copy(), log)
 
-    samples, wakings = rebuild(decomposition, step, top, coder, ways, gaps, fill)
+    samples, wakings = rebuild(decomposition, step, top, coder, ways, quiet_runs, fill)
     differences = np.diff(np.diff(top, axis=1, prepend=0), axis=2, prepend=0).ravel()
-    numbers = np.concatenate([np.abs(2 * differences) - (differences < 0), gaps[:wakings]])
+    numbers = np.concatenate([np.abs(2 * differences) - (differences < 0), quiet_runs[:wakings]])
     number_coder = rans.new_encoder(0, 64 * len(numbers))
     code_numbers(number_coder, numbers)
     streams = section(rans.finish(number_coder)) + rans.finish(coder, ways)

@@ -18,6 +18,7 @@ from nextpix.format.autoencoder.scaling import LEAST_EXPONENT, Scaling
 from nextpix.format.fields import section, varint
 from nextpix.format.models import Model
 from nextpix.format.models.graphs.transform import LARGEST_INPUT
+from nextpix.grid import Region
 from nextpix.runtime.threads import parallel_map
 
 _ERROR_BITS = 6  # the target is 32 to 64 units, so that rounding to whole units adds nothing to it
@@ -43,12 +44,12 @@ def encode(
     if scaling.exponent < LEAST_EXPONENT or scaling.radius / unit > LARGEST_INPUT / 16:
         return None
     aim_in_units = aim / unit
-    coder = _Encoder(array, exact, model, scaling, _USUAL_STEP * aim_in_units)
-    tolerance, step = level.rms_tolerance, _step_for(coder.latents, aim_in_units)
+    encoder = _Encoder(array, exact, model, scaling, _USUAL_STEP * aim_in_units)
+    tolerance, step = level.rms_tolerance, _step_for(encoder.latents, aim_in_units)
     trials: list[_Trial] = []
     best, best_rank = None, (math.inf, 0)
     while all(step != trial.step for trial in trials):
-        result = coder.encode(step)
+        result = encoder.encode(step)
         error = rms_of(array, result[1], exact)
         trials.append(_Trial(step, error / aim))
         rank = max(1 - error / aim, _NEAR), len(result[0])
@@ -57,7 +58,7 @@ def encode(
         most = _USUAL_TRIALS if best_rank[0] == _NEAR else _MOST_TRIALS
         if aim * (1 - tolerance) <= error <= target or len(trials) >= most:
             break
-        step = _next_step(trials, coder.latents, 1 - tolerance / 2)
+        step = _next_step(trials, encoder.latents, 1 - tolerance / 2)
     return best
 
 
@@ -76,10 +77,10 @@ class _Encoder:
         self._decompositions = [decomposition for decomposition, _ in prepared]
         self.latents = np.concatenate([sample for _, sample in prepared])
 
-    def _samples(self, box: tuple[slice, ...]) -> np.ndarray:
+    def _samples(self, box: Region) -> np.ndarray:
         return to_samples(self._scaling, self._view[box], None if self._exact is None else self._exact[box])
 
-    def _prepare(self, model: Model, step: float, box: tuple[slice, ...]) -> tuple[Decomposition, np.ndarray]:
+    def _prepare(self, model: Model, step: float, box: Region) -> tuple[Decomposition, np.ndarray]:
         samples = self._samples(box)
         decomposition = choose_decomposition(model, samples, self._view[box].shape[-3], step)
         pyramid = analyse(decomposition, samples)

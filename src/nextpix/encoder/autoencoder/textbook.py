@@ -23,8 +23,8 @@ def encode(
     array: np.ndarray, components: int, level: Level, exact: np.ndarray | None, model: Model
 ) -> tuple[bytes, np.ndarray]:
     scaling = fitted(Scaling(ends_of(array, exact)), RADIUS_BITS)
-    name, result = level.intensity, np.empty(array.shape, array.dtype)
-    parts = [scaling.to_bytes(), varint(components, INDEX[name]["id"])]
+    result = np.empty(array.shape, array.dtype)
+    parts = [scaling.to_bytes(), varint(components, INDEX[level.intensity]["id"])]
     # Integers gain nothing from a step much finer than one.
     least_step = max(_LEAST_STEP, 0 if array.dtype.kind == "f" else _STEP / math.ldexp(1, scaling.exponent))
     view = segments.arranged(array)
@@ -35,11 +35,10 @@ def encode(
         step = round(min(max(_STEP * error, least_step), 1 << RADIUS_BITS))
         indices = np.rint(latents / np.float32(step)).astype(np.int32)
         lowest, top = int(indices.min()), int(np.ptp(indices))
-        stream = intensity.encode(indices - lowest, top, models.shipped(name))
+        stream = intensity.encode(indices - lowest, top, models.shipped(level.intensity))
         parts += [varint(step, top), signed_varint(lowest), section(stream)]
-        scaling.write(
-            synthesise(model, latents_of(indices, step), samples.shape), segments.arranged(result)[box]
-        )
+        restored = synthesise(model, latents_of(indices, step), samples.shape)
+        scaling.write(restored, segments.arranged(result)[box])
     return b"".join(parts), result
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextpix.format.autoencoder.symbols import CAPACITY, ESCAPE, Batch, Tables, bin_of, point_of, symbol_of
+from nextpix.format.autoencoder.walk import Walker
 from nextpix.format.entropy.coder import TOTAL
 from nextpix.format.models import Model
 from nextpix.format.models.roles.autoencoder import SYMBOLS
@@ -72,16 +73,15 @@ def _price_branches(search: Search, tables: Tables, batch: Batch, row: int, resi
 @inline
 def find_path(
     search: Search,
-    tables: Tables,
-    batch: Batch,
+    walker: Walker,
     rows: tuple[int, int, int],
     state: int,
-    step: float,
     targets: np.ndarray,
     log: np.ndarray,
 ) -> None:
     """Choose the indices of the rows of one way, in `range(*rows)`."""
     first, count, ways = rows
+    tables, batch, step = walker.tables, walker.batch, walker.step
     states, costs = len(search.arrivals), search.costs
     for other in range(states):
         put(costs, other, 0 if other == state else np.inf)

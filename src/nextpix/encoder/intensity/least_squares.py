@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpix.format.models.roles.intensity import REACH
-from nextpix.format.predictors.intensity.features import rough_log2
+from nextpix.runtime import simd
 from nextpix.runtime.jit import inline, kernel
 from nextpix.runtime.simd import LANES, floats, get, lane_numbers, load, magnitude, put, store, total, where
 
@@ -76,7 +76,7 @@ def _find_residuals(table: np.ndarray, count: int, weights: np.ndarray, residual
         for k in range(width):
             residual -= load(table, k * samples + at) * get(weights, k)
         store(residuals, at, residual)
-        logs += where(lane_numbers() < count - at, rough_log2(magnitude(residual) + _ROUNDING), 0.0)
+        logs += where(lane_numbers() < count - at, simd.rough_log2(magnitude(residual) + _ROUNDING), 0.0)
     return 1.2 * 2.0 ** (total(logs) / count)
 
 

@@ -138,10 +138,8 @@ def _fit(points: np.ndarray, guess: float, noise: float) -> tuple[float, float]:
     anchor = len(points) // 2
     while anchor + 2 < len(points) and abs(points[anchor + 1] - points[anchor] - step) > 2 * noise:
         anchor += 1  # a point one step from its neighbour is surely on the grid
-    offset, reach = (
-        points[anchor if anchor + 2 < len(points) else len(points) // 2],
-        max(step / (8 * doubt), 4.0),
-    )
+    offset = points[anchor if anchor + 2 < len(points) else len(points) // 2]
+    reach = max(step / (8 * doubt), 4.0)
     allowed = len(points) // 64 + 1
     while True:
         offset, step, _ = _regress(points, offset, step, step / 3, reach)

@@ -9,15 +9,7 @@ from nextpix.encoder.values.floats import Survey, float_scale, frequent_values, 
 from nextpix.encoder.values.grid_corrections import corrected
 from nextpix.encoder.values.numbering import Numbering, choose_numbering
 from nextpix.encoder.values.plane_ranks import rank_each_plane
-from nextpix.format.codes import (
-    HAS_EXCEPTIONS,
-    LARGEST_TOP,
-    NUMBERING_SHIFT,
-    PREDICTOR_CODES,
-    SAME,
-    SCALE_SHIFT,
-    TABLE,
-)
+from nextpix.format import codes
 from nextpix.format.fields import varint
 from nextpix.format.values.grids import Grid
 from nextpix.format.values.lists import write_steps
@@ -44,7 +36,7 @@ def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> 
 
 def draft_colours(colours: np.ndarray) -> Draft:
     """Three bytes in each int32, which the category predictor knows by their `top`."""
-    numbering = Numbering(SAME, b"", Pending("category", colours, LARGEST_TOP))
+    numbering = Numbering(codes.SAME, b"", Pending("category", colours, codes.LARGEST_TOP))
     return _draft(colours, Scale(colours.dtype), numbering, Judge())
 
 
@@ -67,16 +59,20 @@ def _choose_scale(
 def _number_mask(values: np.ndarray, judge: Judge) -> Numbering:
     """The short way for bool, which comes in the largest segments."""
     if judge.for_sweep or 2 * np.count_nonzero(values) <= values.size:
-        return Numbering(SAME, b"", Pending("category", values, 1))
-    return Numbering(TABLE, write_steps(np.array([1, 0])), Pending("category", values ^ 1, 1))
+        return Numbering(codes.SAME, b"", Pending("category", values, 1))
+    return Numbering(codes.TABLE, write_steps(np.array([1, 0])), Pending("category", values ^ 1, 1))
 
 
 def _draft(values: np.ndarray, scale: Scale, numbering: Numbering, judge: Judge) -> Draft:
     pending = numbering.pending._replace(role="sweep") if judge.for_sweep else numbering.pending
-    flags = PREDICTOR_CODES[pending.role] | numbering.code << NUMBERING_SHIFT | scale.code << SCALE_SHIFT
+    flags = (
+        codes.PREDICTOR_CODES[pending.role]
+        | numbering.code << codes.NUMBERING_SHIFT
+        | scale.code << codes.SCALE_SHIFT
+    )
     exceptions = [] if pending.gaps is None else draft_exceptions(values, pending.gaps)
     return [
-        bytes([flags | (HAS_EXCEPTIONS if exceptions else 0)]),
+        bytes([flags | (codes.HAS_EXCEPTIONS if exceptions else 0)]),
         *exceptions,
         b"".join([scale.to_bytes(), varint(pending.top), numbering.fields]),
         pending if pending.top else b"",

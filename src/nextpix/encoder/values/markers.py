@@ -1,4 +1,4 @@
-"""Histogram that are no measurements, such as a detector's gaps or a flat background."""
+"""Keys that are no measurements, such as a detector's gaps or a flat background."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Numberings: how keys become planes of 0..top. The encoder's choices among them are made here."""
+"""Chooses a numbering: how keys become planes of 0..top."""
 
 import math
 from collections.abc import Callable

@@ -96,7 +96,6 @@ def background_score(texture: Texture) -> float:
     rim_bits = texture.rim_bits / max(texture.rims, 1)
     run_length = (texture.background + 1) / (texture.rims + 1)
     regions = min(math.log2(run_length / 4), (rim_bits - texture.usual_bits - 1.2) / 0.8)
-    spike = (
-        math.log2((texture.background + 1) / (texture.seen + 1)) + rim_bits - 6
-    )  # far likelier than its neighbours
+    # A spike is far likelier than its neighbours.
+    spike = math.log2((texture.background + 1) / (texture.seen + 1)) + rim_bits - 6
     return max(regions, spike)

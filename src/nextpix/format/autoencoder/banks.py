@@ -9,10 +9,10 @@ import numpy as np
 from nextpix.format.autoencoder import transform
 from nextpix.format.autoencoder.transform import Wiring
 from nextpix.format.models import Model
-from nextpix.format.models.network import Network
 from nextpix.format.models.roles.autoencoder import TILE, part
+from nextpix.runtime.network import Network
 
-_LONGEST_KEPT = 1 << 13  # a wiring takes 32 bytes for each sample of its axis
+_LONGEST_KEPT = 1 << 13  # a wiring takes 32 bytes for each sample of its axis; tuning only
 
 
 class Axis:

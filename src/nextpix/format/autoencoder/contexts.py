@@ -9,23 +9,10 @@ from nextpix.format.models import Model
 from nextpix.format.models.roles.autoencoder import AXES, BAND_BEFORE, BAND_CODES, OWN, PASSES
 from nextpix.runtime.buffers import aligned_zeros
 from nextpix.runtime.jit import inline, int64
-from nextpix.runtime.simd import (
-    LANES,
-    Vec,
-    floats,
-    get,
-    ints,
-    load,
-    magnitude,
-    minimum,
-    put,
-    reinterpret,
-    store,
-)
+from nextpix.runtime.simd import LANES, Vec, floats, get, ints, load, log_bits, magnitude, minimum, put, store
 
 SCALE_FLOOR = 1 / 32  # steps
 SHARE_FLOOR = 1 / 128
-ONE = 127 << 23  # the bits of 1.0. Those of any other float32 are close to its logarithm.
 _KINDS = 3  # the column of `relatives` where a plane's rows of the tables begin
 
 
@@ -68,17 +55,12 @@ def select_taps(
     taps: Taps, bands: Bands, relatives: np.ndarray, area: int, plane: int, band: int, number: int
 ) -> int:
     """Keep the taps that have something to read in pass `number`. Returns the band's codes, in a word."""
-    kinds = (
-        relatives[plane, _KINDS],
-        relatives[plane, _KINDS + 1],
-        bands.kinds[band, 0],
-        bands.kinds[band, 1],
-    )
     count, per_axis = len(taps.groups), taps.all_scales.shape[1]
-    a = kinds[0] * len(PASSES) + number
-    b = (per_axis + kinds[1]) * len(PASSES) + number
-    c = (2 * per_axis + kinds[2]) * len(PASSES) + number
-    d = ((AXES - 1) * per_axis + kinds[3]) * len(PASSES) + number
+    # The tables' rows for the four axes.
+    a = relatives[plane, _KINDS] * len(PASSES) + number
+    b = (per_axis + relatives[plane, _KINDS + 1]) * len(PASSES) + number
+    c = (2 * per_axis + bands.kinds[band, 0]) * len(PASSES) + number
+    d = ((AXES - 1) * per_axis + bands.kinds[band, 1]) * len(PASSES) + number
     kept = group = 0
     for tap in range(count):
         while group < get(taps.groups, tap):
@@ -125,8 +107,8 @@ def prepare_inputs(taps: Taps, total: Vec, step: float, codes: int) -> Vec:
         for byte in range(4):
             after = load(taps.sums, get(taps.ends, 4 * word + byte) * LANES)
             share, before = (after - before) * inverse + SHARE_FLOOR, after
-            packed |= ((reinterpret(share) >> 18) - ((ONE >> 18) - 7 * 32)) << 8 * byte
+            packed |= ((log_bits(share) >> 18) + 7 * 32) << 8 * byte
         store(taps.words, word * LANES, packed)
-    scale_bits = reinterpret(floored / step) - ONE
+    scale_bits = log_bits(floored / step)
     store(taps.words, last * LANES, minimum((scale_bits >> 19) + 5 * 16, 255) | codes)
     return scale_bits

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
 from nextpix.format.autoencoder.banks import Axis
 from nextpix.format.autoencoder.stage import Stage
-from nextpix.format.fields import Reader, section, varint
+from nextpix.format.fields import Reader, damaged, section, varint
 from nextpix.format.models import Model
 from nextpix.format.models.roles import autoencoder as role
 from nextpix.runtime.jit import kernel
@@ -100,7 +99,7 @@ def relatives_of(model: Model, channels: int, depth: int, depth_axes: tuple[Axis
 def read_decomposition(reader: Reader, model: Model, shape: tuple[int, int, int]) -> Decomposition:
     channels = reader.varint()
     if not 1 <= channels <= MOST_CHANNELS or shape[0] % channels:
-        raise CorruptDataError("the chunk is damaged: the autoencoder's channels do not fit its shape")
+        raise damaged("the autoencoder's channels do not fit its shape")
     mixing = bytes(reader.take(channels**2 if channels > 1 else 0))
     depth, image = tuple(reader.section()), tuple(divmod(code, 8) for code in reader.section())
     _check_banks(model, [(bank,) for bank in depth], [shape[0] // channels])
@@ -114,7 +113,7 @@ def _check_banks(model: Model, splits: Sequence[Sequence[int]], lengths: Sequenc
     for banks in splits:
         sizes = [blocks[bank] for bank in banks if bank < len(blocks)]
         if len(sizes) < len(banks) or max(sizes) == 1 or not all(map(fits, sizes, lengths)):
-            raise CorruptDataError("the chunk is damaged: the autoencoder's banks do not fit its shape")
+            raise damaged("the autoencoder's banks do not fit its shape")
         lengths = [-(-length // size) for length, size in zip(lengths, sizes, strict=True)]
 
 

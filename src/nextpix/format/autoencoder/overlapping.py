@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
 from nextpix.format.autoencoder import segments
 from nextpix.format.autoencoder.pyramid import decode_pyramid
 from nextpix.format.autoencoder.scaling import Scaling
-from nextpix.format.fields import Reader
+from nextpix.format.fields import Reader, damaged
 from nextpix.format.models import Model
 from nextpix.runtime.threads import parallel_map
 
@@ -17,7 +16,7 @@ LEAST_STEP, GREATEST_STEP = 4, 1 << 20
 def decode(reader: Reader, shape: tuple[int, ...], dtype: np.dtype, model: Model) -> np.ndarray:
     scaling, step = Scaling.read(reader, dtype), reader.varint() * STEP_UNIT
     if not LEAST_STEP <= step <= GREATEST_STEP:
-        raise CorruptDataError("the chunk is damaged: the autoencoder's step is impossible")
+        raise damaged("the autoencoder's step is impossible")
     result = np.empty(shape, dtype)
     view = segments.arranged(result)
     boxes = [view[box] for box in segments.boxes(view.shape)]

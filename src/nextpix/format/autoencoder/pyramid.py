@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
 from nextpix.format.autoencoder import contexts, symbols, walk
 from nextpix.format.autoencoder.decomposition import Decomposition, read_decomposition, relatives_of
 from nextpix.format.autoencoder.stage import Stage, bands_of
 from nextpix.format.entropy import coder as rans
 from nextpix.format.entropy.coder import Coder
 from nextpix.format.entropy.mixture import flat_table
-from nextpix.format.fields import Reader
+from nextpix.format.fields import Reader, damaged
 from nextpix.format.models import Model
 from nextpix.format.models.roles.autoencoder import part
 from nextpix.runtime.jit import kernel
@@ -23,7 +22,7 @@ from nextpix.runtime.simd import LANES
 
 TOP_STEP = np.float32(1.5)  # steps
 _LONGEST_NUMBER = 32  # bits
-WAYS = 4  # they decode_pyramid side by side, and cost about 25 bytes
+WAYS = 4  # they decode side by side, and cost about 25 bytes
 
 
 def decode_pyramid(payload: memoryview, model: Model, shape: tuple[int, int, int], step: float) -> np.ndarray:
@@ -32,14 +31,13 @@ def decode_pyramid(payload: memoryview, model: Model, shape: tuple[int, int, int
     ways, wakings, stream = reader.varint(), reader.varint(), reader.section()
     top_size = math.prod(decomposition.top_shape)
     if ways not in (1, WAYS) or 2 * (wakings + top_size) > 8 * len(stream):
-        raise CorruptDataError("the chunk is damaged: the autoencoder's counts do not fit its streams")
+        raise damaged("the autoencoder's counts do not fit its streams")
     numbers = np.full(top_size + wakings + 1, walk.NEVER, np.int64)
     code_numbers(rans.new_decoder(stream), numbers[:-1])
     folded = numbers[:top_size].reshape(decomposition.top_shape)
     top = (folded >> 1 ^ -(folded & 1)).cumsum(1).cumsum(2)
-    return rebuild(decomposition, step, top, rans.new_decoder(reader.rest(), ways), ways, numbers[top_size:])[
-        0
-    ]
+    coder = rans.new_decoder(reader.rest(), ways)
+    return rebuild(decomposition, step, top, coder, ways, numbers[top_size:])[0]
 
 
 @functools.lru_cache(maxsize=8)
@@ -59,17 +57,13 @@ def rebuild(
     top: np.ndarray,
     coder: Coder,
     ways: int,
-    gaps: np.ndarray,
+    quiet_runs: np.ndarray,
     fill: Callable[[walk.Walker, Stage, np.ndarray], None] = walk_stage,
 ) -> tuple[np.ndarray, int]:
     """The samples, and the count of woken latents."""
     model, step32 = decomposition.model, np.float32(step)
-    relatives = relatives_of(
-        model,
-        decomposition.channels,
-        decomposition.shape[0] // decomposition.channels,
-        tuple(decomposition.depth_axes),
-    )
+    depth = decomposition.shape[0] // decomposition.channels
+    relatives = relatives_of(model, decomposition.channels, depth, tuple(decomposition.depth_axes))
     low = top.astype(np.float32) * (TOP_STEP * step32)
     with borrow_session(part(model, "predictor"), symbols.CAPACITY) as session:
         walker = walk.Walker(
@@ -85,8 +79,8 @@ def rebuild(
             np.zeros(LANES, np.int32),
             relatives,
             np.zeros(len(relatives), np.bool_),
-            gaps,
-            np.array([0, 0, gaps[0] if coder.decoding else 0], np.int64),
+            quiet_runs,
+            np.array([0, 0, quiet_runs[0] if coder.decoding else 0], np.int64),
             step32,
             step32 * model.tensors["quiet"][0],
         )

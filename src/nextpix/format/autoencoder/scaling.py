@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
-from nextpix.format.fields import Reader, signed_varint
+from nextpix.format.fields import Reader, damaged, signed_varint
 from nextpix.runtime.jit import kernel
-from nextpix.runtime.simd import get, put
+from nextpix.runtime.simd import clamp_number, get, put
 
 LEAST_EXPONENT, GREATEST_EXPONENT = -1074, 1023
-_PIECE = 1 << 16  # samples that are held as float64 at a time
+_PIECE = 1 << 16  # samples that are held as float64 at a time; tuning only
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,9 @@ class Scaling:
     def read(cls, reader: Reader, dtype: np.dtype) -> "Scaling":
         ends = np.frombuffer(reader.take(2 * dtype.itemsize), dtype.newbyteorder("<")).astype(dtype)
         exponent = reader.signed_varint()
-        if not (
-            np.isfinite(ends).all() and ends[0] <= ends[1] and LEAST_EXPONENT <= exponent <= GREATEST_EXPONENT
-        ):
-            raise CorruptDataError("the chunk is damaged: the autoencoder's range of values is impossible")
+        is_range = np.isfinite(ends).all() and ends[0] <= ends[1]
+        if not is_range or not LEAST_EXPONENT <= exponent <= GREATEST_EXPONENT:
+            raise damaged("the autoencoder's range of values is impossible")
         return cls(ends, exponent)
 
     def write(self, samples: np.ndarray, box: np.ndarray) -> None:
@@ -91,6 +89,4 @@ def _to_values(
 ) -> None:
     for at in range(len(samples)):
         value: float = np.float64(get(samples, at)) * unit + middle
-        value = np.rint(value) if rounds else value
-        value = value if value > lowest else lowest
-        put(values, at, value if value < highest else highest)
+        put(values, at, clamp_number(np.rint(value) if rounds else value, lowest, highest))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nextpix.grid import tiles, whole
+from nextpix.grid import Region, Shape, tiles, whole
 
 LARGEST_SEGMENT = 3 << 19
 _LONG = 16  # an axis this long can be an image axis; shorter image axes take as much memory
@@ -20,7 +20,7 @@ def arranged(array: np.ndarray) -> np.ndarray:
     return view if others else view[None]
 
 
-def boxes(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+def boxes(shape: Shape) -> Iterator[Region]:
     """The segments of an arranged array, in C order."""
     extents = list(shape)
     while math.prod(extents[:-2]) * max(extents[-2], _LONG) * max(extents[-1], _LONG) > LARGEST_SEGMENT:

@@ -14,12 +14,25 @@ from nextpix.format.models.graphs.transform import LARGEST_INPUT
 from nextpix.format.models.roles.autoencoder import LEVELS_PER_OCTAVE, OUTPUTS, POINTS, SCALE_LEVELS, SYMBOLS
 from nextpix.runtime.intrinsics import count_at_most, load_triples
 from nextpix.runtime.jit import inline
-from nextpix.runtime.simd import LANES, floats, get, ints, load, maximum, minimum, put, store, where
+from nextpix.runtime.simd import (
+    LANES,
+    clamp,
+    clamp_number,
+    floats,
+    get,
+    ints,
+    load,
+    maximum,
+    put,
+    store,
+    where,
+)
 
-CAPACITY = 1024
+CAPACITY = 1024  # tuning only
 CENTRE = 31  # the symbol of index 0
 ESCAPE = SYMBOLS - 1
 LARGEST_SHIFT = 22
+_LARGEST_LATENT = np.float32(LARGEST_INPUT)  # only damage goes beyond it, or to NaN
 WOKEN = -(1 << 31)  # in place of a scale's bits
 
 
@@ -48,22 +61,14 @@ def new_batch() -> Batch:
 
 
 @inline
-def _clamped(value: np.float32) -> np.float32:
-    """A NaN, which only damage can bring, becomes the lower limit."""
-    largest = np.float32(LARGEST_INPUT)
-    value = value if value > -largest else -largest
-    return value if value < largest else largest
-
-
-@inline
 def pick_tables(tables: Tables, batch: Batch, sums: np.ndarray, count: int) -> None:
     scales, biases = tables.output_scale, tables.output_bias
     last_level = SCALE_LEVELS - 1 + LARGEST_SHIFT * LEVELS_PER_OCTAVE
     for row in range(0, count, LANES):
         bits, (first, second, third) = load(batch.scale_bits, row), load_triples(sums, OUTPUTS * row)
         own_level = floats(bits) * (LEVELS_PER_OCTAVE / (1 << 23))
-        level = ints(minimum(maximum(first * scales[0] + biases[0] + own_level, 0), last_level))
-        shape = ints(minimum(maximum(second * scales[1] + biases[1], 0), tables.shapes - 1))
+        level = ints(clamp(first * scales[0] + biases[0] + own_level, 0, last_level))
+        shape = ints(clamp(second * scales[1] + biases[1], 0, tables.shapes - 1))
         shift = maximum(level - (SCALE_LEVELS - LEVELS_PER_OCTAVE), 0) >> 2
         table = (level - shift * LEVELS_PER_OCTAVE) * tables.shapes + shape
         store(batch.tables, row, 2 * where(bits == WOKEN, SCALE_LEVELS * tables.shapes, table))
@@ -141,4 +146,4 @@ def store_values(tables: Tables, batch: Batch, count: int, step: float, latents:
         index = np.int64(get(batch.indices, row))
         distance = point_of(tables, get(batch.tables, row), abs(index)) * step
         value = get(batch.means, row) + np.copysign(distance, np.float32(index))
-        put(latents, get(batch.places, row), _clamped(value))
+        put(latents, get(batch.places, row), clamp_number(value, -_LARGEST_LATENT, _LARGEST_LATENT))

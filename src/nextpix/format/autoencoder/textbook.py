@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError, ModelError
 from nextpix.format import models
 from nextpix.format.autoencoder import segments, transform
 from nextpix.format.autoencoder.scaling import Scaling
 from nextpix.format.autoencoder.transform import Wiring
-from nextpix.format.fields import Reader
+from nextpix.format.fields import Reader, damaged
 from nextpix.format.models import Model
 from nextpix.format.models.roles.autoencoder import LAYER_UNIT, WEIGHT_UNIT, part
-from nextpix.format.models.shipped_names import NAMES_BY_ID
 from nextpix.format.predictors import intensity
 
 RADIUS_BITS = 22
@@ -19,19 +17,15 @@ _LARGEST_INDEX = 1 << 23
 
 def decode(reader: Reader, shape: tuple[int, ...], dtype: np.dtype, model: Model) -> np.ndarray:
     scaling, components, number = Scaling.read(reader, dtype), reader.varint(), reader.varint()
-    if number not in NAMES_BY_ID:
-        raise ModelError(
-            f"the chunk needs shipped model number {number}, which this nextpix lacks; upgrade nextpix"
-        )
-    predictor, block = models.shipped(NAMES_BY_ID[number]), model.params["block"]
+    predictor, block = models.shipped_by_id(number), model.params["block"]
     if predictor.role != "intensity" or not 1 <= components <= len(model.tensors["encoder"]):
-        raise CorruptDataError("the chunk is damaged: its bottleneck does not fit its models")
+        raise damaged("its bottleneck does not fit its models")
     result = np.empty(shape, dtype)
     view = segments.arranged(result)
     for box in segments.boxes(view.shape):
         step, top, lowest = reader.varint(), reader.varint(), reader.signed_varint()
         if step > 1 << RADIUS_BITS or max(-lowest, lowest + top) >= _LARGEST_INDEX:
-            raise CorruptDataError("the chunk is damaged: its latents have an impossible range")
+            raise damaged("its latents have an impossible range")
         planes, height, width = box_shape = segments.plane_shape(view[box])
         latent_shape = (planes * components, -(-height // block), -(-width // block))
         indices = intensity.decode(reader.section(), latent_shape, top, predictor) + lowest

@@ -9,25 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.format.models.graphs.transform import COLUMNS, LARGEST_INPUT
-from nextpix.format.models.network import Network
 from nextpix.format.models.roles.autoencoder import WEIGHT_UNIT
+from nextpix.runtime import simd
 from nextpix.runtime.intrinsics import load_narrowed, store_rounded, transpose_square
 from nextpix.runtime.jit import inline, kernel
+from nextpix.runtime.network import Network
 from nextpix.runtime.network_call import run_network
 from nextpix.runtime.session import borrow_session
-from nextpix.runtime.simd import (
-    LANES,
-    floats,
-    get,
-    load,
-    magnitude,
-    mask_bits,
-    maximum,
-    minimum,
-    prefetch,
-    put,
-    store,
-)
+from nextpix.runtime.simd import LANES, floats, get, load, magnitude, mask_bits, maximum, minimum, put, store
 
 _CELLS = COLUMNS // LANES
 
@@ -68,7 +57,9 @@ def _load(
     ahead = min(vector + 2, len(wiring.sources) - 1)
     for k in range(width):
         first = (item * length + get(wiring.sources, vector * width + k)) * lines + line
-        prefetch(source, (item * length + get(wiring.sources, ahead * width + k)) * lines + line + LANES - 1)
+        simd.prefetch(
+            source, (item * length + get(wiring.sources, ahead * width + k)) * lines + line + LANES - 1
+        )
         if first + LANES <= source.size:  # lanes beyond the last line are never stored
             values = load(source, first)
         else:

@@ -18,13 +18,7 @@ from nextpix.format.models.roles.autoencoder import PASSES
 from nextpix.runtime.intrinsics import count_bits, trailing_zeros
 from nextpix.runtime.jit import driven, inline, kernel
 from nextpix.runtime.network_call import run_network
-from nextpix.runtime.simd import (
-    LANES,
-    get,
-    mask_bits,
-    put,
-    store,
-)
+from nextpix.runtime.simd import LANES, get, mask_bits, put, store
 
 # Places in `Walker.registers`. SLEEPERS counts quiet latents: since the last woken one, or until the next.
 TURN, WAKINGS, SLEEPERS = 0, 1, 2
@@ -47,7 +41,7 @@ class Walker(NamedTuple):
     lane_bits: np.ndarray  # int32 (LANES)
     relatives: np.ndarray
     is_empty: np.ndarray  # for each plane, the flag of the band that it is in
-    gaps: np.ndarray  # int64: the quiet latents before each woken one. The decoder's end with NEVER.
+    quiet_runs: np.ndarray  # int64: the quiet latents before each woken one. The decoder's end with NEVER.
     registers: np.ndarray
     step: np.float32
     quiet: np.float32  # a sum of magnitudes below it makes a latent quiet
@@ -81,9 +75,9 @@ def _wake(walker: Walker, quiet: int, chooser: Any, place: int) -> int:
         quiet ^= lane
         if (sleepers == 0) if decoding else (loud & lane != 0):
             if not decoding:
-                put(walker.gaps, wakings, sleepers)
+                put(walker.quiet_runs, wakings, sleepers)
             woken, loud, wakings = woken | lane, loud & ~lane, wakings + 1
-            sleepers = get(walker.gaps, wakings) if decoding else 0
+            sleepers = get(walker.quiet_runs, wakings) if decoding else 0
         else:
             sleepers += -1 if decoding else 1
     put(registers, SLEEPERS, sleepers + (-1 if decoding else 1) * count_bits(quiet))

@@ -6,13 +6,12 @@ ignores, and returns it. The encoder only notes intervals, and `finish` codes th
 Damaged bytes decode to wrong values, which the chunk's checksum catches, and never to a wild read.
 """
 
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
-from nextpix.format.entropy.ledger import open_ledger
-from nextpix.format.fields import Reader, varint
+from nextpix.format.fields import Reader, damaged, varint
 from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.simd import get, put
 
@@ -22,6 +21,9 @@ LOWEST_STATE = 1 << 31  # states stay below 2^63, so that int64 holds them
 
 # Places in `Coder.registers`.
 POSITION, RAW_POSITION, TURN, LAST_WAY, STATE = 0, 1, 2, 3, 4  # the other ways' states follow STATE
+
+# For `model.bits`: where this is set, `finish` notes each stream's ideal length in it.
+ideal_bits: ContextVar[dict[bytes, float] | None] = ContextVar("ideal_bits", default=None)
 
 
 class Coder(NamedTuple):
@@ -49,18 +51,11 @@ def finish(coder: Coder, ways: int = 1) -> bytes:
     raw = coder.raw.view(np.uint8)[: (raw_bits + 7) // 8]
     # At least five bytes behind words, so that the stream's length tells where the state begins.
     state_bytes = max((state.bit_length() + 7) // 8, 5 if count else 0)
-    stream = b"".join(
-        [
-            varint(len(raw)),
-            raw.data,
-            states[1:].data,
-            words[:count].data,
-            state.to_bytes(state_bytes, "little"),
-        ]
-    )
-    if ledger := open_ledger.get():
+    rans: list = [states[1:].data, words[:count].data, state.to_bytes(state_bytes, "little")]
+    stream = b"".join([varint(len(raw)), raw.data, *rans])
+    if (ledger := ideal_bits.get()) is not None:
         # Without the first byte, which a predictor that has no raw bits may drop.
-        ledger.ideal_bits[stream[1:]] = raw_bits - float(np.log2(((intervals & 0xFFFF) + 1) / TOTAL).sum())
+        ledger[stream[1:]] = raw_bits - float(np.log2(((intervals & 0xFFFF) + 1) / TOTAL).sum())
     return stream
 
 
@@ -72,7 +67,7 @@ def new_decoder(stream: bytes | memoryview, ways: int = 1) -> Coder:
     count = max(len(rest) - 5, 0) // 4
     state = int.from_bytes(rest[4 * count :], "little")
     if max([state, *others]) >> 63:
-        raise CorruptDataError("the chunk is damaged: its entropy coder starts in an impossible state")
+        raise damaged("its entropy coder starts in an impossible state")
     registers = np.array([count, 0, 0, ways - 1, state, *others], np.int64)
     return Coder(True, registers, _padded_words(rest[: 4 * count], 1), _padded_words(raw, 0))
 
@@ -163,6 +158,15 @@ def code_raw(coder: Coder, count: int, value: int) -> int:
     position = get(coder.registers, RAW_POSITION)
     put(coder.registers, RAW_POSITION, position + count)
     return raw_field(coder.decoding, coder.raw, position, count, value)
+
+
+@inline
+def code_long_raw(coder: Coder, count: int, value: int) -> int:
+    """As `code_raw`, for up to 62 bits."""
+    low = code_raw(coder, min(count, 31), value)
+    if count > 31:
+        low |= code_raw(coder, count - 31, value >> 31) << 31
+    return low
 
 
 @inline

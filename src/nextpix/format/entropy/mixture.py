@@ -11,26 +11,11 @@ import numpy as np
 
 from nextpix.format.entropy import coder as rans
 from nextpix.format.entropy.coder import TOTAL, Coder
+from nextpix.runtime import simd
 from nextpix.runtime.buffers import aligned_copy, aligned_zeros
 from nextpix.runtime.intrinsics import count_at_most
 from nextpix.runtime.jit import inline, int64
-from nextpix.runtime.simd import (
-    LANES,
-    Vec,
-    floats,
-    get,
-    ints,
-    lane_numbers,
-    load,
-    mask_bits,
-    maximum,
-    minimum,
-    prefetch,
-    put,
-    reinterpret,
-    store,
-    where,
-)
+from nextpix.runtime.simd import LANES, Vec, floats, get, ints, load, maximum, minimum, put, store, where
 
 SYMBOLS = 64
 CENTRE = 31  # the symbol whose bin holds the mean
@@ -39,10 +24,9 @@ LEVELS_PER_OCTAVE = 8
 NORMAL_REACH = 6  # `normal_cdf` samples the range from -6 to 6 evenly
 LARGEST_SHIFT = 22
 _FARTHEST_MEAN = 24  # bins outside 0..top; any farther, and no ordinary symbol would be in range
+_PREFETCH_ROWS = 16  # tuning only
 
-_PREFETCH_ROWS = 16
-
-CAPACITY = 1024
+CAPACITY = 1024  # rows; part of the format, since a predictor learns after each batch
 PITCH = CAPACITY + 80  # room for a vector's overrun; not a power of two, which would crowd the cache
 FIELDS = 9
 TABLE, FIRST_BIN, SHIFT, LOWEST, HIGHEST, SYMBOL, SIZE, BIN, VALUE = (
@@ -108,10 +92,10 @@ def place(
     Rows under the mask `skip` cost nothing, and get an arbitrary value. Returns the tables' own levels.
     """
     shift = minimum(maximum(level - levels + LEVELS_PER_OCTAVE, 0) >> 3, LARGEST_SHIFT)
-    level = minimum(maximum(level - shift * LEVELS_PER_OCTAVE, 0), levels - 1)
+    level = simd.clamp(level - shift * LEVELS_PER_OCTAVE, 0, levels - 1)
     top_bin = ints(top) >> shift
-    bins = (mean + 0.5) * reinterpret((127 - shift) << 23)  # times 2^-shift
-    bins = minimum(maximum(bins, -_FARTHEST_MEAN), floats(top_bin + _FARTHEST_MEAN))
+    bins = (mean + 0.5) * simd.reinterpret((127 - shift) << 23)  # times 2^-shift
+    bins = simd.clamp(bins, -_FARTHEST_MEAN, floats(top_bin + _FARTHEST_MEAN))
     # Truncation rounds down only above zero.
     eighths = ints(bins * FRACTIONS + (FRACTIONS * _FARTHEST_MEAN + 0.5)) - FRACTIONS * _FARTHEST_MEAN
     first_bin = (eighths >> 3) - CENTRE
@@ -154,8 +138,8 @@ def _decode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: 
     last_way = get(registers, rans.LAST_WAY)
     for row in range(count):
         ahead = get(batch, TABLE + row + _PREFETCH_ROWS)
-        prefetch(starts, ahead)
-        prefetch(starts, ahead + SYMBOLS // 2)
+        simd.prefetch(starts, ahead)
+        simd.prefetch(starts, ahead + SYMBOLS // 2)
         way = rans.STATE + (turn + row & last_way)
         state = get(registers, way)
         symbol = count_at_most(starts, get(batch, TABLE + row), state) - 1
@@ -182,12 +166,8 @@ def _code_escapes(coder: Coder, batch: np.ndarray, at: int, escapes: int) -> Non
 def _code_low_bits(coder: Coder, batch: np.ndarray, at: int, count: int) -> None:
     position = get(coder.registers, rans.RAW_POSITION)
     for row in range(at, at + count):
-        shift = int64(get(batch, SHIFT + row))
-        put(
-            batch,
-            VALUE + row,
-            rans.raw_field(coder.decoding, coder.raw, position, shift, get(batch, VALUE + row)),
-        )
+        shift, value = int64(get(batch, SHIFT + row)), get(batch, VALUE + row)
+        put(batch, VALUE + row, rans.raw_field(coder.decoding, coder.raw, position, shift, value))
         position += shift
     put(coder.registers, rans.RAW_POSITION, position)
 
@@ -198,14 +178,14 @@ def _code_remainders(coder: Coder, batch: np.ndarray, count: int, top: int) -> N
     for at in range(0, count, LANES):
         symbol, shift = load(batch, SYMBOL + at), load(batch, SHIFT + at)
         store(batch, BIN + at, load(batch, FIRST_BIN + at) + symbol)
-        real = lane_numbers() < count - at
-        escapes = mask_bits(((symbol == 0) | (symbol == SYMBOLS - 1)) & real)
+        real = simd.lane_numbers() < count - at
+        escapes = simd.mask_bits(((symbol == 0) | (symbol == SYMBOLS - 1)) & real)
         if escapes:
             _code_escapes(coder, batch, at, escapes)
-        if mask_bits((shift > 0) & real):
+        if simd.mask_bits((shift > 0) & real):
             _code_low_bits(coder, batch, at, min(count - at, LANES))
         value = load(batch, BIN + at) << shift | load(batch, VALUE + at) & ((1 << shift) - 1)
-        store(batch, VALUE + at, minimum(maximum(value, 0), top))
+        store(batch, VALUE + at, simd.clamp(value, 0, top))
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Finding a model by name or path."""
+"""Finding a model by name, id or path."""
 
 import functools
 import os
@@ -6,7 +6,7 @@ import os
 from nextpix.errors import ModelError, SettingsError
 from nextpix.format.models.file import LARGEST_FILE, from_onnx
 from nextpix.format.models.model import Model
-from nextpix.format.models.shipped_names import FOLDER, INDEX
+from nextpix.format.models.shipped_names import FOLDER, INDEX, NAMES_BY_ID
 
 ModelSource = str | os.PathLike[str] | Model
 
@@ -16,6 +16,12 @@ def shipped(name: str) -> Model:
     if name not in INDEX:
         raise ModelError(f"this version of nextpix ships no model {name!r}; upgrade nextpix")
     return _read(FOLDER / f"{name}.onnx", INDEX[name]["sha256"])
+
+
+def shipped_by_id(number: int) -> Model:
+    if number not in NAMES_BY_ID:
+        raise ModelError(f"the chunk needs shipped model {number}, which this version lacks; upgrade nextpix")
+    return shipped(NAMES_BY_ID[number])
 
 
 def load(source: ModelSource) -> Model:

@@ -13,8 +13,8 @@ import numpy as np
 
 from nextpix.errors import ModelError
 from nextpix.format.codes import ROLE_CODES
-from nextpix.format.models.network import Network
 from nextpix.format.models.shipped_names import NAMES_BY_HASH
+from nextpix.runtime.network import Network
 
 
 class Model:
@@ -43,11 +43,10 @@ class Model:
 
     def _hash(self) -> str:
         names = sorted(self.tensors)
-        layout = [[name, self.tensors[name].dtype.name, self.tensors[name].shape] for name in names]
-        outline = json.dumps([self.role, self.params, layout], sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(
-            b"".join([outline.encode(), *(self.tensors[n].tobytes() for n in names)])
-        ).hexdigest()
+        forms = [[name, self.tensors[name].dtype.name, self.tensors[name].shape] for name in names]
+        outline = json.dumps([self.role, self.params, forms], sort_keys=True, separators=(",", ":"))
+        content = b"".join(self.tensors[name].tobytes() for name in names)
+        return hashlib.sha256(outline.encode() + content).hexdigest()
 
     @property
     def name(self) -> str | None:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nextpix.format.entropy.coder import TOTAL, Coder, code_bit, code_raw, finish, new_decoder, new_encoder
+from nextpix.format.entropy import coder as rans
+from nextpix.format.entropy.coder import TOTAL, Coder, code_bit, code_long_raw
 from nextpix.format.fields import Reader, read_number, section, signed_varint
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, kernel
@@ -19,16 +20,16 @@ _CONTEXTS = _MANTISSA + (64 << _MODELLED_BITS)
 def write_list(numbers: np.ndarray) -> bytes:
     if len(numbers) <= _MOST_AS_VARINTS:
         return signed_varint(*numbers.tolist())
-    coder = new_encoder(13 * len(numbers), 64 * len(numbers))
+    coder = rans.new_encoder(13 * len(numbers), 64 * len(numbers))
     _code_list(coder, numbers.astype(np.int64), *_fresh_contexts())
-    return section(finish(coder))
+    return section(rans.finish(coder))
 
 
 def read_list(reader: Reader, count: int) -> np.ndarray:
     if count <= _MOST_AS_VARINTS:
         return np.array([read_int64(reader) for _ in range(count)], np.int64)
     numbers = np.zeros(count, np.int64)
-    _code_list(new_decoder(reader.section()), numbers, *_fresh_contexts())
+    _code_list(rans.new_decoder(reader.section()), numbers, *_fresh_contexts())
     return numbers
 
 
@@ -49,15 +50,6 @@ def read_int64(reader: Reader) -> int:
 
 def _fresh_contexts() -> tuple[np.ndarray, np.ndarray]:
     return np.full(_CONTEXTS, TOTAL // 2, np.int32), np.full(_CONTEXTS, 2, np.int32)
-
-
-@inline
-def code_long_raw(coder: Coder, count: int, value: int) -> int:
-    """As `code_raw`, for up to 62 bits."""
-    low = code_raw(coder, min(count, 31), value)
-    if count > 31:
-        low |= code_raw(coder, count - 31, value >> 31) << 31
-    return low
 
 
 @inline

@@ -4,19 +4,8 @@ import math
 
 import numpy as np
 
-from nextpix.format.codes import (
-    GRID,
-    HAS_EXCEPTIONS,
-    LARGEST_TOP,
-    LINEAR,
-    NUMBERING_SHIFT,
-    PREDICTOR_CODES,
-    SCALE_SHIFT,
-    SPLIT,
-    TABLE,
-    WHOLE,
-    name_of,
-)
+from nextpix.format import codes
+from nextpix.format.codes import GRID, LARGEST_TOP, LINEAR, SPLIT, TABLE, WHOLE
 from nextpix.format.fields import Reader, read_number
 from nextpix.format.values.exceptions import Predict, read_exceptions
 from nextpix.format.values.grids import read_grid
@@ -32,9 +21,9 @@ _KEY = np.dtype(np.int64)
 def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> np.ndarray:
     """Takes all that is left in `reader`."""
     size, flags = math.prod(shape), reader.byte()
-    role = name_of(flags & 3, PREDICTOR_CODES, "predictor")
-    numbering, scale_code = flags >> NUMBERING_SHIFT & 3, flags >> SCALE_SHIFT & 7
-    exceptions = read_exceptions(reader, shape, dtype, predict) if flags & HAS_EXCEPTIONS else None
+    role = codes.name_of(flags & 3, codes.PREDICTOR_CODES, "predictor")
+    numbering, scale_code = flags >> codes.NUMBERING_SHIFT & 3, flags >> codes.SCALE_SHIFT & 7
+    exceptions = read_exceptions(reader, shape, dtype, predict) if flags & codes.HAS_EXCEPTIONS else None
     gaps = exceptions.gaps if exceptions else None
     if scale_code == GRID and dtype.kind == "f":
         scale: Scale = read_grid(reader, shape, dtype)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.format.entropy.coder import Coder, code_gamma, finish, new_decoder, new_encoder
+from nextpix.format.entropy.coder import Coder, code_gamma, code_long_raw, finish, new_decoder, new_encoder
 from nextpix.format.fields import Reader, damaged, read_number, section, varint
-from nextpix.format.values.lists import code_long_raw
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, kernel
 from nextpix.runtime.simd import get, put

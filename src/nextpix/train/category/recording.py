@@ -9,13 +9,7 @@ from nextpix.format.models.roles.category import CUES
 from nextpix.format.predictors.category.mixer import NO_ROW, code_answer
 from nextpix.format.predictors.category.state import Mixer
 from nextpix.runtime.jit import int64
-from nextpix.runtime.simd import (
-    LANES,
-    get,
-    load,
-    put,
-    store,
-)
+from nextpix.runtime.simd import LANES, get, load, put, store
 
 
 class Trace(NamedTuple):

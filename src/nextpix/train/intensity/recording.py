@@ -10,14 +10,13 @@ from nextpix.format.models import Model
 from nextpix.format.predictors.intensity import walk_blocks
 from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows
 from nextpix.format.predictors.intensity.last_layer import LastLayer
-from nextpix.format.predictors.intensity.tables import Head
 from nextpix.format.predictors.intensity.walk import Connection, code_rows
 from nextpix.runtime.simd import get, put
 
 
 class Recorder(NamedTuple):
     decoding: bool
-    every: int  # so many pixels, one is noted
+    every: int  # one pixel in so many is noted
     counts: np.ndarray  # int64: examples noted, and pixels passed
     inputs: np.ndarray  # uint8 (examples, inputs)
     targets: np.ndarray  # float32 (examples, 4): value, top, prediction, scale
@@ -25,14 +24,7 @@ class Recorder(NamedTuple):
 
 @code_rows.register
 def _note_examples(
-    recorder: Recorder,
-    network: Connection,
-    head: Head,
-    layer: LastLayer,
-    rows: Rows,
-    count: int,
-    top: int,
-    front: int,
+    recorder: Recorder, network: Connection, layer: LastLayer, rows: Rows, count: int, top: int, front: int
 ) -> None:
     width = network.inputs.shape[1]
     for row in range(count):
@@ -55,12 +47,7 @@ def record(
     """For one pixel in `every`: the network's inputs, and (value, top, prediction, scale)."""
     planes, gap_bytes, preamble = prepare(planes, model, gaps)
     most, width = planes.size // every + 1, model.tensors["weights0"].shape[1]
-    noted: Any = Recorder(
-        False,
-        every,
-        np.zeros(2, np.int64),
-        np.empty((most, width), np.uint8),
-        np.empty((most, 4), np.float32),
-    )
-    walk_blocks(noted, planes, gap_bytes, top, model, preamble)
-    return noted.inputs[: noted.counts[0]], noted.targets[: noted.counts[0]]
+    inputs, targets = np.empty((most, width), np.uint8), np.empty((most, 4), np.float32)
+    recorder: Any = Recorder(False, every, np.zeros(2, np.int64), inputs, targets)
+    walk_blocks(recorder, planes, gap_bytes, top, model, preamble)
+    return inputs[: recorder.counts[0]], targets[: recorder.counts[0]]

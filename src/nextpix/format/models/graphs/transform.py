@@ -14,7 +14,7 @@ from nextpix.runtime.network import Port
 
 LARGEST_INPUT = 1 << 30
 LARGEST_ROW_SUM = 1 << 23
-COLUMNS = 272  # vectors in one row of a port; a power of two would crowd the cache
+COLUMNS = 272  # vectors in one row of a port. Tuning only: a power of two would crowd the cache
 
 
 class _MatrixPort(Port):
@@ -36,10 +36,8 @@ class Transform:
     def ports(self, model: Model) -> tuple[list[Port], list[Port]]:
         outputs, inputs = self.matrix.shape
         extremes = (-LARGEST_INPUT, LARGEST_INPUT)
-        return (
-            [_MatrixPort(f"{self.name}_inputs", np.float64, inputs * COLUMNS, extremes=extremes)],
-            [_MatrixPort(f"{self.name}_outputs", np.float64, outputs * COLUMNS)],
-        )
+        source = _MatrixPort(f"{self.name}_inputs", np.float64, inputs * COLUMNS, extremes=extremes)
+        return [source], [_MatrixPort(f"{self.name}_outputs", np.float64, outputs * COLUMNS)]
 
     def nodes(self, model: Model) -> tuple[list[Any], dict[str, np.ndarray]]:
         matrix, inputs, outputs = (f"{self.name}_{part}" for part in ("matrix", "inputs", "outputs"))

@@ -12,8 +12,7 @@ import numpy as np
 from nextpix.format.models.graphs import stack
 from nextpix.format.models.graphs.transform import LARGEST_ROW_SUM, Transform
 from nextpix.format.models.model import Model
-from nextpix.format.models.network import Network
-from nextpix.runtime.network import Port
+from nextpix.runtime.network import Network, Port
 
 WEIGHT_UNIT = 1 << 20  # a transform's weight of one
 LARGEST_BLOCK = 32  # of the textbook's network

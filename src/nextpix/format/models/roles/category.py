@@ -77,11 +77,7 @@ def _check_places(model: Model, name: str, count: range, columns: int = 3) -> np
     for back, down, right in places[:, :3]:
         # Only the neighbours are read pixel by pixel, so only they may lie in the row being coded.
         is_known = back != 0 or down < 0 or (name == "neighbours" and down == 0 and right < 0)
-        if (
-            not is_known
-            or back < (MATCHED if name in ("windows", "watched") else 0)
-            or down > MOST_BELOW
-            or right < -LANES
-        ):
+        nearest_back = MATCHED if name in ("windows", "watched") else 0
+        if not is_known or back < nearest_back or down > MOST_BELOW or right < -LANES:
             raise model.malformed(f"tensor {name} has a place that is out of reach or not yet decoded")
     return places

@@ -14,6 +14,7 @@ from nextpix.format.models import Model
 from nextpix.format.predictors.category import state
 from nextpix.format.predictors.category.volume import FIRST_ROW, new_volume
 from nextpix.format.predictors.category.walk import walk_rows
+from nextpix.grid import Shape
 from nextpix.runtime.session import borrow_session
 from nextpix.runtime.simd import LANES
 
@@ -31,11 +32,7 @@ def walk_planes(coder: Coder, planes: np.ndarray, top: int, model: Model) -> Cod
 
 
 def decode(
-    payload: bytes | memoryview,
-    shape: tuple[int, ...],
-    top: int,
-    model: Model,
-    gaps: np.ndarray | None = None,
+    payload: bytes | memoryview, shape: Shape, top: int, model: Model, gaps: np.ndarray | None = None
 ) -> np.ndarray:
     axes = _axes(shape)
     turned = tuple(shape[axis] for axis in axes)
@@ -44,13 +41,13 @@ def decode(
     return pixels.transpose(np.argsort(axes)).astype(np.uint8 if top < 256 else np.int32, order="C")
 
 
-def _axes(shape: tuple[int, ...]) -> list[int]:
+def _axes(shape: Shape) -> list[int]:
     """Each row costs padding and a call of the network, so narrow planes are turned."""
     last = 2 if shape[2] >= LANES else max((2, 1, 0), key=lambda axis: shape[axis])
     return [*(axis for axis in range(3) if axis != last), last]
 
 
-def _walk(coder: Coder, volume: np.ndarray, shape: tuple[int, ...], top: int, model: Model) -> Coder:
+def _walk(coder: Coder, volume: np.ndarray, shape: Shape, top: int, model: Model) -> Coder:
     top = max(int(top), 1)
     near, weights = state.tables_of(model)
     bits = state.table_bits(model, math.prod(shape), top)

@@ -14,21 +14,10 @@ from nextpix.format.predictors.category.match import match_at, match_grade
 from nextpix.format.predictors.category.mixer import NO_ROW, decide, hash_terms, scramble
 from nextpix.format.predictors.category.state import EARLIER, LARGEST, Memory, Mixer, Neighbourhood, Weights
 from nextpix.format.predictors.category.volume import ABSENT, PAD, count_equal
+from nextpix.runtime import simd
 from nextpix.runtime.intrinsics import trailing_zeros
 from nextpix.runtime.jit import inline, int64
-from nextpix.runtime.simd import (
-    LANES,
-    Vec,
-    get,
-    ints,
-    lane_numbers,
-    load,
-    mask_bits,
-    put,
-    store,
-    total,
-    where,
-)
+from nextpix.runtime.simd import LANES, Vec, get, ints, load, mask_bits, put, store, total, where
 
 _NORTH, _WEST, _GUESS, _RIVAL, _MATCH, _NEAR, _EARLIER, _AHEAD = 0, 1, 2, 6, 7, 8, 14, 15  # lanes
 _LOOK_AHEAD = 64
@@ -36,7 +25,7 @@ _LOOK_AHEAD = 64
 
 @inline
 def _with(candidates: Vec, lane: int, value: int) -> Vec:
-    return where(lane_numbers() == lane, value, candidates)
+    return where(simd.lane_numbers() == lane, value, candidates)
 
 
 @inline
@@ -135,7 +124,7 @@ def code_pixel(
     confirmed = 0
     if top > 1:
         values = _hash_neighbours(volume, near, memory.starts, x)
-        store(memory.guess_keys, 0, scramble(values + lane_numbers()))
+        store(memory.guess_keys, 0, scramble(values + simd.lane_numbers()))
         candidates, confirmed = _add_guesses(memory, candidates)
         context += values
     windows = len(near.window_widths)
@@ -165,7 +154,7 @@ def code_pixel(
         if alive == 0 or tries == near.tries:
             break
         lane = trailing_zeros(alive)
-        candidate = int64(total(where(lane_numbers() == lane, candidates, 0)))
+        candidate = int64(total(where(simd.lane_numbers() == lane, candidates, 0)))
 
     if value == ABSENT:
         corners = int64(get(volume, above + x - 1)), int64(get(volume, above + x + 1))

@@ -9,22 +9,9 @@ import numpy as np
 from nextpix.format.models.roles.category import MOST_ABOVE, MOST_BELOW
 from nextpix.format.predictors.category.state import REACH
 from nextpix.format.predictors.category.volume import FIRST_ROW, PAD, count_equal
+from nextpix.runtime import simd
 from nextpix.runtime.jit import inline, int64, kernel
-from nextpix.runtime.simd import (
-    LANES,
-    get,
-    ints,
-    lane_numbers,
-    load,
-    mask_bits,
-    maximum,
-    minimum,
-    prefetch,
-    put,
-    store,
-    total,
-    where,
-)
+from nextpix.runtime.simd import LANES, get, ints, load, mask_bits, maximum, minimum, put, store, total, where
 
 FIRST_MATCHED_ROW = FIRST_ROW + MOST_ABOVE  # so that no window of a match starts before the volume
 _SPACING = 4  # columns from one anchor to the next, at least
@@ -70,7 +57,7 @@ def _find_anchors(
         put(anchors, 5 * count, x)
         for k, key in enumerate(_keys(volume, windows, here + x, len(sightings) - 1)):
             put(anchors, 5 * count + 1 + k, key)
-            prefetch(sightings, key)
+            simd.prefetch(sightings, key)
         count, x = count + 1, min(x + _SPACING, width)
 
 
@@ -89,7 +76,7 @@ def _closest(volume: np.ndarray, windows: np.ndarray, position: int, distances: 
 @inline
 def _hand_out(matches: np.ndarray, start: int, x: int, distance: int, mismatches: int) -> None:
     for first in range(start, start + REACH, LANES):
-        offsets = lane_numbers() + (first - x)
+        offsets = simd.lane_numbers() + (first - x)
         store(matches, PAD + first, ints(distance))
         doubt = (maximum(offsets, 0 - offsets) >> 3) + mismatches
         store(matches, matches.shape[1] + PAD + first, minimum(doubt, _WORST))

@@ -9,30 +9,14 @@ import numpy as np
 from nextpix.format.entropy.coder import TOTAL, Coder, code_bit
 from nextpix.format.models.roles.category import CUE_UNIT, LOGIT_LIMIT, LOGIT_STEPS, TERMS
 from nextpix.format.predictors.category.state import Mixer, Weights
+from nextpix.runtime import simd
 from nextpix.runtime.jit import driven, inline, int64
-from nextpix.runtime.simd import (
-    LANES,
-    Vec,
-    floats,
-    get,
-    ints,
-    lane_numbers,
-    load,
-    mask_bits,
-    maximum,
-    minimum,
-    put,
-    reinterpret,
-    store,
-    total,
-    where,
-)
+from nextpix.runtime.simd import LANES, Vec, floats, get, ints, load, maximum, minimum, put, store, where
 
 NO_ROW = -1  # the network has not seen this pixel
 _HALF = TOTAL // 2
 _DOUBT = 1024  # what a surprise takes from a foregone chance
 _FOREGONE_PRIOR = 4096
-_ONE_AS_BITS = 127 << 23
 _HIDDEN = 2 * LANES  # where the hidden units start in `Mixer.activations`
 
 
@@ -47,7 +31,7 @@ def _look_up(mixer: Mixer, contexts: int, keys: Vec) -> tuple[Vec, Vec]:
     """Each context's chance of a one, and how often it has been seen."""
     slots = ints(0)
     for lane in range(contexts):
-        slots = where(lane_numbers() == lane, get(mixer.slots, get(mixer.addresses, lane)), slots)
+        slots = where(simd.lane_numbers() == lane, get(mixer.slots, get(mixer.addresses, lane)), slots)
     slots = where((slots ^ keys) & 255 == 0, slots, 0)
     return (slots >> 16) + _HALF, slots >> 8 & 255
 
@@ -60,12 +44,6 @@ def _count(mixer: Mixer, contexts: int, keys: Vec, ones: Vec, seen: Vec, limits:
     store(mixer.addresses, LANES, (ones - _HALF) << 16 | minimum(seen + 1, limits) << 8 | keys & 255)
     for lane in range(contexts):
         put(mixer.slots, get(mixer.addresses, lane), get(mixer.addresses, LANES + lane))
-
-
-@inline
-def _rough_log(numbers: Vec) -> Vec:
-    """log2 times 2^23, straight between the powers of two: exact on every CPU."""
-    return reinterpret(floats(numbers)) - _ONE_AS_BITS
 
 
 @inline
@@ -127,12 +105,12 @@ def decide(
     keys = scramble(keys)
     store(mixer.addresses, 0, keys >> 8 & len(mixer.slots) - 1)
     slot = int64(get(mixer.slots, get(mixer.addresses, 0)))
-    if _HALF - abs(slot >> 16) < weights.certain and mask_bits((keys ^ slot) & 255 == 0) & 1:
+    if _HALF - abs(slot >> 16) < weights.certain and simd.mask_bits((keys ^ slot) & 255 == 0) & 1:
         return _code_foregone(coder, mixer, family, slot, bit)
     ones, seen = _look_up(mixer, contexts, keys)
-    stretches = floats(_rough_log(ones) - _rough_log(TOTAL - ones)) * 2.0**-24
+    stretches = floats(simd.log_bits(floats(ones)) - simd.log_bits(floats(TOTAL - ones))) * 2.0**-24
     store(mixer.activations, 0, stretches)
-    store(mixer.activations, LANES, floats(_rough_log(seen + 1)) * 2.0**-25)
+    store(mixer.activations, LANES, floats(simd.log_bits(floats(seen + 1))) * 2.0**-25)
 
     final, at = mixer.final_weights, family * (units + LANES)
     products = stretches * load(final, at + units)
@@ -140,7 +118,7 @@ def decide(
         hidden = _hidden_units(weights, mixer, family, row, cues, first)
         store(mixer.activations, _HIDDEN + first, hidden)
         products += hidden * load(final, at + first)
-    step = (total(products) + np.float32(LOGIT_LIMIT)) * np.float32(LOGIT_STEPS)
+    step = (simd.total(products) + np.float32(LOGIT_LIMIT)) * np.float32(LOGIT_STEPS)
     step = min(step, np.float32(len(weights.chances) - 1)) if step > 0 else np.float32(0)  # also for NaN
     chance = int64(get(weights.chances, int64(step)))
     answer = code_answer(coder, mixer, family, row, cues, chance, bit)

@@ -7,17 +7,10 @@ import numpy as np
 
 from nextpix.format.entropy.coder import Coder
 from nextpix.format.models.roles.category import RUN, RUN_CUES
+from nextpix.format.predictors.category import state
 from nextpix.format.predictors.category.match import match_at, match_grade
 from nextpix.format.predictors.category.mixer import NO_ROW, decide, hash_terms
-from nextpix.format.predictors.category.state import (
-    BREAKS,
-    BREAKS_ABOVE,
-    LAST_BREAK,
-    USUAL_GAP,
-    Memory,
-    Mixer,
-    Weights,
-)
+from nextpix.format.predictors.category.state import BREAKS, BREAKS_ABOVE, Memory, Mixer, Weights
 from nextpix.format.predictors.category.volume import PAD, count_equal
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, int64
@@ -34,9 +27,9 @@ def start_row(notes: np.ndarray) -> None:
 
 @inline
 def _note_break(notes: np.ndarray, position: int) -> None:
-    gap = min(bit_length(position - get(notes, LAST_BREAK)), 15)
-    put(notes, USUAL_GAP, (3 * get(notes, USUAL_GAP) >> 2) + 4 * gap)  # in sixteenths
-    put(notes, LAST_BREAK, position)
+    gap = min(bit_length(position - get(notes, state.LAST_BREAK)), 15)
+    put(notes, state.USUAL_GAP, (3 * get(notes, state.USUAL_GAP) >> 2) + 4 * gap)  # in sixteenths
+    put(notes, state.LAST_BREAK, position)
     put(notes, BREAKS, get(notes, BREAKS) + 1)
 
 
@@ -58,8 +51,8 @@ def code_run(
     length = 0 if coder.decoding else count_equal(volume, position, most, value)
     distance, mismatches = match_at(memory.matches, x)
     matched = count_equal(volume, position - distance, most, value) if distance else most
-    since_break = position - get(notes, LAST_BREAK)
-    usual_gap = get(notes, USUAL_GAP) >> 4
+    since_break = position - get(notes, state.LAST_BREAK)
+    usual_gap = get(notes, state.USUAL_GAP) >> 4
     calm = min(bit_length(since_break), 23)
     breaks = 6 * min(bit_length(get(notes, BREAKS)), 5) + min(bit_length(get(notes, BREAKS_ABOVE)), 5)
     borders = int64(x == 0) + 2 * int64(x + most == volume.shape[1] - 2 * PAD) + 4 * int64(y == 0)

@@ -10,7 +10,7 @@ from nextpix.format.models.roles.category import COLOURS, FAMILIES
 from nextpix.runtime.buffers import aligned_copy
 from nextpix.runtime.simd import LANES
 
-STRIP = 2048  # columns that the network sees in one call
+STRIP = 2048  # columns that the network sees in one call; part of the format, since runs end there
 REACH = 48  # columns that one anchor hands its match to
 
 # Places in `Memory.notes`.

@@ -16,6 +16,7 @@ from nextpix.format.predictors.intensity.last_layer import new_last_layer
 from nextpix.format.predictors.intensity.local_fit import new_local_fit
 from nextpix.format.predictors.intensity.preamble import Preamble
 from nextpix.format.predictors.intensity.walk import Connection, walk_block
+from nextpix.grid import Shape
 from nextpix.runtime.buffers import aligned_zeros, for_kernels
 from nextpix.runtime.session import Session, borrow_session
 
@@ -24,11 +25,7 @@ _NO_GAPS = np.zeros((0, 0, 0), np.uint8)
 
 
 def decode(
-    payload: bytes | memoryview,
-    shape: tuple[int, ...],
-    top: int,
-    model: Model,
-    gaps: np.ndarray | None = None,
+    payload: bytes | memoryview, shape: Shape, top: int, model: Model, gaps: np.ndarray | None = None
 ) -> np.ndarray:
     reader = Reader(payload)
     preamble = Preamble.read(reader, model, top)
@@ -55,16 +52,13 @@ def _buffers_of(session: Session) -> tuple[np.ndarray, Rows]:
 def walk_blocks(
     coder: rans.Coder, planes: np.ndarray, gaps: np.ndarray, top: int, model: Model, preamble: Preamble
 ) -> None:
-    formulas, head = tables.formulas_of(model), tables.head_of(model)
+    formulas, blank = tables.formulas_of(model), preamble.blank(model)
     image = Image(planes, gaps, int(top), preamble.centre, preamble.weights(model))
-    blank = preamble.blank(model)
     with borrow_session(model.network, CAPACITY) as session:
         network = Connection(session.handles, session.inputs[0])
         columns, rows = _buffers_of(session)
-        layer = new_last_layer(head, session.outputs[0], columns)
+        layer = new_last_layer(tables.head_of(model), session.outputs[0], columns)
         for block in cut_into_blocks(planes.shape, preamble.strip_rows):
             ring = tables.new_ring(model, block, blank)
-            fit = new_local_fit(
-                formulas.local_taps, formulas.scale_cells, formulas.local_rates, ring.cells.shape[2]
-            )
-            walk_block(coder, image, block, formulas, ring, fit, rows, network, head, layer)
+            fit = new_local_fit(formulas, ring.cells.shape[2])
+            walk_block(coder, image, block, formulas, ring, fit, rows, network, layer)

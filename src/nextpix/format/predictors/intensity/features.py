@@ -22,24 +22,9 @@ from nextpix.format.predictors.intensity import local_fit
 from nextpix.format.predictors.intensity.fronts import Ring, Run, cell, contrast, slot_start
 from nextpix.format.predictors.intensity.local_fit import LocalFit
 from nextpix.format.predictors.intensity.tables import Formulas
+from nextpix.runtime import simd
 from nextpix.runtime.jit import inline
-from nextpix.runtime.simd import (
-    LANES,
-    Vec,
-    floats,
-    get,
-    ints,
-    lane_numbers,
-    load,
-    magnitude,
-    mask_bits,
-    maximum,
-    minimum,
-    put,
-    reinterpret,
-    store,
-    where,
-)
+from nextpix.runtime.simd import LANES, Vec, clamp, floats, get, ints, load, magnitude, put, store, where
 
 GUESSES = 3
 GUESS_MEAN, GUESS_SCALE, GUESS_GAP = (PITCH * field for field in range(GUESSES))
@@ -64,24 +49,18 @@ class Rows(NamedTuple):
 
 
 @inline
-def rough_log2(x: Vec) -> Vec:
-    """Exact at powers of two, and linear between them."""
-    return floats(reinterpret(x) - (127 << 23)) * 2.0**-23
-
-
-@inline
 def _squashed(difference: Vec, softness: Vec) -> Vec:
     return ints(difference * 127.0 / (magnitude(difference) + softness) + 128.5)
 
 
 @inline
 def _byte(x: Vec) -> Vec:
-    return ints(minimum(maximum(x, 0.0), 255.0))
+    return ints(clamp(x, 0.0, 255.0))
 
 
 @inline
 def _all_gaps(unknown: Vec, count: int) -> bool:
-    return mask_bits((unknown == 0.0) & (lane_numbers() < count)) == 0
+    return simd.mask_bits((unknown == 0.0) & (simd.lane_numbers() < count)) == 0
 
 
 @inline
@@ -101,7 +80,7 @@ def _direct_path(image: Image, ring: Ring, run: Run, cells: int, lane: int, left
     first = min(run.plane, sets - 1) * phases
     own = (first + ((2 * run.row + (run.column & 1)) & (phases - 1))) * width
     other = (first + ((2 * run.row + 2 + (run.column & 1)) & (phases - 1))) * width
-    odd = lane_numbers() & 1 == 1
+    odd = simd.lane_numbers() & 1 == 1
     change = (image.centre - left) * where(odd, floats(get(image.weights, other)), get(image.weights, own))
     for tap in range(1, width):
         weight = where(odd, floats(get(image.weights, other + tap)), get(image.weights, own + tap))
@@ -113,9 +92,8 @@ def _direct_path(image: Image, ring: Ring, run: Run, cells: int, lane: int, left
 def _scale(formulas: Formulas, ring: Ring, depth: int, cells: int, lane: int) -> Vec:
     terms, scale = formulas.scale_weights.shape[1], floats(0.0)
     for term in range(terms):
-        scale += cell(ring, cells + formulas.scale_cells + term, lane) * get(
-            formulas.scale_weights, depth * terms + term
-        )
+        weight = get(formulas.scale_weights, depth * terms + term)
+        scale += cell(ring, cells + formulas.scale_cells + term, lane) * weight
     return magnitude(scale) + formulas.scale_floor
 
 
@@ -132,8 +110,8 @@ def _write_inputs(
     at: int,
 ) -> None:
     cells, softness = depth * ring.offsets.shape[1], scale * 3.0
-    store(inputs, at, _byte(rough_log2(scale) * 16.0 + 96.0))
-    store(inputs, at + PITCH, _byte(rough_log2(mean + 1.0) * 8.0 + 64.0))
+    store(inputs, at, _byte(simd.rough_log2(scale) * 16.0 + 96.0))
+    store(inputs, at + PITCH, _byte(simd.rough_log2(mean + 1.0) * 8.0 + 64.0))
     store(inputs, at + 2 * PITCH, _squashed(mean, softness))
     store(inputs, at + 3 * PITCH, _squashed(top - mean, softness))
     store(inputs, at + 4 * PITCH, _squashed(mean - floats(ints(mean + 0.5)), scale))
@@ -162,7 +140,7 @@ def predict_run(
             continue
         direct = _direct_path(image, ring, run, cells, lane, load(ring.cells, before + VALUE * lanes + lane))
         store(ring.cells, now + DIRECT * lanes + lane, direct)
-        mean = minimum(maximum(direct + local_fit.correction(fit, ring, run, cells, lane), 0.0), image.top)
+        mean = clamp(direct + local_fit.correction(fit, ring, run, cells, lane), 0.0, image.top)
         scale = _scale(formulas, ring, depth, cells, lane)
         store(ring.cells, now + PREDICTION * lanes + lane, mean)
         store(ring.cells, now + SCALE * lanes + lane, scale)
@@ -213,22 +191,16 @@ def remember_run(formulas: Formulas, ring: Ring, rows: Rows, front: int, run: Ru
         known = unknown == 0.0
         value = floats(load(rows.batch, mixture.VALUE + at))
         residual = value - load(cells, now + PREDICTION * lanes)
-        store(
-            cells,
-            now + VALUE * lanes,
-            where(known, value, _handed_down(ring, before + VALUE * lanes) + _TRACE),
-        )
+        inherited = _handed_down(ring, before + VALUE * lanes) + _TRACE
+        store(cells, now + VALUE * lanes, where(known, value, inherited))
         store(cells, now + RESIDUAL * lanes, where(known, residual, 0.0))
         inherited = _handed_down(ring, before + MAGNITUDE * lanes) + _TRACE
         store(cells, now + MAGNITUDE * lanes, where(known, magnitude(residual), inherited))
         for trail in range(len(formulas.trail_rates)):
             old = (cell(ring, parents + 2 * trail, lane) + cell(ring, parents + 2 * trail + 1, lane)) * 0.5
             new = load(cells, now + get(formulas.trail_sources, trail) * lanes) + _TRACE
-            store(
-                cells,
-                now + (FIRST_TRAIL + trail) * lanes,
-                old + (new - old) * get(formulas.trail_rates, trail),
-            )
+            rate = get(formulas.trail_rates, trail)
+            store(cells, now + (FIRST_TRAIL + trail) * lanes, old + (new - old) * rate)
         if not _all_gaps(unknown, run.length - k):
             at += min(LANES, run.length - k)
     return at

@@ -9,11 +9,12 @@ import numpy as np
 
 from nextpix.format.entropy import mixture
 from nextpix.format.entropy.mixture import PITCH
-from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows, rough_log2
+from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows
 from nextpix.format.predictors.intensity.tables import Head
+from nextpix.runtime import simd
 from nextpix.runtime.intrinsics import transpose_tile_back
 from nextpix.runtime.jit import inline
-from nextpix.runtime.simd import LANES, Vec, floats, get, ints, load, magnitude, maximum, minimum, store
+from nextpix.runtime.simd import LANES, Vec, clamp, floats, get, ints, load, magnitude, minimum, store
 
 LEARNING_OUTPUTS = 2  # letting the tail and the skew learn too gains only 0.1%
 _LARGEST_OUTPUT = 64.0
@@ -22,6 +23,7 @@ _LARGEST_OUTPUT = 64.0
 class LastLayer(NamedTuple):
     """Its `width` units are the network's last hidden layer, then the first few of the network's inputs."""
 
+    head: Head
     hidden: np.ndarray  # uint8 (rows, hidden units), from the network
     columns: np.ndarray  # uint8 (hidden units + inputs, PITCH); `Rows.inputs` is its lower part
     weights: np.ndarray  # float32 (outputs, width)
@@ -34,6 +36,7 @@ class LastLayer(NamedTuple):
 
 def new_last_layer(head: Head, hidden: np.ndarray, columns: np.ndarray) -> LastLayer:
     return LastLayer(
+        head,
         hidden,
         columns,
         head.weights.copy(),
@@ -45,13 +48,8 @@ def new_last_layer(head: Head, hidden: np.ndarray, columns: np.ndarray) -> LastL
 
 
 @inline
-def clamped(x: Vec, limit: float) -> Vec:
-    return minimum(maximum(x, -limit), limit)
-
-
-@inline
-def _outputs(head: Head, layer: LastLayer, at: int) -> tuple[Vec, Vec, Vec, Vec]:
-    width, weights = layer.weights.shape[1], layer.weights
+def _outputs(layer: LastLayer, at: int) -> tuple[Vec, Vec, Vec, Vec]:
+    head, width, weights = layer.head, layer.weights.shape[1], layer.weights
     shift, widening = floats(get(head.bias, 0)), floats(get(head.bias, 1))
     tail, skew = floats(get(head.bias, 2)), floats(get(head.bias, 3))
     for unit in range(width):
@@ -69,18 +67,18 @@ def _pick(output: Vec, choices: int) -> Vec:
 
 
 @inline
-def place_distributions(head: Head, layer: LastLayer, rows: Rows, count: int, top: int) -> None:
-    width = layer.hidden.shape[1]
+def place_distributions(layer: LastLayer, rows: Rows, count: int, top: int) -> None:
+    head, width = layer.head, layer.hidden.shape[1]
     for row in range(0, count, 64):
         for unit in range(0, width, 16):
             transpose_tile_back(
                 layer.hidden, row * width + unit, width, layer.columns, unit * PITCH + row, PITCH
             )
     for at in range(0, count, LANES):
-        shift, widening, tail, skew = _outputs(head, layer, at)
+        shift, widening, tail, skew = _outputs(layer, at)
         scale = load(rows.guesses, GUESS_SCALE + at)
-        mean = load(rows.guesses, GUESS_MEAN + at) + clamped(shift, _LARGEST_OUTPUT) * scale
-        octaves = clamped(rough_log2(scale) + widening, _LARGEST_OUTPUT)
+        mean = load(rows.guesses, GUESS_MEAN + at) + clamp(shift, -_LARGEST_OUTPUT, _LARGEST_OUTPUT) * scale
+        octaves = clamp(simd.rough_log2(scale) + widening, -_LARGEST_OUTPUT, _LARGEST_OUTPUT)
         level = ints(octaves * mixture.LEVELS_PER_OCTAVE + (head.unit_level + 0.5))
         shape = _pick(tail, head.tails) * head.skews + _pick(skew, head.skews)
         gap = load(rows.guesses, GUESS_GAP + at) != 0.0

@@ -7,22 +7,11 @@ import numpy as np
 
 from nextpix.format.entropy import mixture
 from nextpix.format.entropy.mixture import PITCH
-from nextpix.format.predictors.intensity.last_layer import LEARNING_OUTPUTS, LastLayer, clamped
+from nextpix.format.predictors.intensity.last_layer import LEARNING_OUTPUTS, LastLayer
 from nextpix.format.predictors.intensity.tables import Head
+from nextpix.runtime import simd
 from nextpix.runtime.jit import inline
-from nextpix.runtime.simd import (
-    LANES,
-    floats,
-    get,
-    lane_numbers,
-    load,
-    maximum,
-    put,
-    reinterpret,
-    store,
-    total,
-    where,
-)
+from nextpix.runtime.simd import LANES, clamp, floats, get, load, maximum, put, store, total, where
 
 _LARGEST_SLOPE = 4.0
 _LARGEST_WEIGHT = 64.0
@@ -43,13 +32,13 @@ def _find_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int) ->
         below = where(symbol == load(batch, mixture.LOWEST + at), 0.0, load(layer.per_row, at))
         above = where(symbol == load(batch, mixture.HIGHEST + at), 0.0, load(layer.per_row, PITCH + at))
         per_size = 2.0 / floats(load(batch, mixture.SIZE + at))
-        per_scale = reinterpret(((head.unit_level - load(layer.levels, at)) << 20) + _ROUGH_ONE)
+        per_scale = simd.reinterpret(((head.unit_level - load(layer.levels, at)) << 20) + _ROUGH_ONE)
         edge = floats(symbol - mixture.CENTRE) - floats(load(batch, mixture.TABLE + at) >> 6 & 7) * 0.125
-        by_mean = clamped((below - above) * per_size, _LARGEST_SLOPE)
-        by_scale = clamped((below * edge - above * (edge + 1.0)) * per_size * per_scale, _LARGEST_SLOPE)
-        real = lane_numbers() < count - at
-        store(layer.per_row, at, where(real, by_mean, 0.0))
-        store(layer.per_row, PITCH + at, where(real, by_scale, 0.0))
+        by_mean = (below - above) * per_size
+        by_scale = (below * edge - above * (edge + 1.0)) * per_size * per_scale
+        real = simd.lane_numbers() < count - at
+        store(layer.per_row, at, where(real, clamp(by_mean, -_LARGEST_SLOPE, _LARGEST_SLOPE), 0.0))
+        store(layer.per_row, PITCH + at, where(real, clamp(by_scale, -_LARGEST_SLOPE, _LARGEST_SLOPE), 0.0))
 
 
 @inline
@@ -85,8 +74,8 @@ def _sum_gradient(layer: LastLayer, count: int, output: int) -> None:
 
 
 @inline
-def learn(head: Head, layer: LastLayer, batch: np.ndarray, count: int, front: int) -> None:
-    width, covariance = layer.weights.shape[1], layer.covariance
+def learn(layer: LastLayer, batch: np.ndarray, count: int, front: int) -> None:
+    head, width, covariance = layer.head, layer.weights.shape[1], layer.covariance
     drift = get(head.learning_rates, DRIFT) * np.float32(count)
     for j in range(width):
         put(covariance, j * width + j, get(covariance, j * width + j) + drift * get(head.learning_priors, j))
@@ -101,7 +90,6 @@ def learn(head: Head, layer: LastLayer, batch: np.ndarray, count: int, front: in
             step = floats(0.0)
             for j in range(width):
                 step += load(covariance, j * width + k) * get(layer.scratch, j)
-            weights = load(layer.weights, output * width + k) + step * get(
-                head.learning_rates, GAINS + output
-            )
-            store(layer.weights, output * width + k, clamped(weights, _LARGEST_WEIGHT))
+            step *= get(head.learning_rates, GAINS + output)
+            weights = load(layer.weights, output * width + k) + step
+            store(layer.weights, output * width + k, clamp(weights, -_LARGEST_WEIGHT, _LARGEST_WEIGHT))

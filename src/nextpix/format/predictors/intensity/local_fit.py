@@ -10,22 +10,11 @@ import numpy as np
 
 from nextpix.format.models.roles.intensity import DEPTHS, DIRECT, MAGNITUDE, SCALE, UNKNOWN, VALUE
 from nextpix.format.predictors.intensity.fronts import Ring, Run, contrast, slot_start
+from nextpix.format.predictors.intensity.tables import Formulas
+from nextpix.runtime import simd
 from nextpix.runtime.buffers import aligned_zeros
 from nextpix.runtime.jit import inline
-from nextpix.runtime.simd import (
-    LANES,
-    Vec,
-    floats,
-    get,
-    lane_numbers,
-    load,
-    mask_bits,
-    maximum,
-    minimum,
-    shifted_up,
-    store,
-    where,
-)
+from nextpix.runtime.simd import LANES, Vec, clamp, floats, get, lane_numbers, load, mask_bits, store, where
 
 MEMORY, RIDGE, LEFT_SHARE = 0, 1, 2  # places in `LocalFit.rates`
 _LARGEST_WEIGHT = 8.0
@@ -42,10 +31,11 @@ class LocalFit(NamedTuple):
     scratch: np.ndarray  # float32 (2, taps, 16)
 
 
-def new_local_fit(first_cell: int, end_cell: int, rates: np.ndarray, lanes: int) -> LocalFit:
-    taps = (end_cell - first_cell) // 2
+def new_local_fit(formulas: Formulas, lanes: int) -> LocalFit:
+    taps = (formulas.scale_cells - formulas.local_taps) // 2
     shapes = (taps, lanes), (lanes // LANES + 1, taps * (taps + 3) // 2, LANES), (2, taps, LANES)
-    return LocalFit(first_cell, rates, *(aligned_zeros(shape, np.float32) for shape in shapes))
+    arrays = (aligned_zeros(shape, np.float32) for shape in shapes)
+    return LocalFit(formulas.local_taps, formulas.local_rates, *arrays)
 
 
 @inline
@@ -65,16 +55,15 @@ def _inherited_weight(fit: LocalFit, tap: int, lane: int, left: Vec) -> Vec:
 def correction(fit: LocalFit, ring: Ring, run: Run, cells: int, lane: int) -> Vec:
     left, result = _left_share(fit, run, lane), floats(0.0)
     for tap in range(len(fit.weights)):
-        result += _inherited_weight(fit, tap, lane, left) * contrast(
-            ring, cells + fit.first_cell + 2 * tap, lane
-        )
+        weight = _inherited_weight(fit, tap, lane, left)
+        result += weight * contrast(ring, cells + fit.first_cell + 2 * tap, lane)
     return result
 
 
 @inline
 def _add_to_sum(fit: LocalFit, at: int, left: Vec, above: Vec, changes: Vec, product: Vec) -> Vec:
     own = load(fit.sums, at)
-    lane_above = shifted_up(load(fit.sums, at - fit.sums.shape[1] * LANES), own)
+    lane_above = simd.shifted_up(load(fit.sums, at - fit.sums.shape[1] * LANES), own)
     result = own * left + lane_above * above + product
     store(fit.sums, at, where(changes, result, own))
     return result
@@ -93,11 +82,8 @@ def _add_pixels(
         tap = contrast(ring, cells + fit.first_cell + 2 * i, lane) * gain + _TRACE
         weight = _inherited_weight(fit, i, lane, left)
         store(scratch, i * LANES, tap)
-        store(
-            scratch,
-            remainders + i * LANES,
-            _add_to_sum(fit, at, kept_left, kept_above, changes, tap * target),
-        )
+        with_target = _add_to_sum(fit, at, kept_left, kept_above, changes, tap * target)
+        store(scratch, remainders + i * LANES, with_target)
         for j in range(0, i * LANES, LANES):
             both = _add_to_sum(fit, at + LANES + j, kept_left, kept_above, changes, tap * load(scratch, j))
             store(scratch, remainders + j, load(scratch, remainders + j) - both * weight)
@@ -106,7 +92,7 @@ def _add_pixels(
 
 
 @inline
-def _sweep(fit: LocalFit, lane: int, changes: Vec) -> None:
+def _improve_weights(fit: LocalFit, lane: int, changes: Vec) -> None:
     taps, lanes = fit.weights.shape
     at = (lane + LANES) * fit.sums.shape[1]
     for i in range(taps):
@@ -114,7 +100,7 @@ def _sweep(fit: LocalFit, lane: int, changes: Vec) -> None:
         for j in range(0, i * LANES, LANES):
             remainder -= load(fit.sums, at + LANES + j) * load(fit.scratch, j)
         weight = remainder * (1.0 / (load(fit.sums, at + (i + 1) * LANES) + get(fit.rates, RIDGE)))
-        weight = minimum(maximum(weight, -_LARGEST_WEIGHT), _LARGEST_WEIGHT)
+        weight = clamp(weight, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
         store(fit.scratch, i * LANES, weight)
         store(fit.weights, i * lanes + lane, where(changes, weight, load(fit.weights, i * lanes + lane)))
         at += (i + 2) * LANES
@@ -138,4 +124,4 @@ def fit_run(fit: LocalFit, ring: Ring, front: int, run: Run) -> None:
         gain = where(made_up == 0.0, 1.0 / spread, 0.0)
         target = load(cells, now + VALUE * lanes) - load(cells, now + DIRECT * lanes)
         _add_pixels(fit, ring, offsets, lane, _left_share(fit, run, lane), changes, target, gain)
-        _sweep(fit, lane, changes)
+        _improve_weights(fit, lane, changes)

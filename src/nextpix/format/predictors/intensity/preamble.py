@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
-from nextpix.format.fields import Reader, signed_varint, varint
+from nextpix.format.fields import Reader, damaged, signed_varint, varint
 from nextpix.format.models import Model
 from nextpix.format.models.roles.intensity import DEPTHS, FIRST_TRAIL, MAGNITUDE, UNKNOWN, VALUE
 from nextpix.format.predictors.intensity.fronts import TALLEST_STRIP
@@ -37,11 +36,11 @@ class Preamble(NamedTuple):
         width, phased = divmod(reader.varint() if sets else 0, 2)
         most = 1 + model.tensors["direct_weights"].shape[1]
         if not 1 <= strip_rows <= TALLEST_STRIP or centre > top or spread > 63 or width > most:
-            raise CorruptDataError("the chunk is damaged: the intensity predictor's settings are impossible")
+            raise damaged("the intensity predictor's settings are impossible")
         shape = (sets, PHASES if phased else 1, width)
         corrections = [reader.signed_varint() for _ in range(math.prod(shape))]
         if max(map(abs, corrections), default=0) > LARGEST_CORRECTION:
-            raise CorruptDataError("the chunk is damaged: the intensity predictor's weights are impossible")
+            raise damaged("the intensity predictor's weights are impossible")
         return cls(strip_rows, centre, spread, precision, np.array(corrections, np.int64).reshape(shape))
 
     def weights(self, model: Model) -> np.ndarray:

@@ -14,7 +14,7 @@ from nextpix.format.predictors.intensity.fronts import Block, Ring
 from nextpix.format.predictors.intensity.last_layer import LastLayer, place_distributions
 from nextpix.format.predictors.intensity.learning import learn
 from nextpix.format.predictors.intensity.local_fit import LocalFit, fit_run
-from nextpix.format.predictors.intensity.tables import Formulas, Head
+from nextpix.format.predictors.intensity.tables import Formulas
 from nextpix.runtime.intrinsics import transpose_tile
 from nextpix.runtime.jit import driven, inline, kernel
 from nextpix.runtime.network_call import run_network
@@ -35,19 +35,12 @@ def _hand_over_inputs(rows: Rows, network: Connection, count: int) -> None:
 
 @driven
 def code_rows(
-    coder: Coder,
-    network: Connection,
-    head: Head,
-    layer: LastLayer,
-    rows: Rows,
-    count: int,
-    top: int,
-    front: int,
+    coder: Coder, network: Connection, layer: LastLayer, rows: Rows, count: int, top: int, front: int
 ) -> None:
     run_network(network.handles, count)
-    place_distributions(head, layer, rows, count, top)
-    mixture.code_batch(coder, head.starts, rows.batch, count, top)
-    learn(head, layer, rows.batch, count, front)
+    place_distributions(layer, rows, count, top)
+    mixture.code_batch(coder, layer.head.starts, rows.batch, count, top)
+    learn(layer, rows.batch, count, front)
 
 
 @kernel
@@ -60,13 +53,11 @@ def walk_block(
     fit: LocalFit,
     rows: Rows,
     network: Connection,
-    head: Head,
     layer: LastLayer,
 ) -> None:
     strips = (block.rows + block.strip_rows - 1) // block.strip_rows
-    for front in range(
-        -fronts.LEAD, block.columns + 2 * (block.strip_rows - 1) + PLANE_LAG * (block.planes - 1)
-    ):
+    end_front = block.columns + 2 * (block.strip_rows - 1) + PLANE_LAG * (block.planes - 1)
+    for front in range(-fronts.LEAD, end_front):
         fronts.aim_at_front(ring, front)
         first_plane, end_plane = fronts.live_planes(block, front)
         first = first_plane * strips
@@ -84,7 +75,7 @@ def walk_block(
 
             _hand_over_inputs(rows, network, count)
             if count:
-                code_rows(coder, network, head, layer, rows, count, image.top, front)
+                code_rows(coder, network, layer, rows, count, image.top, front)
 
             at = 0
             for number in range(first, end):

@@ -4,18 +4,18 @@ import struct
 
 import numpy as np
 
-from nextpix.errors import CorruptDataError
 from nextpix.format.entropy.coder import finish, new_decoder, new_encoder
 from nextpix.format.fields import Reader, damaged, section
 from nextpix.format.models import Model
 from nextpix.format.predictors.sweep.walk import walk_tiles
+from nextpix.grid import Shape
 
 _SCALE = struct.Struct("<dd")
 _UNSCALED = (0.0, 1.0)
 
 
 def accepts(top: int, model: Model) -> bool:
-    """A Bernoulli model takes two levels, and a mixture more."""
+    """A Bernoulli model takes two values, and a mixture more."""
     return top > 1 if model.params["components"] else top <= 1
 
 
@@ -27,7 +27,7 @@ def encode(
     origin: float = 0,
     step: float = 1,
 ) -> bytes:
-    """Level n stands for about the value `origin + step * n`. A wrong scale costs only bytes."""
+    """Index n stands for about the value `origin + step * n`. A wrong scale costs only bytes."""
     scale, prefix = _UNSCALED, b""
     if model.params["components"]:
         scale = (float(origin), float(step))
@@ -38,18 +38,14 @@ def encode(
 
 
 def decode(
-    payload: bytes | memoryview,
-    shape: tuple[int, ...],
-    top: int,
-    model: Model,
-    gaps: np.ndarray | None = None,
+    payload: bytes | memoryview, shape: Shape, top: int, model: Model, gaps: np.ndarray | None = None
 ) -> np.ndarray:
     if not accepts(top, model):
         raise damaged(f"its sweep model cannot code {top + 1} levels")
     reader = Reader(payload)
     stored = reader.section() if model.params["components"] else b""
     if len(stored) not in (0, _SCALE.size):
-        raise CorruptDataError("the chunk is damaged: the scale of its values has the wrong length")
+        raise damaged("the scale of its values has the wrong length")
     origin, step = _SCALE.unpack(stored) if stored else _UNSCALED
     planes = np.zeros(shape, np.int32)
     walk_tiles(new_decoder(reader.rest()), planes, gaps, top, origin, step, model)

@@ -1,4 +1,4 @@
-"""Coding one pixel: a Bernoulli bit, or a mixture of free Gaussians by halving the range of levels.
+"""Coding one pixel: a Bernoulli bit, or a mixture of free Gaussians by halving the range of indices.
 
 Halving needs no table of frequencies, and no escape: whatever the numbers, NaN included, each decision
 gets a chance that the coder can take, no less than `least` out of `TOTAL`.
@@ -9,20 +9,15 @@ import numpy as np
 from nextpix.format.entropy.coder import TOTAL, Coder, code_bit
 from nextpix.format.models.roles.sweep import CDF_PER_SIGMA, CDF_REACH, LARGEST_LOG
 from nextpix.runtime.jit import inline
+from nextpix.runtime.simd import clamp_number
 
 _UNIFORM_SHARE = 2.0**-20  # bounds the cost of a value that the mixture rules out
 
 
 @inline
-def clamp(x: float, lowest: float, highest: float) -> float:
-    """NaN gives `lowest`."""
-    return min(x, highest) if x > lowest else lowest
-
-
-@inline
 def _exp(x: float) -> float:
     """Close to e^x, from operations that every CPU rounds alike."""
-    small = clamp(x, -LARGEST_LOG, LARGEST_LOG) / 256
+    small = clamp_number(x, -LARGEST_LOG, LARGEST_LOG) / 256
     power = 1 + small + small * small / 2
     for _ in range(8):
         power *= power
@@ -31,7 +26,7 @@ def _exp(x: float) -> float:
 
 @inline
 def _code_decision(coder: Coder, least: float, share_of_one: float, bit: int) -> int:
-    return code_bit(coder, np.int64(clamp(share_of_one * TOTAL + 0.5, least, TOTAL - least)), bit)
+    return code_bit(coder, np.int64(clamp_number(share_of_one * TOTAL + 0.5, least, TOTAL - least)), bit)
 
 
 @inline
@@ -57,7 +52,7 @@ def _activate(mixture: np.ndarray) -> None:
 def _mass_below(mixture: np.ndarray, normal_cdf: np.ndarray, edge: float) -> float:
     count, mass = len(mixture) // 3, 0.0
     for c in range(count):
-        sigmas = clamp((edge - mixture[count + c]) * mixture[2 * count + c], -CDF_REACH, CDF_REACH)
+        sigmas = clamp_number((edge - mixture[count + c]) * mixture[2 * count + c], -CDF_REACH, CDF_REACH)
         place = (sigmas + CDF_REACH) * CDF_PER_SIGMA
         point = min(int(place), len(normal_cdf) - 2)
         mass += mixture[c] * (
@@ -75,16 +70,16 @@ def code_mixture(
     origin: float,
     step: float,
     top: int,
-    level: int,
+    index: int,
 ) -> int:
-    """A level from 0 to `top`, which lies at `origin + step * level`. The ends take the tails."""
+    """An index from 0 to `top`, which lies at `origin + step * index`. The ends take the tails."""
     _activate(mixture)
     low, high, below, through = 0, top, 0.0, 1 + _UNIFORM_SHARE
-    split = 1  # the lowest level first, since it is often the background
+    split = 1  # the lowest index first, since it is often the background
     while low < high:
         mass = _mass_below(mixture, normal_cdf, origin + step * (split - 0.5))
         mass += _UNIFORM_SHARE * split / (top + 1)
-        if _code_decision(coder, least, (through - mass) / (through - below), np.int64(level >= split)):
+        if _code_decision(coder, least, (through - mass) / (through - below), np.int64(index >= split)):
             low, below = split, mass
         else:
             high, through = split - 1, mass
