@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from nextpix.train.loop import Budget
-from nextpix.train.sweep import fit
+from nextpix.train.sweep.fitting import fit
 
 
 def rings(count, seed=0, side=12):

@@ -8,8 +8,9 @@ import torch
 import nextpix
 from nextpix.format import models
 from nextpix.format.predictors import category
-from nextpix.train.category import decisions, examples, fit
+from nextpix.train.category import decisions, examples
 from nextpix.train.category.design import DESIGNS
+from nextpix.train.category.fitting import fit
 from nextpix.train.category.network import CategoryNetwork
 from nextpix.train.loop import Budget
 
@@ -25,7 +26,7 @@ def test_training_sees_the_cost_that_the_codec_pays():
     fixed = {"learning_rates": np.zeros_like(shipped.tensors["learning_rates"])}
     model = models.Model("category", shipped.params, shipped.tensors | fixed)
     example = made.screenshot(12, 12)
-    batches = decisions.record(examples.plain_sources([example]), model, 1, np.random.default_rng(0), bool)
+    batches = decisions.record(examples.plain_supplies([example]), model, 1, np.random.default_rng(0), bool)
     network = CategoryNetwork.from_model(model)
     bits = sum(network(batch).item() * len(batch.answers) for batch in batches)
     assert bits / 8 == pytest.approx(len(category.encode(*example, model)), rel=0.05)
@@ -51,7 +52,7 @@ def test_every_design_makes_a_working_model(design):
 
 def test_made_up_examples_are_planes_of_ids():
     random, field = np.random.default_rng(0), made.noise((20, 60, 60), 999)[0]
-    for source in examples.general_sources([made.mask((20, 30, 30)), made.balls((1, 90, 90))], [field]):
+    for source in examples.general_supplies([made.mask((20, 30, 30)), made.balls((1, 90, 90))], [field]):
         for planes, top in (source.draw(random) for _ in range(8)):
             assert planes.ndim == 3
             assert 0 <= planes.min() <= planes.max() <= top

@@ -5,8 +5,8 @@ from made_sweeps import fields, fitted, rings, small_model
 
 from nextpix import SettingsError
 from nextpix.format.predictors import sweep
-from nextpix.train.sweep import shipped_start
 from nextpix.train.sweep.design import SweepDesign
+from nextpix.train.sweep.fitting import shipped_start
 from nextpix.train.sweep.network import SweepNetwork
 from nextpix.train.sweep.paths import path_sums, plain_sums
 

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nextpix import grid
 from nextpix.convert.formats import FOLDER, detect, open_arrays
 from nextpix.errors import SettingsError
+from nextpix.grid import Region, Shape
 
 _BLOCK_SAMPLES = 1 << 22
 _BLOCK_DEPTH = 16  # planes that a block keeps together, so that context across planes survives
@@ -23,16 +25,12 @@ _MOST_HELD_BACK = 1 << 22  # samples; the report codes them twice
 class _Piece(NamedTuple):
     source: int
     name: str
-    region: tuple[slice, ...]
+    region: Region
     itemsize: int
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(span.stop - span.start for span in self.region)
-
-    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
+        return math.prod(grid.extent(self.region)) * self.itemsize
 
 
 def sample(data: Any, pattern: str, max_bytes: int, random: np.random.Generator) -> list[np.ndarray]:
@@ -75,6 +73,17 @@ def hold_back(
     return training, held_back
 
 
+def random_region(
+    shape: Shape, random: np.random.Generator, sides: Shape | None = None, most: float = math.inf
+) -> Region:
+    """A box anywhere in `shape`, within `sides`. Its longest side shrinks until it has `most` samples."""
+    lengths: Any = np.minimum(shape, sides or shape)
+    while lengths.prod() > most:
+        lengths[lengths.argmax()] = lengths.max() * 3 // 4
+    starts: Any = random.integers(0, shape - lengths, endpoint=True)
+    return tuple(map(slice, starts, starts + lengths))
+
+
 def _sources(item: Any) -> Iterator[Any]:
     """Arrays, and the paths of files and stores. A folder's other files are passed over."""
     if not isinstance(item, (str, os.PathLike)):
@@ -96,28 +105,28 @@ def _images(number: int, source: Any, pattern: str) -> Iterator[_Piece]:
         for name, array in arrays.items():
             is_named = any(fnmatchcase(text, pattern.lstrip("/")) for text in (name, name.rpartition("/")[2]))
             if is_named and array.dtype.kind in "biufc" and len(array.shape or ()) > 1 and all(array.shape):
-                yield _Piece(number, name, tuple(slice(0, n) for n in array.shape), array.dtype.itemsize)
+                yield _Piece(number, name, grid.whole(array.shape), array.dtype.itemsize)
 
 
 def _random_blocks(wholes: list[_Piece], max_bytes: int, random: np.random.Generator) -> Iterator[_Piece]:
-    blocks = [_block_shape(whole.shape, max_bytes // 8 // whole.itemsize) for whole in wholes]
-    grids = [-(-np.array(whole.shape) // block) for whole, block in zip(wholes, blocks, strict=True)]
-    firsts = np.cumsum([0, *map(np.prod, grids)])
+    shapes = [grid.extent(whole.region) for whole in wholes]
+    blocks = [_block_shape(whole, max_bytes // 8) for whole in wholes]
+    firsts = np.cumsum([0, *map(grid.count, shapes, blocks)])
     for number in random.choice(firsts[-1], min(firsts[-1], _MOST_BLOCKS), replace=False):
         k = int(np.searchsorted(firsts, number, "right")) - 1
-        starts = np.multiply(np.unravel_index(number - firsts[k], grids[k]), blocks[k])
-        stops = np.minimum(starts + blocks[k], wholes[k].shape)
-        part = wholes[k]._replace(region=tuple(map(slice, starts.tolist(), stops.tolist())))
+        index = np.unravel_index(number - firsts[k], grid.counts(shapes[k], blocks[k]))
+        part = wholes[k]._replace(region=grid.region_of(tuple(map(int, index)), blocks[k], shapes[k]))
         max_bytes -= part.nbytes
         if max_bytes < 0:
             return
         yield part
 
 
-def _block_shape(shape: tuple[int, ...], most_samples: int) -> list[int]:
+def _block_shape(whole: _Piece, most_bytes: int) -> Shape:
     """Shortens the stack before it cuts into the images, which a sweep model needs whole."""
+    shape = grid.extent(whole.region)
     block = list(shape)
-    while math.prod(block) > max(min(most_samples, _BLOCK_SAMPLES), 1):
+    while math.prod(block) > max(min(most_bytes // whole.itemsize, _BLOCK_SAMPLES), 1):
         is_colour = len(block) > 2 and shape[-1] <= 4
         stack = block[: -3 if is_colour else -2]
         if math.prod(stack) > _BLOCK_DEPTH:
@@ -125,4 +134,4 @@ def _block_shape(shape: tuple[int, ...], most_samples: int) -> list[int]:
         else:
             axis = block.index(max(block))
         block[axis] = -(-block[axis] // 2)
-    return block
+    return tuple(block)

@@ -1,5 +1,6 @@
 """A stack of layers that trains with its integer rounding in the loop."""
 
+import copy
 import math
 from collections.abc import Sequence
 from itertools import pairwise
@@ -43,7 +44,9 @@ class QuantisedStack(nn.Module):
             layers[-1].bias.zero_()
 
     def quantise(self) -> None:
-        """From now on, compute exactly what the exported graph will."""
+        """From now on, compute exactly what the exported graph will. Later calls change nothing."""
+        if self.weight_units:
+            return
         with torch.no_grad():
             # Hidden layers need a power of two. Clipping a few outliers costs less than a coarser step.
             peaks = [float(layer.weight.abs().quantile(0.998)) for layer in self._layers[:-1]]
@@ -86,21 +89,24 @@ class QuantisedStack(nn.Module):
 
     def export(self, shows_hidden: bool = False) -> tuple[dict[str, int], dict[str, np.ndarray]]:
         """The parameters and tensors of `graphs.stack`, with `output_scale` and `output_bias`."""
+        if not self.weight_units:  # training goes on in floats
+            quantised = copy.deepcopy(self)
+            quantised.quantise()
+            return quantised.export(shows_hidden)
         params = {"layers": len(self._layers) - 1, "shows_hidden": int(shows_hidden)}
         tensors = {}
         for k, layer in enumerate(self._layers[:-1]):
             unit = float(self.weight_units[k])
-            weights = np.rint(_numpy(layer.weight) * unit)
-            bias = np.rint(_numpy(layer.bias) * unit * _input_unit(k)) - (
-                128 * weights.sum(1) if k == 0 else 0
-            )
+            weights = np.rint(layer.weight.numpy(force=True) * unit)
+            bias = np.rint(layer.bias.numpy(force=True) * unit * _input_unit(k))
+            bias -= 128 * weights.sum(1) if k == 0 else 0
             params[f"shift{k}"] = round(math.log2(unit * _input_unit(k) / HIDDEN_UNIT))
             tensors[f"weights{k}"] = weights.astype(np.int8)[:, :, None, None]
             tensors[f"bias{k}"] = bias.astype(np.int32)
-        last, units = self._layers[-1], _numpy(self.weight_units[-1])
-        tensors["output_weights"] = np.rint(_numpy(last.weight) * units).astype(np.int8).T
+        last, units = self._layers[-1], self.weight_units[-1].numpy(force=True)
+        tensors["output_weights"] = np.rint(last.weight.numpy(force=True) * units).astype(np.int8).T
         tensors["output_scale"] = (1 / (units[:, 0] * HIDDEN_UNIT)).astype(np.float32)
-        tensors["output_bias"] = _numpy(last.bias)
+        tensors["output_bias"] = last.bias.numpy(force=True)
         return params, tensors
 
     @classmethod
@@ -124,7 +130,3 @@ class QuantisedStack(nn.Module):
 
 def _input_unit(layer: int) -> int:
     return HIDDEN_UNIT if layer else INPUT_UNIT
-
-
-def _numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy().copy()

@@ -1,7 +1,7 @@
 """Training a model of any kind, from the user's data to the report.
 
-Each kind has a module here with `fit(arrays, start, budget, **options) -> Model`. It may also have
-`shipped_start(arrays, level, options) -> str | None`, which names the shipped model that suits the pending.
+Each kind has a module `fitting` with `fit(arrays, start, budget, **options) -> Model`, and with
+`shipped_start(arrays, level, options) -> str | None`, which names the shipped model that suits the data.
 """
 
 import inspect
@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ import torch
 
 from nextpix.api import LoadedModel, load_model
 from nextpix.encoder.chunk import predictor_inputs
-from nextpix.encoder.levels import LEVELS
 from nextpix.errors import SettingsError
 from nextpix.format import models
 from nextpix.format.codes import ROLE_CODES
@@ -79,9 +77,10 @@ def train(
         arrays = [values >= cut for values in arrays for cut in cuts]
         unseen = [values >= cuts[0] for values in unseen]
     kind = kind or (first.role if first else _usual_role(arrays))
-    trainer = import_module(f"nextpix.train.{kind}")
+    trainer = import_module(f"nextpix.train.{kind}.fitting")
     fit_options = _checked_options(kind, trainer.fit, level, options)
-    shipped = _shipped_start(trainer, kind, arrays, level, options)
+    shipped_name = trainer.shipped_start(arrays, level, options)
+    shipped = models.shipped(shipped_name) if shipped_name else None
     if first is None and not from_scratch:
         first = shipped
 
@@ -125,11 +124,3 @@ def _checked_options(kind: str, fit: Callable, level: str, options: dict[str, An
         offered = ", ".join(option for option in known if option != "level") or "none"
         raise SettingsError(f"models of kind {kind!r} have no option {name!r}; their options: {offered}")
     return options | ({"level": level} if "level" in known else {})
-
-
-def _shipped_start(
-    trainer: ModuleType, kind: str, arrays: list[np.ndarray], level: str, options: dict[str, Any]
-) -> models.Model | None:
-    choose = getattr(trainer, "shipped_start", lambda *_: getattr(LEVELS[level], kind))
-    name = choose(arrays, level, options)
-    return models.shipped(name) if name else None

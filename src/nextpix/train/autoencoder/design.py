@@ -67,20 +67,20 @@ def _groups(number: int, looks_far: bool) -> list[list[list[Tap]]]:
     ]
 
 
-def fixed_tensors(level: AutoencoderDesign) -> dict[str, np.ndarray]:
+def fixed_tensors(design: AutoencoderDesign) -> dict[str, np.ndarray]:
     taps = [
-        [tap for group in _groups(number, level.looks_far) for fine in group for tap in fine]
+        [tap for group in _groups(number, design.looks_far) for fine in group for tap in fine]
         for number in range(4)
     ]
     groups = _groups(0, True)
-    if level.looks_far:
+    if design.looks_far:
         groups = [[fine] for group in groups for fine in group]
     return {
         "taps": np.array(taps, np.int8),
         "groups": np.array([k for k, group in enumerate(groups) for fine in group for _ in fine], np.uint8),
         "guide": np.array([1, -4, 6, -4, 1], np.float32) / 16,
-        "quiet": np.array([level.quiet], np.float32),
-        "transitions": _transitions(*level.parity_checks),
+        "quiet": np.array([design.quiet], np.float32),
+        "transitions": _transitions(*design.parity_checks),
     }
 
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from nextpix.format.autoencoder.banks import mirrored
 from nextpix.format.models.roles.autoencoder import WEIGHT_UNIT
 from nextpix.train.autoencoder.sources import STEP, Scaled, crops
+from nextpix.train.data import random_region
 from nextpix.train.loop import Budget, optimise
 
 _LAYERS = {4: 4, 8: 2}  # for each length of block
@@ -120,8 +121,7 @@ def _patches(sources: list[Scaled], count: int, random: np.random.Generator) -> 
     for crop in itertools.islice(crops(sources, random, 16 * _PATCH**2, magnified_share=0), count):
         plane = crop[random.integers(len(crop))] if len(crop) != 3 else crop.sum(0) / math.sqrt(3)
         plane = np.pad(plane, [(0, max(_PATCH - n, 0)) for n in plane.shape], "symmetric")
-        y, x = random.integers(0, np.subtract(plane.shape, _PATCH), endpoint=True)
-        patch = plane[y : y + _PATCH, x : x + _PATCH]
+        patch = plane[random_region(plane.shape, random, (_PATCH, _PATCH))]
         patches.append((patch - patch.mean()) / STEP)
     return torch.from_numpy(np.array(patches, np.float32))
 
@@ -148,7 +148,7 @@ def fit(sources: list[Scaled], budget: Budget) -> dict[str, np.ndarray]:
 def _export(banks: list[Bank]) -> dict[str, np.ndarray]:
     pairs = [(torch.ones(1, 1), torch.ones(1, 1)), _wavelet(), *(bank() for bank in banks)]
     return {
-        f"{name}{number}": np.rint(filters.detach().cpu().numpy() * WEIGHT_UNIT).astype(np.int32)
+        f"{name}{number}": np.rint(filters.numpy(force=True) * WEIGHT_UNIT).astype(np.int32)
         for number, pair in enumerate(pairs)
         for name, filters in zip(("analysis", "synthesis"), pair, strict=True)
     }

@@ -1,6 +1,5 @@
 """The order of work: filters, then the predictor and its tables in turns, since each changes the other."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +12,11 @@ from nextpix.format.models.roles import autoencoder as role
 from nextpix.train.autoencoder import design, filters, tables, textbook
 from nextpix.train.autoencoder.examples import observe
 from nextpix.train.autoencoder.predictor import Predictor
-from nextpix.train.autoencoder.sources import crops, sources_of
+from nextpix.train.autoencoder.sources import Scaled, crops, sources_of
 from nextpix.train.loop import Budget, optimise
 
 _FILTER_SHARE = 0.08
+_FILTER_NAMES = ("analysis", "synthesis")
 _BATCH = 1024
 _MOST_EXAMPLES = 4_000_000
 
@@ -45,13 +45,8 @@ def fit(
     if start is None or role.is_textbook(start):
         banks, start = filters.fit(sources, _part(budget, _FILTER_SHARE)), None
     else:
-        banks = {
-            name: tensor
-            for name, tensor in start.tensors.items()
-            if name.startswith(("analysis", "synthesis"))
-        }
-    random = np.random.default_rng(budget.seed)
-    trainer = _Trainer(banks, design.DESIGNS[level], start, crops(sources, random), random, budget)
+        banks = {name: start.tensors[name] for name in start.tensors if name.startswith(_FILTER_NAMES)}
+    trainer = _Trainer(banks, level, start, sources, budget)
     if start is None:
         trainer.train_network(_part(budget, 0.1))
         trainer.count_symbols(_part(budget, 0.03), 2)
@@ -72,23 +67,18 @@ def _part(budget: Budget, share: float) -> Budget:
 
 class _Trainer:
     def __init__(
-        self,
-        banks: dict[str, np.ndarray],
-        level: design.AutoencoderDesign,
-        start: Model | None,
-        crops: Iterator[np.ndarray],
-        random: np.random.Generator,
-        budget: Budget,
+        self, banks: dict, level: str, start: Model | None, sources: list[Scaled], budget: Budget
     ) -> None:
-        self._crops, self._random, self._banks = crops, random, len(banks) // 2
-        self._tensors = banks | design.fixed_tensors(level) | tables.first_tables()
+        size, self._random = design.DESIGNS[level], np.random.default_rng(budget.seed)
+        self._crops, self._banks = crops(sources, self._random), len(banks) // 2
+        self._tensors = banks | design.fixed_tensors(size) | tables.first_tables()
         kinds = sum(len(banks[f"synthesis{bank}"]) for bank in range(self._banks))
-        self._predictor = Predictor(self._tensors["groups"], kinds, level.hidden)
+        self._predictor = Predictor(self._tensors["groups"], kinds, size.hidden)
         if start is not None and start.tensors["taps"].shape == self._tensors["taps"].shape:
             self._predictor.start_from(start)
             if start.tensors["starts"].shape == self._tensors["starts"].shape:
                 self._tensors |= {name: start.tensors[name] for name in ("starts", "points")}
-        self._predictor.to(budget.device).stack.quantise()
+        self._predictor.to(budget.device)
 
     def model(self) -> Model:
         params, tensors = self._predictor.export()
@@ -104,19 +94,16 @@ class _Trainer:
         stack.weight_units = []
 
         def batch_loss(progress: float) -> torch.Tensor:
-            if progress > 0.7 and not stack.weight_units:
+            if progress > 0.7:
                 stack.quantise()
             picks = torch.randint(len(columns[0]), (_BATCH,), device=budget.device)
             return predictor.loss(*(column.index_select(0, picks) for column in columns))
 
         optimise(predictor.parameters(), batch_loss, budget, 0.006, after_step=stack.clip_weights)
-        if not stack.weight_units:
-            stack.quantise()
 
     def count_symbols(self, budget: Budget, rounds: int) -> None:
         """The encoder's choices follow the tables' prices, so counting again finds better tables."""
         for left in range(rounds, 0, -1):
-            _, tally = observe(
-                self.model(), self._crops, self._random, _part(budget, 2 / (left * (left + 1))), 0
-            )
+            share = 2 / (left * (left + 1))
+            _, tally = observe(self.model(), self._crops, self._random, _part(budget, share), 0)
             self._tensors |= tables.refitted(self._tensors, tally)

@@ -75,9 +75,8 @@ class Predictor(nn.Module):
         chosen = taps.new_zeros(len(taps), AXES * self.kinds * len(PASSES)).scatter_(1, numbers, 1)
         scales, means, codes = (chosen @ table.flatten(0, 2) for table in self._tables())
         if means.requires_grad:  # in smooth fields a tap can be a thousand times the scale
-            means.register_hook(
-                lambda gradient: gradient.clamp(-_STEEPEST / len(taps), _STEEPEST / len(taps))
-            )
+            steepest = _STEEPEST / len(taps)
+            means.register_hook(lambda gradient: gradient.clamp(-steepest, steepest))
         sums = (taps.abs() * scales.exp()) @ self.grouping
         total = sums.sum(1, keepdim=True) + SCALE_FLOOR
         octaves = _rough_log2(total)
@@ -97,7 +96,7 @@ class Predictor(nn.Module):
 
     def export(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:
         params, tensors = self.stack.export()
-        scales, means, codes = (table.detach().cpu().numpy() for table in self._tables())
+        scales, means, codes = (table.numpy(force=True) for table in self._tables())
         return params | {"shapes": SHAPES}, tensors | {
             "output_scale": tensors["output_scale"] * _OUTPUT_UNITS,
             "output_bias": tensors["output_bias"] * _OUTPUT_UNITS + _OUTPUT_ORIGINS,

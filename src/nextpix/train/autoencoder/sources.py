@@ -10,7 +10,8 @@ from nextpix.encoder.autoencoder.samples import ends_of, fitted, to_samples
 from nextpix.errors import SettingsError
 from nextpix.format.autoencoder import segments
 from nextpix.format.autoencoder.scaling import Scaling
-from nextpix.format.values.points import ALWAYS_KEPT
+from nextpix.format.values.points import find_no_data
+from nextpix.train.data import random_region
 
 STEP = 64.0  # in samples
 _HUGE = 1e9  # beyond it, the commonest extreme value is taken for a fill value
@@ -28,7 +29,7 @@ def sources_of(arrays: list[np.ndarray]) -> list[Scaled]:
     for array in arrays:
         if array.dtype.kind in "iuf":
             values = segments.arranged(array.astype(array.dtype.newbyteorder("="), copy=False))
-            gaps = ~np.isfinite(values) | np.isin(values, ALWAYS_KEPT)
+            gaps = find_no_data(values, None)
             for end in ends_of(values, gaps) if not gaps.all() else ():
                 if abs(float(end)) > _HUGE and (values == end).mean() > 0.001:
                     gaps |= values == end
@@ -48,7 +49,8 @@ def crops(
             values, gaps, scaling = sources[number]
             is_magnified = random.random() < magnified_share
             zoom = 2 ** random.uniform(1, 5) if is_magnified else 1
-            box = _random_box(values.shape, max(int(most / zoom**2), 8 * _BLUR_REACH**2), random)
+            sides = (1,) * (values.ndim - 3) + values.shape[-3:]
+            box = random_region(values.shape, random, sides, max(most / zoom**2, 8 * _BLUR_REACH**2))
             unit = fitted(scaling, 0)
             samples = to_samples(unit, values[box], None if gaps is None else gaps[box])
             samples = _magnified(samples, zoom, most) if is_magnified else samples
@@ -70,12 +72,3 @@ def _magnified(samples: np.ndarray, zoom: float, most: int) -> np.ndarray:
         weights = np.exp(-0.5 * np.subtract.outer(places, np.arange(length)) ** 2)
         samples = (weights / weights.sum(1, keepdims=True) @ samples).swapaxes(1, 2)
     return samples
-
-
-def _random_box(shape: tuple[int, ...], most: int, random: np.random.Generator) -> tuple[slice, ...]:
-    extents = [1] * (len(shape) - 3) + list(shape[-3:])
-    while math.prod(extents) > most:
-        longest = int(np.argmax(extents))
-        extents[longest] = extents[longest] * 3 // 4
-    starts = random.integers(0, np.subtract(shape, extents), endpoint=True)
-    return tuple(slice(start, start + extent) for start, extent in zip(starts, extents, strict=True))

@@ -42,6 +42,5 @@ def refitted(tensors: dict[str, np.ndarray], tally: Tally) -> dict[str, np.ndarr
 
 def _starts(weights: np.ndarray) -> np.ndarray:
     below = (np.cumsum(weights, -1) - weights) / weights.sum(-1, keepdims=True)
-    return (np.floor(np.maximum.accumulate(below, -1) * (TOTAL - SYMBOLS)) + np.arange(SYMBOLS)).astype(
-        np.uint16
-    )
+    starts = np.floor(np.maximum.accumulate(below, -1) * (TOTAL - SYMBOLS)) + np.arange(SYMBOLS)
+    return starts.astype(np.uint16)

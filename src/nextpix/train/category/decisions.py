@@ -25,28 +25,28 @@ _DICE = 1 << 16
 
 
 def record(
-    sources: list[Supply], model: Model, count: int, random: np.random.Generator, is_late: Callable[[], bool]
+    supplies: list[Supply], model: Model, count: int, random: np.random.Generator, is_late: Callable[[], bool]
 ) -> list[Decisions]:
     """About `count` decisions, or fewer once it `is_late`."""
     trace = new_trace(_ROOM, model.tensors["weights0"].shape[1], np.zeros(_DICE))
     parts = []
-    taken, shares = np.zeros(len(sources)), [source.share for source in sources]
+    taken, shares = np.zeros(len(supplies)), [supply.share for supply in supplies]
     while not taken.all() or (taken.sum() < count and not is_late()):
         number = np.argmin(taken / shares)
-        parts.append(_record_example(sources[number], model, trace, random))
+        parts.append(_record_example(supplies[number], model, trace, random))
         taken[number] += len(parts[-1][0])
     return _deal(random, *(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
 def _record_example(
-    source: Supply, model: Model, trace: Trace, random: np.random.Generator
+    supply: Supply, model: Model, trace: Trace, random: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     trace.dice[:] = (random.random(_DICE, np.float32) - _LEAST_CHANCE) / _CHANCE_PER_ERROR
     trace.dice[0] = trace.counters[:] = 0  # the first decision is always kept
     trace.registers[:] = 0
-    category.walk_planes(cast(Coder, trace), *source.draw(random), model)
+    category.walk_planes(cast(Coder, trace), *supply.draw(random), model)
     kept = int(trace.counters[1])
-    chosen = np.sort(random.choice(kept, min(kept, source.most), replace=False))
+    chosen = np.sort(random.choice(kept, min(kept, supply.most), replace=False))
     counts = trace.counts[chosen, :, : model.params["contexts"]].transpose(0, 2, 1)
     return trace.facts[chosen], counts, trace.errors[chosen], trace.inputs[chosen]
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from nextpix.format.models.roles.category import COLOURS
+from nextpix.train.data import random_region
 
 Example = tuple[np.ndarray, int]  # planes and top
 Random = np.random.Generator
@@ -22,7 +23,7 @@ class Supply(NamedTuple):
     most: int  # decisions from one example, so that a few noisy ones do not crowd out the rest
 
 
-def plain_sources(examples: list[Example]) -> list[Supply]:
+def plain_supplies(examples: list[Example]) -> list[Supply]:
     """The examples as they are, in pieces, each once before any comes again."""
     pieces = [
         (piece, top)
@@ -39,7 +40,7 @@ def plain_sources(examples: list[Example]) -> list[Supply]:
     return [Supply(draw, 1, 1 << 30)]
 
 
-def general_sources(examples: list[Example], fields: list[np.ndarray]) -> list[Supply]:
+def general_supplies(examples: list[Example], fields: list[np.ndarray]) -> list[Supply]:
     """Real masks and labels are small and few, so most are made: from measured `fields`, and from noise."""
     fields = [field for field in fields if min(field.shape[1:]) >= 48]
     binary = [example for example in examples if example[1] == 1]
@@ -49,19 +50,12 @@ def general_sources(examples: list[Example], fields: list[np.ndarray]) -> list[S
         ([e for e in examples if 1 < e[1] < COLOURS], 0.10, 12_000),
         ([e for e in examples if e[1] == COLOURS], 0.24, 50_000),
     ]
-    sources = [Supply(partial(_varied, group), share, most) for group, share, most in kinds if group]
+    supplies = [Supply(partial(_varied, group), share, most) for group, share, most in kinds if group]
     return [
-        *sources,
+        *supplies,
         Supply(partial(_made_mask, fields), 0.14, 6_000),
         Supply(partial(_made_labels, fields), 0.18, 10_000),
     ]
-
-
-def _crop(planes: np.ndarray, shape: tuple[int, ...], random: Random) -> np.ndarray:
-    corner = [
-        random.integers(max(length - side, 0) + 1) for length, side in zip(planes.shape, shape, strict=True)
-    ]
-    return planes[tuple(slice(at, at + side) for at, side in zip(corner, shape, strict=True))]
 
 
 def _turned(planes: np.ndarray, random: Random) -> np.ndarray:
@@ -81,7 +75,7 @@ def _varied(examples: list[Example], random: Random) -> Example:
         planes = _turned(planes, random)
     if random.random() < 0.3:
         side = int(2 ** random.uniform(6, 9.5))
-        planes = _crop(planes, (len(planes), side, side), random)
+        planes = planes[random_region(planes.shape, random, (len(planes), side, side))]
     if top == 1 and random.random() < 0.25:
         planes = planes[:, :: random.integers(1, 3), ::2]
     return _ranked(planes.astype(np.int32)) if 1 < top < COLOURS else (planes, top)
@@ -109,7 +103,7 @@ def _noise(shape: tuple[int, ...], scales: np.ndarray, roughness: float, random:
     return np.sum(layers, 0)
 
 
-def _random_scales(shape: tuple[int, ...], random: Random) -> np.ndarray:
+def _random_scales(random: Random) -> np.ndarray:
     scale = 2 ** random.uniform(3.3, 6)
     return np.array([scale * min(2 ** random.uniform(-3, 1), 1), scale, scale])
 
@@ -117,9 +111,10 @@ def _random_scales(shape: tuple[int, ...], random: Random) -> np.ndarray:
 def _field(fields: list[np.ndarray], random: Random) -> np.ndarray:
     shape = _random_shape(random)
     if not fields or random.random() < 0.4:
-        return _noise(shape, _random_scales(shape, random), random.uniform(0, 0.5), random)
+        return _noise(shape, _random_scales(random), random.uniform(0, 0.5), random)
     field = _turned(fields[random.integers(len(fields))], random)
-    field = _crop(field, shape if len(field) > 1 else (1, 320, 320), random).astype(np.float32)
+    sides = shape if len(field) > 1 else (1, 320, 320)
+    field = field[random_region(field.shape, random, sides)].astype(np.float32)
     for axis in [0, 1, 2] * int(random.integers(6)):
         field = np.roll(field, 1, axis) + 2 * field + np.roll(field, -1, axis)
     return field
@@ -129,24 +124,22 @@ def _stepped(planes: np.ndarray, random: Random) -> np.ndarray:
     """Sometimes as if drawn on a coarser grid, or with planes that repeat."""
     if random.random() < 0.15:
         steps = random.choice([1, 1, 1.3, 2, 2, 3], 2)[[0, 1, 1]]
-        return planes[
-            np.ix_(*((np.arange(n) / step).astype(int) for n, step in zip(planes.shape, steps, strict=True)))
-        ]
+        places = ((np.arange(n) / step).astype(int) for n, step in zip(planes.shape, steps, strict=True))
+        return planes[np.ix_(*places)]
     return planes
 
 
 def _made_mask(fields: list[np.ndarray], random: Random) -> Example:
     field = _field(fields, random)
-    level = np.quantile(field.ravel()[::7], 1 - 0.5 * random.random() ** 2)
-    return _stepped(field > level, random), 1
+    threshold = np.quantile(field.ravel()[::7], 1 - 0.5 * random.random() ** 2)
+    return _stepped(field > threshold, random), 1
 
 
 def _made_labels(fields: list[np.ndarray], random: Random) -> Example:
     if random.random() < 0.3:
         field = _field(fields, random)
-        labels = np.digitize(
-            field, np.quantile(field.ravel()[::7], np.sort(random.random(random.integers(2, 9))))
-        )
+        shares = np.sort(random.random(random.integers(2, 9)))
+        labels = np.digitize(field, np.quantile(field.ravel()[::7], shares))
         labels = random.permutation(labels.max() + 1)[labels] if random.random() < 0.6 else labels
     else:
         labels = _cells(random)
@@ -156,7 +149,7 @@ def _made_labels(fields: list[np.ndarray], random: Random) -> Example:
 def _cells(random: Random) -> np.ndarray:
     """Warped balls that grow until they meet, like nuclei or tissue."""
     shape = _random_shape(random)
-    scales = _random_scales(shape, random)
+    scales = _random_scales(random)
     roughness, warp = random.uniform(0, 0.6), random.uniform(0.02, 0.2)
     grid = np.indices(shape, np.float32) / scales.astype(np.float32)[:, None, None, None]
     for axis in (1, 2):

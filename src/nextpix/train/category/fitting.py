@@ -36,13 +36,10 @@ def fit(
     if rate is not None and not (isinstance(rate, (int, float)) and 0 < rate < 1):
         raise SettingsError(f"rate must be a number between 0 and 1, not {rate!r}")
     random = np.random.default_rng(budget.seed)
-    network = (
-        CategoryNetwork.from_model(start)
-        if start
-        else CategoryNetwork.from_design(DESIGNS["aligned" if aligned else level])
-    )
+    design = DESIGNS["aligned" if aligned else level]
+    network = CategoryNetwork.from_model(start) if start else CategoryNetwork.from_design(design)
     network.to(budget.device)
-    sources = _sources(arrays, Settings.of() if general else Settings.of(model=network.export()), general)
+    supplies = _supplies(arrays, Settings.of() if general else Settings.of(model=network.export()), general)
     batches: deque[Decisions] = deque(maxlen=_KEPT // decisions.BATCH)
     recording = 0.0  # share of the budget
 
@@ -50,7 +47,7 @@ def fit(
         began = budget.spent()
         deadline = began + _RECORDING_SHARE / 4
         batches.extend(
-            decisions.record(sources, network.export(), _POOL, random, lambda: budget.spent() > deadline)
+            decisions.record(supplies, network.export(), _POOL, random, lambda: budget.spent() > deadline)
         )
         return budget.spent() - began
 
@@ -59,22 +56,15 @@ def fit(
         if progress < _QUANTISE_FROM:
             if recording < _RECORDING_SHARE * min(2 * progress, progress + 0.15):
                 recording += record()
-        elif not network.stack.weight_units:
+        else:
             network.stack.quantise()
         with torch.autocast(budget.device, torch.bfloat16, budget.has_bfloat16 and progress < _QUANTISE_FROM):
             return network(batches[random.integers(len(batches))])
 
     record()  # its time may be the compiler's, and does not count as recording
     rate = rate or (0.002 if start else 0.008)
-    optimise(
-        list(network.parameters()),
-        batch_loss,
-        budget,
-        rate,
-        0.01,
-        network.clip_weights,
-        network.stack.hidden_weights(),
-    )
+    hidden = network.stack.hidden_weights()
+    optimise(network.parameters(), batch_loss, budget, rate, 0.01, network.clip_weights, hidden)
     return network.export()
 
 
@@ -82,18 +72,14 @@ def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any])
     return "mnist-binary-best" if options.get("aligned") else LEVELS[level].category
 
 
-def _sources(arrays: list[np.ndarray], settings: Settings, general: bool) -> list[examples.Supply]:
-    all_pending = [pending for array in arrays for pending in predictor_inputs(array, settings)]
-    found = [
-        (pending.planes, pending.top) for pending in all_pending if pending.role == "category" and pending.top
-    ]
+def _supplies(arrays: list[np.ndarray], settings: Settings, general: bool) -> list[examples.Supply]:
+    inputs = [pending for array in arrays for pending in predictor_inputs(array, settings)]
+    found = [(each.planes, each.top) for each in inputs if each.role == "category" and each.top]
     if general:
-        return examples.general_sources(
-            found, [pending.planes for pending in all_pending if pending.role == "intensity"]
-        )
+        return examples.general_supplies(found, [each.planes for each in inputs if each.role == "intensity"])
     if not found:
         raise SettingsError(
             "the data holds no masks, labels or graphics, so a category model would go unused; "
             "train a model of kind 'intensity', or make the data binary with a threshold"
         )
-    return examples.plain_sources(found)
+    return examples.plain_supplies(found)

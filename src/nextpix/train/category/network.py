@@ -1,6 +1,5 @@
 """The stack and the mixer as one torch module."""
 
-import copy
 import math
 from typing import NamedTuple
 
@@ -73,14 +72,8 @@ class CategoryNetwork(nn.Module):
             self.cues.clamp_(-_LARGEST_CUE, _LARGEST_CUE)
 
     def export(self) -> Model:
-        stack = self.stack
-        if not stack.weight_units:
-            stack = copy.deepcopy(stack)
-            stack.quantise()
-        params, tensors = stack.export()
-        tensors |= {
-            name: tensor.detach().cpu().numpy() for name, tensor in self.named_parameters(recurse=False)
-        }
+        params, tensors = self.stack.export()
+        tensors |= {name: tensor.numpy(force=True) for name, tensor in self.named_parameters(recurse=False)}
         tensors["cues"] = np.rint(tensors["cues"] * role.CUE_UNIT).astype(np.int8)
         return Model("category", self.params | params, self.tensors | tensors)
 

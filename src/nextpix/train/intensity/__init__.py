@@ -1,5 +1,1 @@
 """Training the intensity predictor."""
-
-from nextpix.train.intensity.fitting import fit
-
-__all__ = ["fit"]

@@ -29,8 +29,9 @@ class IntensityDesign(NamedTuple):
     trails: int
     direct_taps: int
     local_taps: int
-    learning_stride: int
     learning_inputs: int  # how many of the network's inputs the output layer also learns from
+    # The rest are the parameters of these names.
+    learning_stride: int
     tails: int
     skews: int
     front_pixels: int
@@ -40,9 +41,9 @@ class IntensityDesign(NamedTuple):
 
 
 DESIGNS = {
-    "fast": IntensityDesign(32, (16,), 4, 20, 0, 256, 0, 5, 1, 300, 32, 48, 0),
-    "default": IntensityDesign(48, (32, 32), 8, 24, 6, 256, 0, 6, 3, 200, 32, 40, 1),
-    "max": IntensityDesign(112, (128, 64, 128), 9, 44, 24, 32, 112, 8, 5, 24, 64, 4, 2),
+    "fast": IntensityDesign(32, (16,), 4, 20, 0, 0, 256, 5, 1, 300, 32, 48, 0),
+    "default": IntensityDesign(48, (32, 32), 8, 24, 6, 0, 256, 6, 3, 200, 32, 40, 1),
+    "max": IntensityDesign(112, (128, 64, 128), 9, 44, 24, 112, 32, 8, 5, 24, 64, 4, 2),
 }
 
 _NOTHING: Cell = (ZERO, 0, 0, 0)
@@ -84,6 +85,16 @@ def _by_distance(places: list[tuple[int, int]]) -> list[tuple[int, int]]:
 _EARLIER = _by_distance([(y, x) for y in range(-4, 1) for x in range(-4, 5) if 2 * y + x < 0])
 _AROUND = _by_distance([(y, x) for y in range(-2, 2) for x in range(-2, 3) if (y, x) != (0, 0)])
 _AROUND_EARLIER = [place for place in _AROUND if place in _EARLIER]
+# A pixel's scale is the mean of these cells, with these weights.
+_SCALE_TERMS = {
+    (MAGNITUDE, 0, *_LEFT): 3,
+    (MAGNITUDE, 0, *_UP): 3,
+    (MAGNITUDE, 0, *_UP_RIGHT): 1.5,
+    (MAGNITUDE, 0, *_UP_LEFT): 1,
+    (_NEAR_MAGNITUDE, 0, *_LEFT): 5,
+    (_NEAR_MAGNITUDE, 0, *_UP_RIGHT): 5,
+    (_FAR_MAGNITUDE, 0, *_UP): 1,
+}
 
 
 def _value(place: tuple[int, int] = (0, 0), back: int = 0) -> Cell:
@@ -96,7 +107,8 @@ def _merged(*lists: tuple[float, list[Pair]]) -> list[Pair]:
     return [pair for _, pair in sorted(ranked, key=lambda item: item[0])]
 
 
-def _taps(depth: int, own: list[Pair], around: list[tuple[int, int]]) -> list[Pair]:
+def _taps(depth: int, own: list[Pair]) -> list[Pair]:
+    around = _AROUND_EARLIER[:4] + [place for place in _AROUND if place not in _AROUND_EARLIER[:4]]
     before = [[(_value(place, back), _value(back=back)) for place in around] for back in (1, 2)]
     before[0].insert(3, (_value(back=1), _value(_LEFT)))
     before[1].insert(2, (_value(back=2), _value(back=1)))
@@ -104,26 +116,12 @@ def _taps(depth: int, own: list[Pair], around: list[tuple[int, int]]) -> list[Pa
 
 
 def _direct_taps(depth: int) -> list[Pair]:
-    around = _AROUND_EARLIER[:4] + [place for place in _AROUND if place not in _AROUND_EARLIER[:4]]
-    taps = _taps(depth, [(_value(place), _value(_LEFT)) for place in _EARLIER[1:]], around)
+    taps = _taps(depth, [(_value(place), _value(_LEFT)) for place in _EARLIER[1:]])
     return taps + [(_value(_LEFT), _value(_LEFT))] * (MOST_TAPS - len(taps))
 
 
 def _local_taps(depth: int) -> list[Pair]:
-    around = _AROUND_EARLIER[:4] + [place for place in _AROUND if place not in _AROUND_EARLIER[:4]]
-    return _taps(depth, [(_value(place), (DIRECT, 0, 0, 0)) for place in _EARLIER], around)
-
-
-def _scale_terms(depth: int) -> list[tuple[Cell, float]]:
-    terms = [
-        ((MAGNITUDE, 0, *place), weight) for place, weight in zip(_EARLIER, [3, 3, 1.5, 1], strict=False)
-    ]
-    terms += [
-        ((_NEAR_MAGNITUDE, 0, *_LEFT), 5),
-        ((_NEAR_MAGNITUDE, 0, *_UP_RIGHT), 5),
-        ((_FAR_MAGNITUDE, 0, *_UP), 1),
-    ]
-    return [(cell, weight / sum(weight for _, weight in terms)) for cell, weight in terms]
+    return _taps(depth, [(_value(place), (DIRECT, 0, 0, 0)) for place in _EARLIER])
 
 
 def _contrasts() -> list[Pair]:
@@ -170,14 +168,8 @@ def _contrasts() -> list[Pair]:
 
 def tensors_for(size: IntensityDesign) -> dict[str, np.ndarray]:
     """Everything that the predictor's features need."""
-    flags = [
-        (UNKNOWN, 0, *_UP),
-        (UNKNOWN, 0, *_LEFT),
-        (UNKNOWN, 0, *_UP_RIGHT),
-        (UNKNOWN, 0, -2, 0),
-        (UNKNOWN, 1, 0, 0),
-    ]
-    flags = flags[: size.inputs // 20]
+    flagged = [(0, *_UP), (0, *_LEFT), (0, *_UP_RIGHT), (0, -2, 0), (1, 0, 0)]
+    flags = [(UNKNOWN, *place) for place in flagged[: size.inputs // 20]]
     contrasts = [((DIRECT, 0, 0, 0), (PREDICTION, 0, 0, 0))] * (size.local_taps > 0) + _contrasts()
     trails = _TRAILS[: size.trails]
     contrasts = [pair for pair in contrasts if pair[0][0] < FIRST_TRAIL + len(trails)]
@@ -187,7 +179,7 @@ def tensors_for(size: IntensityDesign) -> dict[str, np.ndarray]:
         "local_taps": np.reshape(
             [_local_taps(depth)[: size.local_taps] for depth in depths], (DEPTHS, -1, 2, 4)
         ),
-        "scale_cells": [[cell for cell, _ in _scale_terms(depth)] for depth in depths],
+        "scale_cells": [list(_SCALE_TERMS)] * DEPTHS,
         "contrasts": contrasts[: size.inputs - FIXED_INPUTS - len(flags)],
         "flags": flags,
         "trail_sources": [source for source, _, _ in trails],
@@ -196,7 +188,7 @@ def tensors_for(size: IntensityDesign) -> dict[str, np.ndarray]:
     numbers = {
         "direct_weights": np.zeros((DEPTHS, size.direct_taps)),
         "local_rates": [0.92, 4, 0.55],
-        "scale_weights": [[weight for _, weight in _scale_terms(depth)] for depth in depths],
+        "scale_weights": [np.divide(list(_SCALE_TERMS.values()), sum(_SCALE_TERMS.values()))] * DEPTHS,
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate, _ in trails],
         "learning_rates": [4e-6, 0.9, 0.9] if size.learning_inputs else [6e-6, 1.2, 1.2],

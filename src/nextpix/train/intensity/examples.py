@@ -9,6 +9,7 @@ import numpy as np
 from nextpix.encoder.chunk import predictor_inputs
 from nextpix.format.models import Model
 from nextpix.settings import Settings
+from nextpix.train.data import random_region
 from nextpix.train.intensity.recording import record
 
 _LARGEST_PIECE = 1 << 19  # samples
@@ -39,10 +40,11 @@ def gather(
     shares = np.array([sorts[array.dtype, array.ndim] ** -0.3 for array in arrays])
     inputs, targets = [], []
     for number, (array, wanted) in enumerate(zip(arrays, size * shares / shares.sum(), strict=True)):
-        piece, piece_settings = _piece(array, max(_LARGEST_PIECE, int(wanted)), random), settings
+        piece = array[random_region(array.shape, random, most=max(_LARGEST_PIECE, wanted))]
+        piece_settings = settings
         if random.random() < variety:
             if random.random() < 0.12:  # a small chunk
-                piece = _piece(piece, 1 << int(random.integers(12, 16)), random)
+                piece = piece[random_region(piece.shape, random, most=1 << int(random.integers(12, 16)))]
             piece, piece_settings = _varied(piece, settings, random)
         for planes, top, gaps in planes_of(piece, piece_settings):
             coded = planes.size - (0 if gaps is None else np.count_nonzero(gaps))
@@ -50,9 +52,8 @@ def gather(
             rows, facts = record(planes, top, model, gaps, every)
             if len(rows):
                 inputs.append(rows)
-                targets.append(
-                    np.column_stack([facts, np.full((len(rows), 2), [_weight(facts), number], np.float32)])
-                )
+                shared = np.full((len(rows), 2), [_weight(facts), number], np.float32)
+                targets.append(np.column_stack([facts, shared]))
     if not inputs:
         return Pool(np.zeros((0, 0), np.uint8), np.zeros((0, 6), np.float32))
     order = random.permutation(sum(map(len, inputs)))
@@ -63,15 +64,6 @@ def _weight(facts: np.ndarray) -> float:
     """Sizes are judged as ratios, so a bit counts for more in an array that needs few."""
     rough_bits = float(np.log2(4 * facts[::16, 3] + 0.6).mean())
     return 5 / (max(rough_bits, 0) + 1)
-
-
-def _piece(array: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
-    while array.size > most:
-        axis = int(np.argmax(array.shape))
-        length = max(array.shape[axis] * 3 // 4, 1)
-        start = int(random.integers(array.shape[axis] - length + 1))
-        array = array[(slice(None),) * axis + (slice(start, start + length),)]
-    return array
 
 
 def _varied(

@@ -1,12 +1,14 @@
 """Fits the network and its mixtures, first in floats and then with the rounding in the loop."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nextpix.encoder.intensity import prepare
+from nextpix.encoder.levels import LEVELS
 from nextpix.errors import SettingsError
 from nextpix.format.models import Model
 from nextpix.format.models.roles.intensity import DEPTHS, OUTPUTS
@@ -59,23 +61,21 @@ def fit(
     source = batches()
 
     def batch_loss(progress: float) -> Tensor:
-        if progress >= _QUANTISE_FROM and not stack.weight_units:
+        if progress >= _QUANTISE_FROM:
             stack.quantise()
         inputs, targets = next(source)
-        with torch.autocast(
-            budget.device, torch.bfloat16, enabled=not stack.weight_units and budget.has_bfloat16
-        ):
+        with torch.autocast(budget.device, torch.bfloat16, budget.has_bfloat16 and progress < _QUANTISE_FROM):
             hidden = stack.hidden(inputs)
         outputs = stack.outputs(hidden) + adaptation(hidden.float(), inputs, targets[5].long())
         return (mixtures.bits(outputs, targets[:4]) * targets[4]).sum() / targets[4].sum()
 
     parameters = [*stack.parameters(), *mixtures.parameters(), *adaptation.parameters()]
-    optimise(
-        parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, orthogonal=stack.hidden_weights()
-    )
-    if not stack.weight_units:
-        stack.quantise()
+    optimise(parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, stack.hidden_weights())
     return _export(start.params, start.tensors, stack, mixtures)
+
+
+def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any]) -> str:
+    return LEVELS[level].intensity
 
 
 def _export(
@@ -87,22 +87,11 @@ def _export(
 
 
 def _untrained(size: design.IntensityDesign, arrays: list[np.ndarray], settings: Settings) -> Model:
-    names = (
-        "learning_stride",
-        "tails",
-        "skews",
-        "front_pixels",
-        "least_strip_rows",
-        "fit_stride",
-        "phase_effort",
-    )
-    params = {name: getattr(size, name) for name in names} | {"unit_level": UNIT_LEVEL}
+    params = {name: getattr(size, name) for name in size._fields[6:]} | {"unit_level": UNIT_LEVEL}
     stack = QuantisedStack([size.inputs, *size.hidden, OUTPUTS])
-    stack.quantise()
     model = _export(params, design.tensors_for(size), stack, Mixtures(size.skews > 1))
-    return Model(
-        "intensity", model.params, model.tensors | {"direct_weights": _usual_weights(model, arrays, settings)}
-    )
+    usual = {"direct_weights": _usual_weights(model, arrays, settings)}
+    return Model("intensity", model.params, model.tensors | usual)
 
 
 def _usual_weights(model: Model, arrays: list[np.ndarray], settings: Settings) -> np.ndarray:

@@ -11,9 +11,9 @@ from nextpix.format.models import Model
 from nextpix.format.models.roles.sweep import CDF_POINTS, CDF_REACH
 
 INPUT_UNIT = 1024  # a whole-number input n stands for n / 1024
-_LEVELS_PER_SPREAD = 1024  # at which real values are scored and sampled
+_STEPS_PER_SPREAD = 1024  # at which real values are scored and sampled
 _SPIKE_SHARE = 0.01
-_SPIKE_LEVELS = 4  # saturated pixels often scatter over the last few levels
+_SPIKE_WIDTH = 4  # saturated pixels often scatter over the last few indices
 _SPIKE_WINDOW = 12
 _UNBOUNDED = 1e30
 
@@ -27,7 +27,7 @@ class SweepDesign:
     components: int
     top: int
     order: np.ndarray  # (pixels,): each step's place in the tile
-    units: np.ndarray  # lowest value, step between levels, spread
+    units: np.ndarray  # lowest value, step between indices, spread
     views: np.ndarray  # (views, 3): lowest, highest, gain
     means: np.ndarray  # (views, pixels)
     neighbours: np.ndarray  # (pixels, window): view * pixels + step; a pixel's own step means none
@@ -44,16 +44,16 @@ class SweepDesign:
         return params, tensors | {"normal_cdf": np.array([math.erfc(-x / 2**0.5) / 2 for x in sigmas])}
 
     @property
-    def level(self) -> float:
-        """The distance between two levels, in the model's units."""
+    def spacing(self) -> float:
+        """The distance between two indices, in the model's units."""
         return float(self.units[1] / self.units[2])
 
     def normalised(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.units[0]) / self.units[2]).astype(np.float32)
 
     def spikes(self, images: np.ndarray) -> tuple[bool, bool]:
-        """Whether normalised images pile up at the lowest and at the highest level."""
-        return _spikes(images / self.level, self.top) if self.components else (False, False)
+        """Whether normalised images pile up at the lowest and at the highest index."""
+        return _spikes(images / self.spacing, self.top) if self.components else (False, False)
 
     def offsets(self) -> np.ndarray:
         """A number for each neighbour, the same wherever it lies the same way from its pixel."""
@@ -70,16 +70,17 @@ def choose_design(
     """`tiles` is a float64 sample (tiles, height, width) with NaN in the gaps; `ends` is the data's range."""
     height, width = tiles.shape[1:]
     values = tiles.reshape(len(tiles), -1)[:, order]
-    top, units = _levels(values, *ends) if components else (1, np.array([0.0, 1, 1]))
-    level, images = units[1] / units[2], (values - units[0]) / units[2]
+    top, units = _top_and_units(values, *ends) if components else (1, np.array([0.0, 1, 1]))
+    spacing, images = units[1] / units[2], (values - units[0]) / units[2]
 
     # Besides the value, the direct path sees whether a pixel is background, and just how saturated it is.
     views = [(-_UNBOUNDED, _UNBOUNDED, INPUT_UNIT)]
-    at_lowest, at_highest = _spikes(images / level, top) if components else (False, False)
+    at_lowest, at_highest = _spikes(images / spacing, top) if components else (False, False)
     if at_lowest:
-        views.append((0, level, INPUT_UNIT / level))
+        views.append((0, spacing, INPUT_UNIT / spacing))
     if at_highest:
-        views.append(((top - _SPIKE_LEVELS) * level, top * level, 2 * INPUT_UNIT / (_SPIKE_LEVELS * level)))
+        gain = 2 * INPUT_UNIT / (_SPIKE_WIDTH * spacing)
+        views.append(((top - _SPIKE_WIDTH) * spacing, top * spacing, gain))
     means = [mean_image(images.clip(lowest, highest)) for lowest, highest, _ in views]
 
     nearest = _nearest_earlier(order, width, direct)
@@ -94,19 +95,19 @@ def mean_image(images: np.ndarray) -> np.ndarray:
     return np.where(counts > 0, sums / np.maximum(counts, 1), sums.sum() / max(counts.sum(), 1))
 
 
-def _levels(values: np.ndarray, lowest: float, highest: float) -> tuple[int, np.ndarray]:
+def _top_and_units(values: np.ndarray, lowest: float, highest: float) -> tuple[int, np.ndarray]:
     span = (highest - lowest) or 1.0
     spread = max(span * float(np.nanstd((values - mean_image(values)) / span)), span / 4096)
     is_whole = not np.nansum(values % 1)
-    step = max(spread / _LEVELS_PER_SPREAD, 1.0 if is_whole else 0.0)
+    step = max(spread / _STEPS_PER_SPREAD, 1.0 if is_whole else 0.0)
     return min(math.ceil(span / step), LARGEST_TOP), np.array([lowest, step, spread])
 
 
-def _spikes(levels: np.ndarray, top: int) -> tuple[bool, bool]:
-    if top < 8 * _SPIKE_LEVELS:
+def _spikes(indices: np.ndarray, top: int) -> tuple[bool, bool]:
+    if top < 8 * _SPIKE_WIDTH:
         return False, False
-    least = _SPIKE_SHARE * np.isfinite(levels).sum()
-    return bool((levels < 0.5).sum() > least), bool((levels > top - _SPIKE_LEVELS + 0.5).sum() > least)
+    least = _SPIKE_SHARE * np.isfinite(indices).sum()
+    return bool((indices < 0.5).sum() > least), bool((indices > top - _SPIKE_WIDTH + 0.5).sum() > least)
 
 
 def _nearest_earlier(order: np.ndarray, width: int, count: int) -> np.ndarray:

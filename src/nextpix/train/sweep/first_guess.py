@@ -25,7 +25,7 @@ def first_guess(design: SweepDesign, images: np.ndarray, spikes: tuple[bool, boo
     # The first axis is (logit, mean, log precision).
     bias, R = np.zeros((3, count, pixels)), np.zeros((3, count, pixels, window))
     gain = np.repeat([[1], [0.3], [0.3]], count, 1)
-    level, highest, free = design.level, design.top * design.level, max(count - sum(spikes), 1)
+    spacing, highest, free = design.spacing, design.top * design.spacing, max(count - sum(spikes), 1)
     if any(spikes):
         bias[1, :free] = highest * (np.arange(free)[:, None] + 0.5) / free
         bias[2, :free] = math.log(2 * free / highest)
@@ -35,10 +35,10 @@ def first_guess(design: SweepDesign, images: np.ndarray, spikes: tuple[bool, boo
         gain[1] *= np.median(errors)
     # A spike's mean must hold still, or the optimiser's jitter would keep it wide.
     if spikes[0] and free < count:
-        bias[0, free] = _logit(mean_image(np.where(np.isnan(images), np.nan, images < level / 2))) + 1
+        bias[0, free] = _logit(mean_image(np.where(np.isnan(images), np.nan, images < spacing / 2))) + 1
         bias[1, free], bias[2, free], gain[1:, free] = -highest, math.log(24 / highest), 0.001
     if spikes[1] and free + spikes[0] < count:
-        bias[1, -1], bias[2, -1], gain[1, -1] = highest - 2 * level, -math.log(1.5 * level), level
+        bias[1, -1], bias[2, -1], gain[1, -1] = highest - 2 * spacing, -math.log(1.5 * spacing), spacing
     return Guess(bias.reshape(-1, pixels).T, R.reshape(-1, pixels, window).swapaxes(0, 1), gain.ravel())
 
 
@@ -53,7 +53,7 @@ def _regression(design: SweepDesign, images: np.ndarray) -> tuple[np.ndarray, np
     gram, moments, eye = seen @ seen.swapaxes(1, 2), seen @ z[:, :, None], np.eye(neighbours.shape[1])
 
     def variances(weights: np.ndarray) -> np.ndarray:
-        return np.square(z - (weights * seen).sum(1)).mean(1) + design.level**2 / 12
+        return np.square(z - (weights * seen).sum(1)).mean(1) + design.spacing**2 / 12
 
     common = np.linalg.solve(gram.sum(0) + 1e-3 * eye, moments.sum(0))
     pull = np.median(variances(common)) / _WEIGHT_SCATTER**2

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,9 +68,8 @@ def fit(
     if hidden is None:
         hidden = min(max(sum(array.size for array in arrays) // len(design.order) // 4, 16), 200)
     check_size(design, hidden)
-    images = np.concatenate([design.normalised(stack) for stack in stacks(_MOST_PIXELS_HELD)]).reshape(
-        -1, len(design.order)
-    )
+    images = np.concatenate([design.normalised(stack) for stack in stacks(_MOST_PIXELS_HELD)])
+    images = images.reshape(-1, len(design.order))
 
     # Fields that are mostly their mean image drift with time, so the latest validate; shifts would ruin them.
     glimpse = images[:: -(-images.size // _SAMPLE)]
@@ -84,6 +84,15 @@ def fit(
     rate = rate or 0.003 * min(max(split / 500, 0.1), 1)  # a few images are overfitted between two checks
     _optimise(network, training, validation, budget, rate, decay, dropout, shifted)
     return network.export()
+
+
+def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any]) -> str | None:
+    """The shipped models know digits, so they suit only images of that size and range."""
+    ends, is_binary = tiles.value_range(arrays)
+    name = "sweep-mnist-binary" if is_binary else "sweep-mnist-grey"
+    if not is_binary and not (ends[0] >= 0 and 128 <= ends[1] <= 255):
+        return None
+    return None if conflicts(models.shipped(name), {"tile": tiles.natural_tile(arrays)} | options) else name
 
 
 def _optimise(

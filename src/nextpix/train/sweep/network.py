@@ -82,7 +82,7 @@ class SweepNetwork(nn.Module):
 
     def _mixture_nats(self, outputs: Tensor, images: Tensor) -> Tensor:
         logits, means, log_precisions = outputs.split(self.design.components, 1)
-        values, half = images[:, None], self.design.level / 2
+        values, half = images[:, None], self.design.spacing / 2
         below, above = values - half, values + half
         if self.spikes[0]:
             below = below.masked_fill(values < half, -1e6)

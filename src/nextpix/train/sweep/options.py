@@ -10,19 +10,9 @@ from nextpix.format import models
 from nextpix.format.models.file import LARGEST_FILE
 from nextpix.format.models.graphs.sweep import MOST_HIDDEN, MOST_PIXELS
 from nextpix.format.models.roles.sweep import MOST_COMPONENTS
-from nextpix.train.sweep import tiles
 from nextpix.train.sweep.design import SweepDesign
 
 _MOST_DIRECT = 1000  # the graph's window must also hold the other views
-
-
-def shipped_start(arrays: list[np.ndarray], level: str, options: dict[str, Any]) -> str | None:
-    """The shipped models know digits, so they suit only images of that size and range."""
-    ends, is_binary = tiles.value_range(arrays)
-    name = "sweep-mnist-binary" if is_binary else "sweep-mnist-grey"
-    if not is_binary and not (ends[0] >= 0 and 128 <= ends[1] <= 255):
-        return None
-    return None if conflicts(models.shipped(name), {"tile": tiles.natural_tile(arrays)} | options) else name
 
 
 def shape_of(model: models.Model) -> dict[str, Any]:
