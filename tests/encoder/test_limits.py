@@ -46,7 +46,19 @@ def test_flags_stay(dtype, flags, loss):
 @pytest.mark.parametrize(("mean", "share"), [(0.05, 0.001), (0.3, 0.1), (2, 0.2), (20, 0.5)])
 def test_scattered_flags_stay_among_low_counts(mean, share):
     frame = np.where(np.random.default_rng(1).random((48, 48)) < share, -1, counts(mean, "i4"))
-    assert ((through(frame, abs_error=2) == -1) == (frame == -1)).all()
+    once = through(frame, abs_error=2)
+    assert ((once == -1) == (frame == -1)).all()
+    assert_exact(through(once, abs_error=2), once)
+
+
+@pytest.mark.parametrize("bound", [0.5, 1, 2, 20])
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+def test_gaps_in_signed_frames_outlast_a_rewrite(dtype, bound):
+    frame = np.random.default_rng(0).normal(0, 30, (48, 48)).astype(dtype)
+    frame[20:26] = -1
+    once = through(frame, abs_error=bound)
+    assert ((once == -1) == (frame == -1)).all()
+    assert_exact(through(once, abs_error=bound), once)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -1,11 +1,12 @@
 """Which values of a chunk are a detector's flags or its saturation, judged from the chunk alone.
 
-Any answer keeps a bound (see `limits`). A wrong yes costs a little size, so doubt counts as yes.
+Any answer keeps a bound (see `limits`). A wrong yes costs a little size, so doubt counts as yes. The
+evidence for a yes must outlast rounding, or the next rewrite of the chunk would move what this one spared.
 """
 
 import numpy as np
 
-from nextpix.encoder.values.limits import Number, ends_of_type
+from nextpix.encoder.values.limits import Number, ends_of_type, neighbour
 from nextpix.format.values.points import find_no_data
 
 _FEWEST_BITS = 8  # a maximum of 3 or 7 is a low count, not a full well
@@ -23,7 +24,7 @@ def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Numb
     flags = extremes + _saturation(highest, values.dtype)
     if lowest >= 0 or highest < -_NEAR_ZERO:
         return flags
-    are_flags = _has_negative_flags(values) or _is_unsigned_in_disguise(values, lowest, highest, keep)
+    are_flags = _has_negative_flags(values, lowest) or _is_unsigned_in_disguise(values, lowest, highest, keep)
     return [*flags, -2, -1] if are_flags else flags
 
 
@@ -55,6 +56,8 @@ def _measured_ends(
 
 def _saturation(highest: Number, dtype: np.dtype) -> list[Number]:
     """The first 2^n - 1 that the counts do not pass."""
+    if dtype.kind == "f" and highest % 1:  # it may have been stopped just short
+        highest = neighbour(dtype.type(highest), 1).item()
     if highest <= 0 or highest != int(highest):
         return []
     bits = max(int(highest).bit_length(), _FEWEST_BITS)
@@ -62,18 +65,25 @@ def _saturation(highest: Number, dtype: np.dtype) -> list[Number]:
     return [(1 << bits) - 1] if bits <= most_bits else []
 
 
-def _has_negative_flags(values: np.ndarray) -> bool:
+def _has_negative_flags(values: np.ndarray, lowest: Number) -> bool:
     """Photon counters write -1 in their gaps and -2 for bad pixels. In signed data those are just numbers."""
     flagged = (values == -1) | (values == -2)
-    count = np.count_nonzero(flagged)
-    if not count:
+    if not flagged.any():
         return False
-    zeros = np.count_nonzero(values == 0)
-    is_signed = _count_from(values, -_NEAR_ZERO, 0) > count
-    if is_signed and count <= 2 * (_count_from(values, -3, 0) - count + zeros) + _NEAR_ZERO:
-        return False  # no commoner than the values beside them
-    below, above = (np.count_nonzero(values == side) for side in (-1, 1))
-    is_one_hump = count <= 8 * zeros and 5 * int(zeros) ** 2 >= 4 * int(below) * int(above)
+
+    def count(value: Number | np.generic) -> int:
+        return int(np.count_nonzero(values == value))
+
+    if values.dtype.kind == "f":
+        beside = (neighbour(values.dtype.type(flag), side) for flag in (-1, -2) for side in (-1, 1))
+        if lowest < -2 or _count_from(values, -2, 0) > np.count_nonzero(flagged):
+            return any(count(flag) > 2 * count(-flag) + _NEAR_ZERO for flag in (-1, -2)) or any(
+                map(count, beside)
+            )
+    gaps, bad, zeros, ones = map(count, (-1, -2, 0, 1))
+    if lowest < -2 and gaps + bad <= 2 * (count(-4) + ones) + _NEAR_ZERO:  # no lattice has points at -4 and 1
+        return False
+    is_one_hump = gaps + bad <= min(8 * zeros, 16 * ones) and 5 * zeros**2 >= 4 * gaps * ones
     return not (is_one_hump and _is_speckled(flagged))
 
 
@@ -90,7 +100,7 @@ def _is_unsigned_in_disguise(
     """Java has no uint16, so its brightest pixels are stored just below zero, and must not round to black."""
     if values.dtype != np.int16:
         return False
-    if _count_from(values, -_NEAR_ZERO, 0) > _NEAR_ZERO + 8 * _count_from(values, 0, _NEAR_ZERO):
+    if _count_from(values, -_NEAR_ZERO, 0) > _NEAR_ZERO + 8 * _count_from(values, 1, _NEAR_ZERO):
         return True
     if highest - lowest < 1 << 15:
         return False

@@ -13,7 +13,6 @@ import numpy as np
 
 from nextpix.encoder.sampling import either
 from nextpix.format.values.points import find_no_data
-from nextpix.runtime.buffers import blockwise
 
 Number = int | float
 
@@ -44,7 +43,7 @@ class Limits:
         held = [dtype.type(flag) for flag in flags]
         marks = held + [side for limit in limits or () for side in _around(limit, dtype)]
         marks += [end for end in valid if end is not None]
-        floors, ceilings = ([*marks, *(_next(flag, side) for flag in held)] for side in (1, -1))
+        floors, ceilings = ([*marks, *(neighbour(flag, side) for flag in held)] for side in (1, -1))
         return Limits(np.array(marks, dtype), np.array(floors, dtype), np.array(ceilings, dtype), valid, keep)
 
     def within(self, lowest: np.generic, highest: np.generic) -> "Limits":
@@ -53,7 +52,10 @@ class Limits:
         )
 
     def find_exact(self, values: np.ndarray) -> np.ndarray:
-        return blockwise(lambda block: np.isin(block, self.marks) | self._is_invalid(block), values, bool)
+        exact = self._is_invalid(values)
+        for mark in set(self.marks):
+            exact |= values == mark
+        return exact
 
     def hold(self, values: np.ndarray, moved: np.ndarray) -> np.ndarray | None:
         """Stop the samples of `moved` at the first limit on their way from `values`. Returns where."""
@@ -95,11 +97,13 @@ def _around(number: Number, dtype: np.dtype) -> tuple[np.generic, np.generic]:
     least, most = ends_of_type(dtype)
     number = min(max(number, least), most)
     near = dtype.type(number if dtype.kind == "f" else math.floor(number))
-    return _next(near, -1) if near.item() > number else near, _next(near, 1) if near.item() < number else near
+    return neighbour(near, -1) if near.item() > number else near, neighbour(
+        near, 1
+    ) if near.item() < number else near
 
 
-def _next(value: np.generic, direction: int) -> np.generic:
-    """Its neighbour, or itself at the end of its type."""
+def neighbour(value: np.generic, direction: int) -> np.generic:
+    """The next value, or itself at the end of its type."""
     end = ends_of_type(value.dtype)[direction > 0]
     if value.dtype.kind == "f":
         with np.errstate(under="ignore"):
