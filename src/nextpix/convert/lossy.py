@@ -57,7 +57,7 @@ def variables(source: Source, options: Options) -> list[Variable]:
             array.shape,
             array.dtype,
             array.attrs,
-            array.path in exact,
+            array.path in exact or array.holds_flags,
             links.get(array.path, ()),
             array.read,
             file=_path_in_tree(source.location, options.roots),

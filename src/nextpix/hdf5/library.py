@@ -40,6 +40,8 @@ ffi.cdef("""
     ssize_t H5Fget_obj_count(hid_t, unsigned);
     ssize_t H5Fget_obj_ids(hid_t, unsigned, size_t, hid_t *);
     int H5Fflush(hid_t, int);
+    int H5Fset_libver_bounds(hid_t, int, int);
+    int H5Dvlen_reclaim(hid_t, hid_t, hid_t, void *);
     int H5Aexists(hid_t, const char *);
     hid_t H5Aopen(hid_t, const char *, hid_t);
     uint64_t H5Aget_storage_size(hid_t);

@@ -4,18 +4,21 @@ It hashes values, not stored bytes, so it survives rechunking and recompression.
 """
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from nextpix.convert import grid
+from nextpix import grid
 from nextpix.convert.content.nodes import Array, Link, Node, Reference, Source, is_long_double
-from nextpix.convert.grid import Index, Region, Shape
+from nextpix.convert.grid import block_shape
 from nextpix.errors import CorruptDataError
+from nextpix.grid import Index, Region, Shape
 
 DIGEST_ATTRIBUTE = "nextpix_digest"  # where release 0.1.0 kept it
+_MOST_COPIED = 1 << 22  # bytes, in comparing
 
 
 def canonical(value: Any) -> bytes:
@@ -51,7 +54,12 @@ def _samples(array: np.ndarray) -> bytes:
 
 
 def same_values(first: np.ndarray, second: np.ndarray) -> bool:
-    return first.shape == second.shape and _samples(first) == _samples(second)
+    if first.shape != second.shape:
+        return False
+    if first.nbytes <= _MOST_COPIED or first.size == 1:
+        return _samples(first) == _samples(second)
+    axis = first.shape.index(max(first.shape))
+    return all(map(same_values, np.array_split(first, 2, axis), np.array_split(second, 2, axis)))
 
 
 def cell_hash(index: Index, values: np.ndarray, fill: Any) -> int:
@@ -78,10 +86,12 @@ def cells_hash(
 
 def usual_cell(array: Array) -> Shape:
     """For an array that is copied: one cell if it is small."""
-    if array.tiny:
+    most_bytes = 1 << 24 if array.dtype.hasobject else 1 << 22
+    if array.tiny and math.prod(array.shape) * array.element_bytes <= most_bytes:
         return tuple(max(length, 1) for length in array.shape)
-    unit = array.chunks or (1,) * len(array.shape)
-    return grid.block_shape(array.shape, unit, unit, array.dtype.itemsize, 1 << 22)
+    fits = array.chunks and math.prod(array.chunks) * array.element_bytes <= 4 * most_bytes
+    unit = array.grain if fits else (1,) * len(array.shape)
+    return block_shape(array.shape, unit, unit, array.element_bytes, most_bytes)
 
 
 def entry(node: Node, total: int | None = None, cell: Shape | None = None) -> str:

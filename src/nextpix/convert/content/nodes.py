@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 TINY_BYTES = 4096  # a smaller array gains less than its chunk index and codec parameters cost
+_OBJECT_BYTES = 248  # a short string or array, as Python holds it
+
+# Makes a region's values from a reader of other values. It can be pickled.
+Derivation = Callable[[Callable[[Region], np.ndarray], Region], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,9 @@ class Array(Node):
     ordinary: bool = True  # holds its own values, of a type that means no more than `dtype` says
     portable: bool = True  # its stored bytes can be copied, and read without nextpix or another plugin
     virtual: bool = False
+    holds_flags: bool = False  # its type says that its bits are no quantity
+    heap_bytes: int = 0  # about what an element holds besides `dtype.itemsize`, such as a string's text
+    steps: tuple[Derivation, ...] = ()  # from the values of its origin to its own; a cluster repeats them
     measure: Callable[[], int] | None = None
     list_chunks: Callable[[], set[Index] | None] = lambda: None
     read_settings: Callable[[], Settings | None] = lambda: None
@@ -87,6 +94,11 @@ class Array(Node):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def element_bytes(self) -> int:
+        """In memory."""
+        return self.dtype.itemsize + (_OBJECT_BYTES + self.heap_bytes if self.dtype.hasobject else 0)
 
     @property
     def stored_bytes(self) -> int:
@@ -242,6 +254,12 @@ def _type_name(dtype: np.dtype, is_text: bool) -> str:
 
 def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder and name else folder or name
+
+
+def parents(path: str) -> list[str]:
+    """The folders around a path, from the nearest to the root."""
+    parts = path.split("/") if path else []
+    return ["/".join(parts[:depth]) for depth in reversed(range(len(parts)))]
 
 
 def show(path: str) -> str:

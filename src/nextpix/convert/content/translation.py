@@ -1,6 +1,8 @@
 """A source as a target of some format will hold it. Both writing and verifying start from this."""
 
 import dataclasses
+import posixpath
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -8,23 +10,45 @@ from typing import Any
 import numpy as np
 
 from nextpix.convert.content.digest import DIGEST_ATTRIBUTE
-from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, Reference, Source, join, show
+from nextpix.convert.content.nodes import (
+    Array,
+    Group,
+    Link,
+    NamedType,
+    Node,
+    Reference,
+    Source,
+    parents,
+    show,
+)
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.errors import SettingsError
 
 _OURS = (DIGEST_ATTRIBUTE, "nextpix_model_")  # these describe the file that they are in, not the data
+_NAMING_VARIABLES = (
+    *("coordinates", "bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures"),
+    *("formula_terms", "geometry", "node_coordinates", "node_count", "part_node_count", "interior_ring"),
+)
 
 
 def translate(
-    source: Source, format: Format, zarr_format: int | None = None, only: Sequence[str] = ()
+    source: Source,
+    format: Format,
+    zarr_format: int | None = None,
+    only: Sequence[str] = (),
+    *,
+    lossy: bool = False,
+    like: Source | None = None,
 ) -> View:
-    """`only`: patterns for the arrays to take, with the dimension scales that they need."""
+    """`only`: patterns for the arrays to take, with all that they name. `like`: the target, if it exists."""
     view = View(source, format, zarr_format)
+    view.is_lossy, view.like = lossy, like
     nodes = [without_our_attributes(node) for node in source.nodes.values()]
     if only:
         nodes = _chosen(nodes, only)
-    side_files = {} if only else source.side_files
+    refused = {note.path for note in source.left_out}
+    side_files = {} if only else {name: one for name, one in source.side_files.items() if name not in refused}
     if isinstance(format, StoreFormat) and not view.same_format:
         format.map_nodes(view, nodes, side_files)
     else:
@@ -55,7 +79,7 @@ def _chosen(nodes: list[Node], patterns: Sequence[str]) -> list[Node]:
         wanted |= found | {names[name] for name in found}
     waiting = list(wanted)
     while waiting:
-        new = (_needed_by(by_path[waiting.pop()]) & by_path.keys()) - wanted
+        new = (_needed_by(by_path[waiting.pop()], by_path) & by_path.keys()) - wanted
         wanted |= new
         waiting += new
     kept = [node for node in nodes if node.path in wanted or isinstance(node, NamedType)]
@@ -76,13 +100,18 @@ def _matches(path: str, pattern: str) -> bool:
     )
 
 
-def _needed_by(node: Node) -> set[str]:
-    folder = node.path.rpartition("/")[0]
-    needed = {folder} | {join(folder, name) for name in getattr(node, "dims", None) or () if name}
-    coordinates = None if isinstance(node, Group) else node.attrs.get("coordinates")
-    if isinstance(coordinates, (str, bytes)):
-        text = coordinates.decode(errors="replace") if isinstance(coordinates, bytes) else coordinates
-        needed |= {join(folder, name) for name in text.split()}
+def _needed_by(node: Node, by_path: dict[str, Node]) -> set[str]:
+    names = [name for name in getattr(node, "dims", None) or () if name]
+    for attribute in () if isinstance(node, Group) else _NAMING_VARIABLES:
+        for text in np.array(node.attrs.get(attribute), object).flat:
+            text = text.decode(errors="replace") if isinstance(text, bytes) else text
+            names += re.findall(r"[^\s:,]+", text) if isinstance(text, str) else []
+    needed = {node.path.rpartition("/")[0]}
+    for name in names:  # CF looks for a name in the variable's group, and then in those around it
+        paths = (posixpath.normpath(posixpath.join("/", folder, name))[1:] for folder in parents(node.path))
+        found = next((path for path in paths if path in by_path), "")
+        link = by_path[found]
+        needed |= {found, link.to} if isinstance(link, Link) and link.kind == "hard" else {found}
     for name, value in node.attrs.items():
         if name != "REFERENCE_LIST":
             needed |= _referenced(value)

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import json
 import struct
 from collections.abc import Callable
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nextpix.convert import grid
+from nextpix import grid
+from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source
+from nextpix.convert.content.nodes import Array, Derivation, Node, Note, SideFile, Source
+from nextpix.convert.options import Resources
 
 if TYPE_CHECKING:
     from nextpix.convert.formats.format import Format
@@ -23,6 +26,8 @@ class View(Source):
         self.source = source
         self.same_format = self.format_name == source.format_name
         self.origins: dict[str, str] = {}  # each node's path in the source
+        self.is_lossy = False  # whether its arrays may be rounded on their way into the target
+        self.like: Source | None = None  # a finished target, whose choices the mapping must repeat
         self.notes, self.left_out = list(source.notes), list(source.left_out)
 
     def put(self, node: Node, origin: str) -> None:
@@ -31,6 +36,13 @@ class View(Source):
 
     def note(self, path: str, text: str) -> None:
         self.notes.append(Note(path, text))
+
+
+def derived(array: Array, step: Derivation, **changes: Any) -> Array:
+    """Numbers that are computed from those of `array`."""
+    reader = functools.partial(step, array.read)
+    changes |= {"measure": lambda: array.stored_bytes, "steps": (*array.steps, step)}
+    return dataclasses.replace(array, reader=reader, **changes)
 
 
 def converted(array: Array, dtype: Any, convert: Callable[[np.ndarray], np.ndarray]) -> Array:
@@ -70,9 +82,8 @@ def bytes_as_array(path: str, content: SideFile) -> Array:
 
 def all_values(array: Array) -> Any:
     """Each element, reading a part at a time."""
-    block = grid.block_shape(array.shape, array.grain, array.grain, 256, 1 << 26)
-    for index in grid.indices(array.shape, block):
-        yield from array.read(grid.region_of(index, block, array.shape)).flat
+    for region in blocks.written_regions(array, digest.usual_cell(array), Resources(1)):
+        yield from array.read(region).flat
 
 
 def no_data_mark(source: Source, array: Array) -> Any:

@@ -136,7 +136,7 @@ def _sample(sizes: list[int], most: int) -> dict[int, float]:
 
 def _view(source: Source, options: Options) -> View:
     format = HDF5 if (options.to or source.format.name) == HDF5.name else ZARR
-    return translate(source, format, format.zarr_format_for(source, options))
+    return translate(source, format, format.zarr_format_for(source, options), lossy=options.is_lossy)
 
 
 def _estimate_arrays(

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert import grid, lossy
+from nextpix import grid
+from nextpix.convert import lossy
 from nextpix.convert.content import blocks
 from nextpix.convert.content.distortion import Distortion, peak
 from nextpix.convert.content.nodes import Array
-from nextpix.convert.grid import Index, Shape
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
 from nextpix.encoder.levels import LEVELS
+from nextpix.grid import Index, Shape
 from nextpix.stores.chunk_shape import choose_chunks, image_axes
 
 # What the whole estimate may spend.
@@ -66,10 +67,12 @@ def try_levels(plan: ArrayPlan, options: Options, share: float) -> dict[str, Lev
         level: np.sum([_code(plan, level, crop, crop.shape) for crop in crops], 0) for level in LEVELS
     }
     levels, crop_samples = {}, sum(crop.size for crop in crops)
+    access = options.access or "frames"
+    is_ours = plan.chunks == choose_chunks(array.shape, access) and not (
+        options.chunks or options.keep_chunks
+    )
     for level, (coded, encoding, decoding) in measured.items():
-        chunks = (
-            plan.chunks if options.chunks else choose_chunks(array.shape, options.access or "frames", level)
-        )
+        chunks = choose_chunks(array.shape, access, level) if is_ours else plan.chunks
         workers = options.resources.share(math.prod(chunks) * array.dtype.itemsize)[0]
         each = (encoding + decoding) / crop_samples + reading_seconds * chunk_samples / touched
         level_size = size * coded / measured["default"][0]

@@ -36,7 +36,7 @@ def against_source(
     if target.format is TIFF and source.format is not TIFF:
         _against_tiff(translate(source, TIFF), target, result, watch)
         return
-    view = translate(source, target.format, target.zarr_format)
+    view = translate(source, target.format, target.zarr_format, like=target)
     _match_lone_arrays(view, target)
     if isinstance(target.format, StoreFormat) or view.same_format:
         result.problems += metadata_differences(view, target)

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert import grid, lossy
+from nextpix import grid
+from nextpix.convert import lossy
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.content.nodes import Array, Link, Node, Note, Source
 from nextpix.convert.content.translation import without_our_attributes
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.hdf5 import HDF5, dimensions
-from nextpix.convert.grid import Shape
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
+from nextpix.grid import Shape
 from nextpix.runtime.threads import limit_threads
 from nextpix.stores.loss import LOSS_ATTRIBUTE
 

@@ -7,20 +7,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nextpix.convert import grid, lossy
+from nextpix.convert import lossy
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.distortion import Distortion, peak
 from nextpix.convert.content.nodes import Array, show
 from nextpix.convert.content.view import View
-from nextpix.convert.grid import Shape
+from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.options import Options, Resources
+from nextpix.convert.write.chunk_choice import chunks_and_shards
 from nextpix.errors import SettingsError
+from nextpix.grid import Shape
 from nextpix.settings import Settings
-from nextpix.stores.chunk_shape import choose_chunks
 from nextpix.stores.conventions import Variable, in_stored_units
 from nextpix.stores.loss import LOSS_ATTRIBUTE, Step, loss_attributes
-
-_USUAL_SHARD_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,8 @@ def make_plans(
                 array.attrs.get(LOSS_ATTRIBUTE)
             ):
                 view.nodes[array.path] = array = dataclasses.replace(array, attrs=array.attrs | record)
+        if isinstance(view.source.format, StoreFormat) and (view.source.zarr_format or array.codec != "none"):
+            _check_memory(array, options.resources)
         if reason := _reason_to_copy(array, view, options):
             reasons[array.path] = reason
         else:
@@ -94,7 +95,7 @@ def _reason_to_copy(array: Array, view: View, options: Options) -> str | None:
 
 
 def _plan(array: Array, view: View, options: Options, wanted: Settings | None) -> ArrayPlan:
-    chunks, shards = _layout(array, view, options)
+    chunks, shards = chunks_and_shards(array, view, options)
     if options.restoring:
         return ArrayPlan(array, array, chunks, shards, None, {}, math.inf)
     settings, loss = options.request.shared.lossless(), {}
@@ -112,42 +113,11 @@ def _plan(array: Array, view: View, options: Options, wanted: Settings | None) -
     return ArrayPlan(changed, array, chunks, shards, settings, loss, give_up_at or math.inf)
 
 
-def _layout(array: Array, view: View, options: Options) -> tuple[Shape, Shape | None]:
-    shape = array.shape
-    asked = (
-        options.shards if isinstance(options.shards, tuple) and len(options.shards) == len(shape) else None
-    )
-    if options.chunks and len(options.chunks) == len(shape):
-        chunks = options.chunks
-    elif array.chunks and (options.keep_chunks or (options.restoring and not options.access)):
-        chunks = array.chunks
-    else:
-        chunks = choose_chunks(asked or shape, options.access or "frames", options.request.shared.level)
-        if asked:
-            chunks = tuple(_largest_divisor(outer, inner) for outer, inner in zip(asked, chunks, strict=True))
-        elif not options.access and _fills_gaps(array, chunks):
-            chunks = array.grain
-    if asked:
-        if any(outer % inner for outer, inner in zip(asked, chunks, strict=True)):
-            raise SettingsError(f"shards {asked} must be whole multiples of the chunks {chunks}")
-        return chunks, asked
-    limits = array.maxshape or shape
-    chunks = tuple(min(length, limit or length) for length, limit in zip(chunks, limits, strict=True))
-    if view.zarr_format != 3 or not (options.shards or array.shards):
-        return chunks, None
-    whole = tuple(count * length for count, length in zip(grid.counts(shape, chunks), chunks, strict=True))
-    # Not by --max-memory: the bytes written must not depend on the machine.
-    return chunks, grid.block_shape(whole, chunks, chunks, array.dtype.itemsize, _USUAL_SHARD_BYTES, 1 << 30)
-
-
-def _fills_gaps(array: Array, chunks: Shape) -> bool:
-    """Whether these chunks would cover much that the source leaves unwritten."""
-    stored = array.list_chunks()
-    if not stored or array.shards:
-        return False
-    before = grid.volume(stored, array.grain, array.shape)
-    return 8 * grid.volume(array.written(chunks) or (), chunks, array.shape) > 9 * before
-
-
-def _largest_divisor(length: int, most: int) -> int:
-    return next(part for part in range(min(most, length), 0, -1) if length % part == 0)
+def _check_memory(array: Array, resources: Resources) -> None:
+    """A compressed chunk, or any chunk of zarr, can only be read whole."""
+    size = math.prod(array.chunks or ()) * array.dtype.itemsize
+    if resources.max_memory and 2 * size > resources.max_memory and array.list_chunks() != set():
+        raise SettingsError(
+            f"the source keeps {show(array.path)} in chunks of {size} bytes, over half of "
+            "--max-memory; allow more"
+        )

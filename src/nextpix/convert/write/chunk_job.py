@@ -123,7 +123,7 @@ class ChunkJob:
         )
 
     def _fault(self, piece: np.ndarray, decoded: np.ndarray) -> str | None:
-        settings = self.codec.settings if isinstance(self.codec, NextpixCoder) else None
+        settings = getattr(self.codec, "settings", None)
         if settings is not None and settings.loss:
             return Distortion().add(piece, decoded, settings.keep or ()).breach(settings.loss)
         return None if digest.same_values(piece, decoded) else "it decodes to other values"

@@ -5,6 +5,7 @@ In zarr a worker also writes its own chunks or shards. For HDF5 it sends them ba
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import uuid
@@ -12,20 +13,20 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from nextpix.convert import places
-from nextpix.convert.content.nodes import Array, Source
+from nextpix.convert.content.nodes import Array, Derivation, Source
 from nextpix.convert.formats import open_source
-from nextpix.convert.grid import Index, Region
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.write.chunk_job import ChunkJob, Unit, merged
 from nextpix.convert.write.on_threads import ArrayWork
 from nextpix.errors import NextpixError
+from nextpix.grid import Index, Region
 from nextpix.runtime.threads import limit_threads
 
 _CONNECT_SECONDS = 15
@@ -59,6 +60,7 @@ class Address:
     alone: bool
     run: str
     zarr_array: str | None = None  # if set, only this one is opened
+    steps: tuple[Derivation, ...] = field(default=(), compare=False)
 
 
 def on_cluster(
@@ -76,6 +78,7 @@ def on_cluster(
 
     try:
         for work in works:
+            address = replace(address, steps=work.array.steps)
             if source.zarr_format:
                 address = replace(address, zarr_array=work.job.path)
             # Sent once, not with each task: it may hold a model of some megabytes.
@@ -145,9 +148,14 @@ def _read(address: Address, job: ChunkJob, block: Region) -> np.ndarray:
                 _open.pop(next(iter(_open))).close()
             _open[address] = _opened_by_a_worker(address)
         array = _open[address].nodes.get(job.path)
-        if not isinstance(array, Array) or array.shape != job.layout.shape[: len(array.shape)]:
+        if not isinstance(array, Array) or not (
+            address.steps or array.shape == job.layout.shape[: len(array.shape)]
+        ):
             raise NextpixError(f"a worker sees another {address.location} than this machine does")
-        return array.read_with_elements(block)
+        read: Callable[[Region], np.ndarray] = array.read_with_elements
+        for step in address.steps:
+            read = functools.partial(step, read)
+        return read(block)
 
 
 def _opened_by_a_worker(address: Address) -> Source:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
-from nextpix.convert import grid
+from nextpix import grid
 from nextpix.convert.content import blocks
 from nextpix.convert.content.nodes import Array
-from nextpix.convert.grid import Index, Region
 from nextpix.convert.options import Resources
 from nextpix.convert.write.chunk_job import ChunkJob, Unit, merged
-from nextpix.runtime.threads import limit_threads
+from nextpix.grid import Index, Region
+from nextpix.runtime.threads import OrderedPool, limit_threads
 
 _TASK_SAMPLES = 1 << 18  # small chunks share a task
 
@@ -51,43 +49,31 @@ def in_threads(works: list[ArrayWork], resources: Resources) -> Iterator[Unit | 
     workers, buffer = resources.share(max(math.prod(one.chunks) * one.dtype.itemsize for one in layouts))
     chunk_count = sum(grid.count(one.shape, one.chunks) for one in layouts)
     threads_each = max(workers // chunk_count, 1)
-    pending: deque[tuple[Future[Any] | None, int]] = deque()
-    pool = ThreadPoolExecutor(workers, "nextpix")
+    pool = OrderedPool(workers, threads_each)
 
-    def drain(enough: Callable[[], bool]) -> Iterator[Unit | None]:
-        while pending and not enough():
-            future, _ = pending.popleft()
-            yield from [None] if future is None else future.result()
+    def drain(until: Callable[[], bool] = bool) -> Iterator[Unit | None]:
+        return itertools.chain.from_iterable(pool.results(until))
 
     def has_room_for(size: int) -> bool:
         """The next block is read while the workers still have work, unless there is only to be one thread."""
-        waiting = sum(size for _, size in pending)
-        is_running_low = len(pending) <= 2 * workers or 2 * waiting <= size
-        return (
-            workers > 1
-            and is_running_low
-            and waiting + size <= buffer + workers * _TASK_SAMPLES
-            and 2 * size <= buffer
-        )
+        is_running_low = len(pool) <= 2 * workers or 2 * pool.weight <= size
+        fits = pool.weight + size <= buffer + workers * _TASK_SAMPLES and 2 * size <= buffer
+        return workers > 1 and is_running_low and fits
 
-    try:
+    with pool:
         for work in works:
             job = work.job
             for block, indices in work.blocks(resources):
                 size = math.prod(grid.extent(block)) * job.layout.dtype.itemsize
-                yield from drain(lambda: has_room_for(size))  # noqa: B023
+                yield from drain(functools.partial(has_room_for, size))
                 with limit_threads(workers):
                     values = work.array.read(block)
                 batches = list(_batched(indices, _TASK_SAMPLES // math.prod(job.layout.chunks)))
                 for batch in batches:
-                    pending.append(
-                        (pool.submit(job.code, batch, block, values, threads_each), size // len(batches))
-                    )
+                    pool.submit(job.code, batch, block, values, threads_each, weight=size // len(batches))
                 del values
-            pending.append((None, 0))
-        yield from drain(lambda: False)
-    finally:
-        pool.shutdown(cancel_futures=True)
+            pool.submit(list, [None])
+        yield from drain()
 
 
 def _batched(items: Iterable[Index], count: int) -> Iterator[list[Index]]:

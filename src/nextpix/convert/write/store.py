@@ -48,7 +48,7 @@ def convert_one(item: Item, options: Options, watch: Watch, client: Any = None) 
         format = formats.named(item.format)
         is_store = isinstance(format, StoreFormat)
         zarr_format = format.zarr_format_for(source, options) if isinstance(format, StoreFormat) else None
-        view = translate(source, format, zarr_format, options.only)
+        view = translate(source, format, zarr_format, options.only, lossy=options.is_lossy)
         run = _Writing(item, view, options, watch, report, conversion_id(stamp, options))
         with Workspace(item.target, run.layout_id()) as workspace:
             try:

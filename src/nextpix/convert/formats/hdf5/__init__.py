@@ -61,8 +61,15 @@ HDF5 = _HDF5()
 
 def _is_embedded(file: IO[bytes], offset: int) -> bool:
     """HDF5 would take a tar file for its first member with a user block, and miss the rest."""
-    superblock = file.read(128).ljust(128, b"\0")  # from just after the signature
+    base, end = extent(file, offset)
+    return base != offset and file.seek(0, os.SEEK_END) > end
+
+
+def extent(file: IO[bytes], offset: int) -> tuple[int, int]:
+    """For the superblock at `offset`: where it believes that it lies, and where its file really ends."""
+    file.seek(offset + len(_SIGNATURE))
+    superblock = file.read(128).ljust(128, b"\0")
     version = superblock[0]
     width, start = (superblock[5], 16 + 4 * version) if version < 2 else (superblock[1], 4)
     base, _, end = (int.from_bytes(superblock[start + k * width :][:width], "little") for k in range(3))
-    return base != offset and file.seek(0, os.SEEK_END) > offset + end - base
+    return base, offset + end - base

@@ -34,11 +34,23 @@ class Type:
     dtype: np.dtype
     memory: h5t.TypeID
     has_references: bool
-    ordinary: bool  # `dtype` says all that there is to say
+    ordinary: bool  # numbers that the nextpix filter takes
 
     @functools.cached_property
     def zero(self) -> Any:
         return np.zeros(1, self.dtype)[0]
+
+    @functools.cached_property
+    def is_stored_as_read(self) -> bool:
+        return bool(self.stored == self.memory)
+
+    @functools.cached_property
+    def holds_numbers(self) -> bool:
+        """Also those that numpy lacks, enumerations, and tuples such as MATLAB's complex numbers."""
+        members = _members(self.stored)
+        if self.stored.get_class() in (h5t.ARRAY, h5t.COMPOUND):
+            return all(member == members[0] for member in members) and Type.of(members[0]).holds_numbers
+        return self.stored.get_class() not in (h5t.STRING, h5t.OPAQUE, h5t.REFERENCE, h5t.VLEN)
 
     @staticmethod
     def of(stored: h5t.TypeID) -> Type:
@@ -56,14 +68,66 @@ _MOST_TYPES = 4096
 
 def _describe(stored: h5t.TypeID) -> Type:
     has_references = bool(stored.detect_class(h5t.REFERENCE))
+    if _has_regions_in_a_sequence(stored):
+        raise ValueError("it holds lists of region references, which h5py cannot read")
     try:
         dtype = stored.dtype
     except (TypeError, ValueError):  # such as a 128-bit integer, which is then kept as its bytes
         if has_references or stored.detect_class(h5t.VLEN):
             raise
         return Type(stored, np.dtype(f"V{stored.get_size()}"), stored, False, False)
-    ordinary = not dtype.metadata and not dtype.hasobject and stored == h5t.py_create(dtype, logical=True)
-    return Type(stored, dtype, h5t.py_create(dtype), has_references, ordinary)
+    memory, is_whole = h5t.py_create(dtype), dtype.itemsize == stored.get_size()
+    if is_whole and not dtype.hasobject and _is_only_bits(stored):
+        memory = stored
+    return Type(
+        stored, dtype, memory, has_references, is_whole and not dtype.metadata and not dtype.hasobject
+    )
+
+
+def _members(stored: h5t.TypeID) -> list[h5t.TypeID]:
+    if stored.get_class() == h5t.COMPOUND:
+        return [stored.get_member_type(k) for k in range(stored.get_nmembers())]
+    return [stored.get_super()] if stored.get_class() in (h5t.ARRAY, h5t.VLEN) else []
+
+
+def _is_only_bits(stored: h5t.TypeID) -> bool:
+    """HDF5 converts a tagged opaque type to no other, nor a bit field to an integer."""
+    return stored.get_class() in (h5t.OPAQUE, h5t.BITFIELD) or any(map(_is_only_bits, _members(stored)))
+
+
+def _has_regions_in_a_sequence(stored: h5t.TypeID, inside: bool = False) -> bool:
+    """h5py overruns its buffer on these, and the process dies."""
+    if inside and stored.get_class() == h5t.REFERENCE:
+        return stored != h5t.STD_REF_OBJ
+    inside |= stored.get_class() == h5t.VLEN
+    return any(_has_regions_in_a_sequence(member, inside) for member in _members(stored))
+
+
+def free_sequences(values: np.ndarray, kind: Type) -> None:
+    """Give back what HDF5 allocated for strings and sequences that were read in their stored type."""
+    from nextpix.hdf5 import h5py_private
+    from nextpix.hdf5.library import checked, ffi, hdf5
+
+    space = h5s.create_simple((values.size,))
+    with h5py_private.lock:
+        checked(hdf5.H5Dvlen_reclaim(kind.stored.id, space.id, 0, ffi.cast("void *", values.ctypes.data)))
+
+
+def with_true_byte_order(value: Any) -> Any:
+    """h5py leaves the bytes of a big-endian sequence as they are stored, but labels them as native."""
+    if not isinstance(value, (np.ndarray, np.void)) or not value.dtype.hasobject:
+        return value
+    copy, element = np.array(value), h5py.check_vlen_dtype(value.dtype)
+    for name in copy.dtype.names or ():
+        copy[name] = with_true_byte_order(copy[name])
+    for index in np.ndindex(copy.shape) if isinstance(element, np.dtype) else ():
+        copy[index] = as_sequence_of(element, copy[index])
+    return copy if isinstance(value, np.ndarray) else copy[()]
+
+
+def as_sequence_of(element: np.dtype, sequence: Any) -> Any:
+    is_swapped = element.byteorder == ">" and isinstance(sequence, np.ndarray)
+    return sequence.view(element) if is_swapped else with_true_byte_order(sequence)
 
 
 def read_attribute(attribute: h5a.AttrID, kind: Type) -> Any:

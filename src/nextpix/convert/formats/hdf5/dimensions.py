@@ -16,12 +16,18 @@ PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
 
 
 def is_scale(node: Node) -> bool:
-    return "CLASS" in node.attrs and _text(node.attrs["CLASS"]) == "DIMENSION_SCALE"
+    return "CLASS" in node.attrs and text_of(node.attrs["CLASS"]) == "DIMENSION_SCALE"
 
 
 def is_placeholder(node: Node) -> bool:
     """Whether this dataset only gives a netCDF dimension its name and length."""
-    return is_scale(node) and _text(node.attrs.get("NAME")).startswith(PLACEHOLDER)
+    return is_scale(node) and text_of(node.attrs.get("NAME")).startswith(PLACEHOLDER)
+
+
+def own_attributes(node: Node) -> dict[str, Any]:
+    """All but the bookkeeping."""
+    hidden = BOOKKEEPING | ({"CLASS", "NAME"} if is_scale(node) else set())
+    return {name: value for name, value in node.attrs.items() if name not in hidden}
 
 
 def name_dimensions(source: Source) -> None:
@@ -41,7 +47,7 @@ def _names(array: Array, by_id: dict[int, str]) -> list[str | None]:
     if is_scale(array):
         ids = np.ravel(array.attrs.get("_Netcdf4Coordinates", []))
         return [_name(array.path)] if len(array.shape) == 1 else [by_id.get(int(number)) for number in ids]
-    names = [_text(label) or None for label in np.ravel(array.attrs.get("DIMENSION_LABELS", []))]
+    names = [text_of(label) or None for label in np.ravel(array.attrs.get("DIMENSION_LABELS", []))]
     names += [None] * (len(array.shape) - len(names))
     for axis, scales in zip(range(len(names)), np.ravel(array.attrs.get("DIMENSION_LIST", [])), strict=False):
         first = scales[0] if isinstance(scales, np.ndarray) and scales.size else None
@@ -54,7 +60,7 @@ def _name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     return (
         value.decode(errors="replace")
         if isinstance(value, bytes)

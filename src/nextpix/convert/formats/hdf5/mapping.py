@@ -9,17 +9,18 @@ import numpy as np
 
 from nextpix.convert.content.nodes import Array, Group, Node, SideFile
 from nextpix.convert.content.view import View, as_json_text, bytes_as_array, converted, each, no_data_mark
+from nextpix.convert.formats.netcdf import DETAILS, details_of, from_zarr
 
 LONE_ARRAY = "data"  # the root of an HDF5 file must be a group
 _TEXT = h5py.string_dtype()
 
 
 def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
-    for node in nodes:
-        if isinstance(node, Array):
-            view.put(_array(view, node), node.path)
-        else:
-            view.put(Group(node.path, _attributes(view, node)), node.path)
+    renamed = from_zarr.names_beside_dimensions(view, nodes)
+    for node in from_zarr.in_their_order(view, nodes):
+        new = _array(view, node) if isinstance(node, Array) else Group(node.path, _attributes(view, node))
+        new = from_zarr.with_details(view, node, new)
+        view.put(dataclasses.replace(new, path=renamed.get(node.path, new.path)), node.path)
     for name, content in side_files.items():
         folder = name.rpartition("/")[0]
         while isinstance(view.nodes.get(folder), Array) or name in view.nodes:
@@ -58,11 +59,13 @@ def _fits_hdf5(dtype: np.dtype) -> bool:
 
 
 def _attributes(view: View, node: Node) -> dict[str, Any]:
-    attrs = {name: _native(value) for name, value in node.attrs.items()}
+    attrs = {name: _native(value) for name, value in node.attrs.items() if name != DETAILS}
     as_text = [name for name, value in attrs.items() if value is None]
-    if as_text:
+    if untyped := [
+        name for name in as_text if not details_of(view.source, node.path).get("types", {}).get(name)
+    ]:
         view.note(
-            node.path, f"attribute {', '.join(as_text)}: HDF5 has no such type, so it becomes JSON text"
+            node.path, f"attribute {', '.join(untyped)}: HDF5 has no such type, so it becomes JSON text"
         )
     return attrs | {name: json.dumps(node.attrs[name]) for name in as_text}
 

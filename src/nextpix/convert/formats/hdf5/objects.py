@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5o, h5p, h5s, h5t, h5z
+from h5py import h5a, h5d, h5f, h5g, h5o, h5p, h5s, h5t, h5z
 
-from nextpix.convert.content.nodes import Array, Link, Node, join
+from nextpix import grid
+from nextpix.convert.content.nodes import Array, Link, Node
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.hdf5 import datatypes
 from nextpix.convert.formats.hdf5.datatypes import Type, raw
-from nextpix.convert.formats.hdf5.dimensions import PLACEHOLDER
 from nextpix.convert.formats.hdf5.source import HDF5Source
-from nextpix.convert.grid import Shape
 from nextpix.format.models import Model, to_onnx
+from nextpix.grid import Shape
 
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 
@@ -90,12 +92,12 @@ class Objects:
             self._types[address].commit(self.file, _temporary_name(address))
         return self._types[address]
 
-    def creation_list(self, array: Array, chunks: Shape | None) -> h5p.PropDCID:
-        """Without filters, and otherwise like the source's."""
+    def creation_list(self, array: Array, chunks: Shape | None, with_filters: bool = False) -> h5p.PropDCID:
+        """Like the source's, with these chunks if any are given."""
         creation = h5p.create(h5p.DATASET_CREATE)
         if self.source is not None and array.codec != "external":
             creation = self.source.open(array.path).get_create_plist()
-            if creation.get_nfilters():
+            if creation.get_nfilters() and not with_filters:
                 creation.remove_filter(h5z.FILTER_ALL)
         else:
             creation.set_attr_creation_order(_ORDERED)
@@ -103,17 +105,21 @@ class Objects:
                 creation.set_fill_value(np.array(array.fill))
         if chunks is not None:
             creation.set_chunk(chunks)
+        if creation.get_layout() == h5d.CHUNKED:
             creation.set_alloc_time(h5d.ALLOC_TIME_INCR)  # or HDF5 would first code every chunk of fill
         creation.set_obj_track_times(False)
         return creation
 
     def make_dataset(self, array: Array, creation: h5p.PropDCID) -> h5d.DatasetID:
         if self.source is None:
-            stored, space = h5t.py_create(array.dtype, logical=True), h5s.create_simple(array.shape)
+            limits = tuple(h5s.UNLIMITED if n is None else n for n in array.maxshape or array.shape)
+            stored, space = h5t.py_create(array.dtype, logical=True), h5s.create_simple(array.shape, limits)
         else:
             old = self.source.open(array.path)
             stored, space = self._own(old.get_type()), old.get_space()
-        return h5d.create(self.file, raw(array.path), stored, space, creation, self._naming(array.path))
+        is_sparse = creation.get_layout() == h5d.CHUNKED and _is_sparse(array, creation.get_chunk())
+        with _with_a_tree_for_chunks(self.file) if is_sparse else contextlib.nullcontext():
+            return h5d.create(self.file, raw(array.path), stored, space, creation, self._naming(array.path))
 
     def make_virtual(self, array: Array, model: Model) -> None:
         """The filter finds a user's model only on open datasets, and a virtual one's sources are not open."""
@@ -157,35 +163,32 @@ class Objects:
             old.read(content, mtype=stored)
             new.write(content, mtype=stored)
 
-    def attach_dimensions(self) -> None:
-        """Labels for named axes. In a group that has coordinates, netCDF's dimension scales as well."""
-        file = h5py.File(self.file)
-        named = [array for array in self.view.arrays if array.dims]
-        coordinates = {array.path for array in named if array.dims == (array.path.rpartition("/")[2],)}
-        folders = {path.rpartition("/")[0] for path in coordinates}
-        lengths = {array.path: array.shape[0] for array in named if array.path in coordinates}
-        for path in sorted(coordinates):
-            file[path].make_scale(path.rpartition("/")[2])
-        for array in named:
-            dataset, folder = file[array.path], array.path.rpartition("/")[0]
-            axes = [
-                (join(folder, name or ""), length)
-                for name, length in zip(array.dims or (), array.shape, strict=True)
-            ]
-            fits = folder in folders and all(
-                name
-                and "/" not in name
-                and (path in coordinates or path not in self.view.nodes)
-                and lengths.setdefault(path, length) == length
-                for name, (path, length) in zip(array.dims or (), axes, strict=True)
-            )
-            for axis, (path, length) in enumerate(() if array.path in coordinates else axes):
-                if not fits:
-                    dataset.dims[axis].label = (array.dims or ())[axis] or ""
-                    continue
-                if path not in file:
-                    file.create_dataset(path, (length,), ">f4").make_scale(f"{PLACEHOLDER}.{length:10d}")
-                dataset.dims[axis].attach_scale(file[path])
+
+def _is_sparse(array: Array, chunks: Shape) -> bool:
+    """Whether a table of every chunk that it could have is larger than a tree of those that it has."""
+    largest = tuple(
+        limit or length for limit, length in zip(array.maxshape or array.shape, array.shape, strict=True)
+    )
+    possible = grid.count(largest, chunks)
+    if possible <= 256:
+        return False
+    written = array.written(chunks)
+    return possible > 256 + 4 * (grid.count(array.shape, chunks) if written is None else len(written))
+
+
+@contextlib.contextmanager
+def _with_a_tree_for_chunks(file: h5f.FileID) -> Iterator[None]:
+    """A new dataset gets such a tree only in the format of HDF5 1.8."""
+    from nextpix.hdf5 import h5py_private
+    from nextpix.hdf5.library import checked, hdf5
+
+    low, high = file.get_access_plist().get_libver_bounds()
+    with h5py_private.lock:
+        checked(hdf5.H5Fset_libver_bounds(file.id, h5f.LIBVER_V18, high))
+        try:
+            yield
+        finally:
+            checked(hdf5.H5Fset_libver_bounds(file.id, low, high))
 
 
 def _temporary_name(address: int) -> bytes:

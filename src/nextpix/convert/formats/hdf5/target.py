@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,29 +18,32 @@ import numpy as np
 import xxhash
 from h5py import h5d, h5f, h5p
 
-from nextpix.convert import grid
+from nextpix import grid
 from nextpix.convert.content import blocks, digest
-from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node
+from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, reading, show
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.hdf5 import datatypes
+from nextpix.convert.formats.hdf5.datasets import corner, spaces
 from nextpix.convert.formats.hdf5.datatypes import Type, raw
 from nextpix.convert.formats.hdf5.guarded_file import GuardedFile
 from nextpix.convert.formats.hdf5.hidden import HiddenSpace
 from nextpix.convert.formats.hdf5.objects import Objects
-from nextpix.convert.formats.hdf5.source import spaces
+from nextpix.convert.formats.netcdf import scales
 from nextpix.convert.options import Options
 from nextpix.convert.write.workspace import Workspace
+from nextpix.errors import NextpixError
 
 if TYPE_CHECKING:
     from nextpix.convert.write.array_plan import ArrayPlan
-    from nextpix.convert.write.chunk_job import ChunkJob, Unit
+    from nextpix.convert.write.chunk_job import ChunkCoder, ChunkJob, Unit
 
 
 class HDF5Target:
     def __init__(self, workspace: Workspace, view: View, options: Options) -> None:
         self._view, self._options, self._folder = view, options, workspace.folder
         self._objects = Objects(view)
+        self._is_netcdf = workspace.target.suffix.lower() in (".nc", ".nc4")
         model = options.request.shared.model
         self._users_model = model if model is not None and not model.name else None
         # Attributes and references come last, when all that they may point to exists.
@@ -84,10 +87,15 @@ class HDF5Target:
         self._file, self._objects.file = h5py.File(identifier), identifier
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, path: str = "") -> Iterator[None]:
         """A failed write is the cause of whatever else goes wrong."""
         try:
             yield
+        except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if not frame.f_globals.get("__name__", "").startswith("h5py"):
+                raise
+            raise NextpixError(f"HDF5 refuses to store {show(path)}: {error}") from error
         finally:
             self._disk.check()
 
@@ -97,7 +105,11 @@ class HDF5Target:
 
         array = plan.array
         layout = ChunkGrid(array.shape, plan.chunks, array.dtype, array.fill)
-        codec = ShuffledGzip() if plan.settings is None else NextpixCoder(plan.settings)
+        codec: ChunkCoder = ShuffledGzip() if plan.settings is None else NextpixCoder(plan.settings)
+        if (kind := array.traits.get("type")) and not kind.is_stored_as_read:
+            from nextpix.convert.formats.hdf5.stored_type import StoredTypeCoder
+
+            codec = StoredTypeCoder(codec, kind.stored.encode())
         return ChunkJob(self._view.origins.get(array.path, ""), layout, codec), None
 
     def still_holds(self, plan: ArrayPlan, unit: Unit) -> bool:
@@ -115,7 +127,7 @@ class HDF5Target:
         return blob if xxhash.xxh3_64_intdigest(blob) == checksum else None
 
     def copy(self, node: Node) -> None:
-        with self._writing():
+        with self._writing(node.path):
             has_attributes = False
             if isinstance(node, Link):
                 self._objects.make_link(node)
@@ -125,17 +137,37 @@ class HDF5Target:
                 self._objects.make_group(node.path)
             elif isinstance(node, Array) and node.virtual and self._users_model is not None:
                 self._objects.make_virtual(node, self._users_model)
-            elif isinstance(node, Array) and self._view.same_format and (node.portable or node.virtual):
+            elif isinstance(node, Array) and (node.virtual or self._hdf5_can_copy(node)):
                 has_attributes = self._objects.copy_stored(node)
             elif isinstance(node, Array):
                 self._rewrite(node)
             if not has_attributes and not isinstance(node, Link):
                 self._awaiting_attributes[node.path] = node
 
+    def _hdf5_can_copy(self, array: Array) -> bool:
+        """Its own copy is the quickest, but ruins a filter that has no name, as HDF5 1.4 wrote them."""
+        return self._view.same_format and array.portable and array.codec == "none" and not self._gains(array)
+
+    def _gains(self, array: Array) -> bool:
+        """Whether gzip takes the place of nextpix: for uncompressed numbers of a type that nextpix lacks."""
+        if not self._view.same_format or self._options.restoring or array.numeric or array.tiny:
+            return False
+        return array.codec == "none" and bool(array.shape) and array.traits["type"].holds_numbers
+
     def _rewrite(self, array: Array) -> None:
-        is_chunked = self._view.same_format and array.chunks is not None
-        creation = self._objects.creation_list(array, array.chunks if is_chunked else None)
-        if is_chunked and array.codec != "none" and not array.dtype.hasobject:
+        from_hdf5 = self._view.same_format
+        if from_hdf5 and array.portable and array.codec != "none":
+            creation = self._objects.creation_list(array, None, with_filters=True)
+            dataset = self._objects.make_dataset(array, creation)
+            self._write_values(array, dataset) if array.dtype.hasobject else self._copy_chunks(array, dataset)
+            return
+        was_packed = from_hdf5 and array.chunks and array.codec != "none" and not array.dtype.hasobject
+        chunks = array.chunks if from_hdf5 else None
+        if not chunks and (array.maxshape or self._gains(array) or array.list_chunks()):
+            chunks = array.chunks or digest.usual_cell(array)
+            chunks = tuple(map(min, chunks, (n or 1 << 20 for n in array.maxshape or array.shape)))
+        creation = self._objects.creation_list(array, chunks)
+        if was_packed or self._gains(array):
             creation.set_shuffle()
             creation.set_deflate(4)
         dataset = self._objects.make_dataset(array, creation)
@@ -144,31 +176,36 @@ class HDF5Target:
         else:
             self._write_values(array, dataset)
 
+    def _copy_chunks(self, array: Array, dataset: h5d.DatasetID) -> None:
+        assert self._objects.source is not None
+        old, written = self._objects.source.open(array.path), array.list_chunks()
+        for index in grid.indices(array.shape, array.grain) if written is None else sorted(written):
+            with reading(f"array {array.path}"):
+                skipped, blob = old.read_direct_chunk(corner(index, array.grain))
+            dataset.write_direct_chunk(corner(index, array.grain), blob, skipped)
+            self._disk.check()
+
     def _write_values(self, array: Array, dataset: h5d.DatasetID) -> None:
-        if not math.prod(array.shape):
-            return
         kind, source = Type.of(dataset.get_type()), self._objects.source
-        cell = array.grain if array.chunks else digest.usual_cell(array)
-        written = array.written(cell)
-        for block in blocks.regions(array, cell, written, self._options.resources):
-            cells = (at for at in grid.overlapping(block, cell) if written is not None and at in written)
-            for region in (
-                [block] if written is None else [grid.region_of(at, cell, array.shape) for at in cells]
-            ):
-                if source is not None and not array.dtype.hasobject:  # unconverted, as with attributes
-                    values, memory = np.zeros(grid.extent(region), f"V{kind.stored.get_size()}"), kind.stored
-                    old = source.open(array.path)
-                    old.read(*spaces(old, region), values, mtype=memory)
-                else:
-                    values, memory = np.array(array.read(region), order="C"), kind.memory
-                    values = datatypes.by_address(values, self._file.id) if kind.has_references else values
-                dataset.write(*spaces(dataset, region), values, mtype=memory)
-                self._disk.check()
+        cell = digest.usual_cell(array)
+        if array.chunks and not array.heap_bytes:
+            cell = array.grain
+        elif array.chunks:  # a chunk of long sequences is too much at once, and more would fill in gaps
+            cell = tuple(map(min, cell, array.grain))
+        for region in blocks.written_regions(array, cell, self._options.resources):
+            if source is not None and not kind.has_references:
+                with source.datasets.as_stored(array, region) as values:
+                    dataset.write(*spaces(dataset, region), values, mtype=kind.stored)
+            else:
+                values = np.asarray(array.read(region), order="C")
+                values = datatypes.by_address(values, self._file.id) if kind.has_references else values
+                dataset.write(*spaces(dataset, region), values, mtype=kind.memory)
+            self._disk.check()
 
     def begin(self, plan: ArrayPlan) -> None:
         from nextpix.convert.write.chunk_job import GZIP_LEVEL
 
-        with self._writing():
+        with self._writing(plan.array.path):
             creation = self._objects.creation_list(plan.array, plan.chunks)
             create = functools.partial(self._objects.make_dataset, plan.array, creation)
             if plan.settings is None:
@@ -191,7 +228,7 @@ class HDF5Target:
         writes: list[tuple[int, int]] = []
         self._disk.watched = writes
         with self._writing():
-            self._dataset.write_direct_chunk(tuple(np.multiply(unit.index, plan.chunks).tolist()), blob)
+            self._dataset.write_direct_chunk(corner(unit.index, plan.chunks), blob)
         self._disk.watched = None
         self._to_take_over -= unit.receipt is not None
         if self._older and not self._to_take_over:
@@ -208,15 +245,16 @@ class HDF5Target:
             del self._awaiting_attributes[plan.array.path]
 
     def finish(self) -> None:
-        with self._writing():
-            self._dataset = None
-            for array in self._awaiting_values:
+        self._dataset = None
+        for array in self._awaiting_values:
+            with self._writing(array.path):
                 self._write_values(array, h5d.open(self._file.id, raw(array.path)))
-            for node in self._awaiting_attributes.values():
+        for node in self._awaiting_attributes.values():
+            with self._writing(node.path):
                 self._objects.write_attributes(node)
-                self._disk.check()
+        with self._writing():
             if not self._view.same_format:
-                self._objects.attach_dimensions()
+                scales.name_axes(self._file, self._view, self._is_netcdf)
             self._objects.drop_temporary_names()
             self._close()
 
@@ -240,5 +278,5 @@ class HDF5Target:
 
     def close(self) -> None:
         """After a failure, when the file no longer matters."""
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(OSError, RuntimeError, ValueError):
             self._close()

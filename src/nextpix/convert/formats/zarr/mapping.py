@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nextpix.convert.content import blocks
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import (
     Array,
@@ -29,7 +30,8 @@ from nextpix.convert.content.view import (
     no_data_mark,
     with_fill,
 )
-from nextpix.convert.formats.hdf5 import HDF5, dimensions
+from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions
+from nextpix.convert.formats.netcdf import DETAILS, NOT_A_COORDINATE, to_zarr
 from nextpix.convert.formats.zarr import ome
 
 TEXT = np.dtypes.StringDType()
@@ -44,6 +46,12 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
         dimensions.is_scale(node) or "_NCProperties" in node.attrs for node in nodes
     )
     is_dataset = is_netcdf or any(array.dims for array in source.arrays)
+    # A store that release 0.1.0 or another program wrote has no details, and is compared without them.
+    has_details = source.format is HDF5 and is_dataset
+    has_details &= view.like is None or DETAILS in view.like.nodes[""].attrs
+    if has_details:
+        nodes = to_zarr.as_read(view, nodes)
+        nodes = [node for node in nodes if not dimensions.is_placeholder(node)]
     paths = _safe_paths([*(node.path for node in nodes), *side_files], view)
     for node in nodes:
         if isinstance(node, Link) or (isinstance(node, Array) and node.virtual):
@@ -51,9 +59,15 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
         elif isinstance(node, Group):
             view.put(Group(paths[node.path], _attributes(view, node, is_netcdf)), node.path)
         elif not isinstance(node, Array):
-            view.note(node.path, "is a named type, which zarr does not have")
+            has_more = node.attrs or node.traits.get("comment")
+            text = "is a named type, which zarr does not have" + ", with attributes or a comment" * bool(
+                has_more
+            )
+            (view.left_out if has_more else view.notes).append(Note(node.path, text))
         elif not dimensions.is_placeholder(node):
             view.put(_array(view, node, paths[node.path], is_netcdf, is_dataset), node.path)
+    if has_details:
+        to_zarr.move_details_to_groups(view)
     view.side_files = {paths[name]: content for name, content in side_files.items()}
     for name in view.side_files:
         if (folder := name.rpartition("/")[0]) not in view.nodes and not source.zarr_format:
@@ -61,8 +75,22 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
     if source.zarr_format:
         ome.move_metadata(view)
     if any(source.nodes[""].traits.get("user block", b"")):
-        view.nodes[""].attrs["hdf5_user_block"] = to_json(source.nodes[""].traits["user block"].rstrip(b"\0"))
+        _add(
+            view,
+            "",
+            view.nodes[""].attrs,
+            "hdf5_user_block",
+            source.nodes[""].traits["user block"].rstrip(b"\0"),
+        )
         view.note("", "the user block becomes the attribute hdf5_user_block")
+
+
+def _add(view: View, path: str, attrs: dict[str, Any], name: str, value: Any) -> None:
+    """An attribute for something that zarr has no place for."""
+    if attrs.setdefault(name, to_json(value)) != to_json(value):
+        view.left_out.append(
+            Note(path, f"has an attribute {name} of its own, so what belongs there is not kept")
+        )
 
 
 def _safe_paths(paths: list[str], view: View) -> dict[str, str]:
@@ -74,12 +102,13 @@ def _safe_paths(paths: list[str], view: View) -> dict[str, str]:
             folder, _, name = path.rpartition("/")
             new = _UNSAFE.sub(lambda match: _escaped(match[0]), name)
             new = _escaped(new[0]) + new[1:] if _RESERVED.fullmatch(new) else new
-            new = new.removeprefix("_nc4_non_coord_") if view.source.format is HDF5 else new
+            new = new.removeprefix(NOT_A_COORDINATE) if view.source.format is HDF5 else new
             if new != name:
                 while join(folder, new) in taken:
                     new += "_"
                 taken.add(join(folder, new))
-                view.note(path, f"is renamed to {new}")
+                if name != NOT_A_COORDINATE + new:
+                    view.note(path, f"is renamed to {new}")
             safe[path] = join(mapped(folder), new)
         return safe[path]
 
@@ -98,7 +127,11 @@ def _record_link(view: View, node: Node, path: str) -> None:
         record = sorted({f"{file}:{dataset}" for file, dataset, *_ in node.traits["mapping"]})  # type: ignore[assignment]
         what = f"virtual dataset over {', '.join(record[:3])}{', ...' * (len(record) > 3)}"
     folder, _, name = path.rpartition("/")
-    view.nodes[folder].attrs.setdefault(LINKS_ATTRIBUTE, {})[name] = to_json(record)
+    links = view.nodes[folder].attrs.setdefault(LINKS_ATTRIBUTE, {})
+    if not isinstance(links, dict):
+        view.left_out.append(Note(node.path, f"{what}; zarr has no such thing"))
+        return
+    links[name] = to_json(record)
     is_inside = isinstance(node, Link) and not node.file
     note = Note(
         node.path,
@@ -110,25 +143,40 @@ def _record_link(view: View, node: Node, path: str) -> None:
 def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
     if view.source.format is not HDF5:
         return dict(node.attrs)
-    hidden = dimensions.BOOKKEEPING | ({"CLASS", "NAME"} if dimensions.is_scale(node) else set())
     attrs, lost = {}, dict[str, list[str]]()
-    for name, value in node.attrs.items():
-        if name in hidden:
-            continue
+    details = node.attrs[DETAILS] if isinstance(node.attrs.get(DETAILS), dict) else {}
+    for name, value in dimensions.own_attributes(node).items():
+        value = datatypes.with_true_byte_order(value)
         if is_netcdf and isinstance(value, np.ndarray) and value.shape == (1,):
             value = value[0]  # netCDF has no scalar attributes
         losses: set[str] = set()
         if is_netcdf and type(value).__name__ == "Empty" and value.dtype.kind == "S":
             value = ""
-        attrs[name] = to_json(value, losses)
+        if name == DETAILS and "hidden" in details:
+            attrs[name] = to_json(value) | {
+                "hidden": {key: _as_xarray_would(v) for key, v in value["hidden"].items()}
+            }
+        else:
+            attrs[name] = (
+                _as_xarray_would(value) if details.get("types", {}).get(name) else to_json(value, losses)
+            )
+        if name == DETAILS:
+            continue
         if name != "_FillValue" or not isinstance(node, Array) or no_data_mark(view.source, node) is None:
             for loss in losses:
                 lost.setdefault(loss, []).append(name)
     for loss, names in sorted(lost.items()):
         view.note(node.path, f"attribute {', '.join(names)}: {loss}")
     if node.traits.get("comment"):
-        attrs.setdefault("hdf5_comment", to_json(node.traits["comment"]))
+        _add(view, node.path, attrs, "hdf5_comment", node.traits["comment"])
     return attrs
+
+
+def _as_xarray_would(value: Any) -> Any:
+    """NaN and infinities stay numbers, though strict JSON lacks them: as text they would break xarray."""
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind == "f":
+        return value.tolist()
+    return [] if type(value).__name__ == "Empty" else to_json(value)
 
 
 def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool) -> Array:
@@ -138,7 +186,8 @@ def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool
     dims = (node.dims or ()) if has_dims and array.shape == node.shape else None
     attrs.pop("_ARRAY_DIMENSIONS", None)
     if dims is None and any(node.dims or ()):
-        view.note(node.path, f"loses the names of its axes, {node.dims}, since zarr readers need all or none")
+        text = f"loses the names of its axes, {node.dims}, since zarr readers need all or none"
+        (view.notes if view.source.format is HDF5 else view.left_out).append(Note(node.path, text))
     if mark is None and "_FillValue" in attrs and view.source.format is HDF5:
         attrs["hdf5_FillValue"] = attrs.pop("_FillValue")  # xarray would refuse the whole store
         view.note(node.path, "attribute _FillValue: is not a number, and is renamed to hdf5_FillValue")
@@ -149,8 +198,10 @@ def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool
         if mark is not None:
             fill = mark
             attrs.pop("_FillValue", None)
-        elif dims is not None and (not fill or array.list_chunks() is None):
+        elif dims is not None and (not fill or _gaps_are_few(array)):
             fill = None
+        elif dims is not None:
+            view.note(node.path, f"is mostly unwritten, and in zarr 2 xarray masks its fill value, {fill}")
     elif array.dtype.kind in "biufc":
         fill = np.zeros((), array.dtype)[()] if fill is None else fill
         attrs |= {} if mark is None else {"_FillValue": _as_xarray_stores_it(mark)}
@@ -158,11 +209,14 @@ def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool
         fill = np.array(np.nan, array.dtype)[()]  # JSON has one NaN
     if array.dtype.kind in "biufc":
         array = with_fill(array, fill)
-    if node.maxshape and None in node.maxshape and is_netcdf:
-        view.note(node.path, "has an unlimited axis; in zarr every axis can grow")
     return dataclasses.replace(
         array, path=path, attrs=attrs, traits={}, dims=dims, maxshape=None, portable=False
     )
+
+
+def _gaps_are_few(array: Array) -> bool:
+    """So that they may be written out."""
+    return array.nbytes <= max(2 * blocks.written_bytes(array), 1 << 26)
 
 
 def _as_xarray_stores_it(mark: np.generic) -> Any:
@@ -184,12 +238,12 @@ def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:
         array = dataclasses.replace(
             converted(outer, dtype.base, np.asarray),
             shape=outer.shape + inner,
-            chunks=outer.grain + inner,
+            chunks=outer.chunks and outer.chunks + inner,
             reader=lambda region: outer.read_with_elements(region),
         )
         dtype = dtype.base
     if dtype.metadata and "enum" in dtype.metadata:
-        attrs.setdefault("hdf5_enum", to_json(dtype.metadata["enum"]))
+        _add(view, array.path, attrs, "hdf5_enum", dtype.metadata["enum"])
         view.note(array.path, "is an enumeration; its names go to the attribute hdf5_enum")
     if holds_text(dtype):
         if all(isinstance(to_json(item), str) for item in all_values(array)):
@@ -199,7 +253,8 @@ def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:
     plain = dtype if dtype == TEXT or view.source.zarr_format else _plain(dtype)
     if plain is None:
         view.note(array.path, "has a type that zarr lacks; each element becomes JSON text")
-        return converted(array, TEXT, each(as_json_text, TEXT))
+        as_text = each(as_json_text, TEXT)
+        return converted(array, TEXT, lambda values: as_text(datatypes.with_true_byte_order(values)))
     if view.zarr_format == 3 and plain.kind not in "OT" and plain != plain.newbyteorder("<"):
         view.note(array.path, "is big-endian, which zarr 3 does not record; the values are the same")
         plain = plain.newbyteorder("<")

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import stat
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -16,7 +17,8 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
-from nextpix.convert import grid, places
+from nextpix import grid
+from nextpix.convert import places
 from nextpix.convert.content.nodes import (
     ZARR_MARKERS,
     Array,
@@ -25,12 +27,13 @@ from nextpix.convert.content.nodes import (
     SideFile,
     Source,
     join,
+    parents,
     reading,
     show,
 )
-from nextpix.convert.formats.zarr import ZARR, hidden
-from nextpix.convert.grid import Index, Region
-from nextpix.errors import CorruptDataError
+from nextpix.convert.formats.zarr import ZARR, consolidated, hidden, zip_file
+from nextpix.errors import CorruptDataError, NextpixError
+from nextpix.grid import Index, Region
 from nextpix.stores.zarr_private import sync
 
 if TYPE_CHECKING:
@@ -54,7 +57,8 @@ class ZarrSource(Source):
         self.consolidated: list[str] = []  # groups that repeat their members' metadata
         self.zarr_format: int
         self.open_key: Callable[[str], IO[bytes]]
-        self._prefix = ""
+        self.root_in_zip = ""
+        self._beyond_shape: dict[str, str] = {}  # one such chunk's key, by array
         self._key_of: dict[str, Callable[[Index], str]] = {}  # by array
 
     def load(self) -> None:
@@ -62,9 +66,9 @@ class ZarrSource(Source):
         for key in self.sizes:
             if "\\" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
                 raise CorruptDataError(f"its entry {key!r} would lie outside a copy of the store")
-        self.zarr_format = 3 if self._document("zarr.json") else 2
+        self.zarr_format = 3 if self.document("zarr.json") else 2
         for path in sorted(self._node_paths(), key=lambda path: path.split("/")):
-            if not any(folder in self.chunk_keys for folder in _folders(path) if path):
+            if not any(folder in self.chunk_keys for folder in parents(path)):
                 self._add_node(path)
         if not self.sizes:
             self.notes.append(
@@ -74,14 +78,20 @@ class ZarrSource(Source):
             raise CorruptDataError("it holds no zarr array or group")
         for key in self.sizes:
             self._classify(key)
+        for path, key in self._beyond_shape.items():
+            self.left_out.append(
+                Note(path, f"has chunks beyond its shape, such as {key}, which nothing reads")
+            )
+        for group in self.consolidated if self.sizes else ():
+            consolidated.check(self, group)
         for key in () if self.sizes else hidden.record_keys(list(self.chunk_keys)):
             with suppress(FileNotFoundError), self.open_key(key) as file:
-                self.stored_records.append(self._side_file(key, file.seek(0, os.SEEK_END)))
+                self.stored_records.append(self.file_at(key, file.seek(0, os.SEEK_END)))
 
     def load_one(self, path: str) -> None:
         """For reading one array's values, without the cost of listing every chunk in the store."""
         self._open_store(listing=False)
-        self.zarr_format = 3 if self._document(join(path, "zarr.json")) else 2
+        self.zarr_format = 3 if self.document(join(path, "zarr.json")) else 2
         self._add_node(path)
 
     def _open_store(self, listing: bool = True) -> None:
@@ -101,41 +111,44 @@ class ZarrSource(Source):
         elif os.path.isdir(location):
             self.store = zarr.storage.LocalStore(location, read_only=True)
             self.open_key = lambda key: places.open_binary(os.path.join(location, key))
-            self.sizes = (
-                {key: about.st_size for key, about in places.files_under(location)} if listing else {}
-            )
+            for key, about in places.files_under(location) if listing else ():
+                if not stat.S_ISREG(about.st_mode):  # opening a pipe would wait for ever
+                    raise NextpixError(f"{os.path.join(location, key)} is not a regular file")
+                self.sizes[key] = about.st_size
         else:
             archive = self.enter_context(zipfile.ZipFile(location))
-            self._prefix = prefix = root_in_zip(archive.namelist()) or ""
+            self.root_in_zip = prefix = zip_file.root_in(archive)
+            self.left_out += zip_file.left_over(archive, prefix)
             self.store = self.enter_context(sync(zarr.storage.ZipStore.open(location, mode="r")))
             self.open_key = lambda key: archive.open(prefix + key)
             for member in archive.infolist():
                 if member.filename.startswith(prefix) and not member.is_dir():
                     self.sizes[member.filename[len(prefix) :]] = member.file_size
-                elif not member.is_dir() and not member.filename.startswith("__MACOSX/"):
-                    self.left_out.append(Note(member.filename, "lies outside the store in the zip file"))
 
     def get(self, key: str) -> bytes:
         with self.open_key(key) as file:
             return file.read()
 
-    def _document(self, key: str) -> dict[str, Any]:
+    def document(self, key: str) -> dict[str, Any]:
         if self.sizes and key not in self.sizes:
             return {}
         with reading(key):
             try:
-                return json.loads(self.get(key))
+                content = json.loads(self.get(key))
             except FileNotFoundError:
                 return {}
+            if not isinstance(content, dict):
+                raise ValueError("it is not a JSON object")
+            return content
 
     def _node_paths(self) -> set[str]:
         markers = ZARR_MARKERS[:1] if self.zarr_format == 3 else ZARR_MARKERS[1:]
         keys: Any = self.sizes
         if not keys:
-            root = self._document("zarr.json") or self._document(".zgroup")
+            root = self.document("zarr.json") or self.document(".zgroup")
             if not root or root.get("node_type") == "array":
-                return {""} if root or self._document(".zarray") else set()
-            summary = root.get("consolidated_metadata") or self._document(".zmetadata")
+                return {""} if root or self.document(".zarray") else set()
+            summary = root.get("consolidated_metadata") or self.document(".zmetadata")
             if not summary:
                 raise CorruptDataError(
                     "the server cannot list the group's members, and it has no consolidated metadata; "
@@ -146,18 +159,18 @@ class ZarrSource(Source):
             keys = summary["metadata"]
         paths = {key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in markers}
         # A folder on the way to an array can have attributes without being marked as a group.
-        return paths | {folder for path in paths for folder in _folders(path)}
+        return paths | {folder for path in paths for folder in parents(path)}
 
     def _add_node(self, path: str) -> None:
         if self.zarr_format == 3:
-            document = self._document(join(path, "zarr.json"))
+            document = self.document(join(path, "zarr.json"))
             attrs, is_array = document.get("attributes") or {}, document.get("node_type") == "array"
             summary = document.get("consolidated_metadata")
         else:
-            document, attrs = self._document(join(path, ".zarray")), self._document(join(path, ".zattrs"))
+            document, attrs = self.document(join(path, ".zarray")), self.document(join(path, ".zattrs"))
             is_array = bool(document)
             summary = join(path, ".zmetadata") in self.sizes
-            document = document or self._document(join(path, ".zgroup"))
+            document = document or self.document(join(path, ".zgroup"))
         if unknown := sorted(document.keys() - _DEFINED_KEYS):  # such as NCZarr's dimensions
             self.left_out.append(Note(path, f"has metadata that zarr does not define: {', '.join(unknown)}"))
         if is_array:
@@ -165,6 +178,10 @@ class ZarrSource(Source):
                 self.add(self._array(path, document, attrs))
         else:
             self.add(Group(path, attrs))
+            if self.sizes and not document:
+                self.faults.append(
+                    Note(path, "lacks the file that makes it a group, so readers do not list it")
+                )
             self.consolidated += [path] if summary else []
 
     def _array(self, path: str, document: dict[str, Any], attrs: dict[str, Any]) -> Array:
@@ -175,7 +192,7 @@ class ZarrSource(Source):
         with quietly():
             array = zarr.open_array(
                 self.store,
-                path=(self._prefix + path).strip("/"),
+                path=(self.root_in_zip + path).strip("/"),
                 mode="r",
                 zarr_format=2 if self.zarr_format == 2 else 3,
             )
@@ -201,8 +218,8 @@ class ZarrSource(Source):
         def first_chunk() -> bytes | None:
             if names != ["nextpix"] or not stored:
                 return None
-            content = self.get(stored[min(stored)])
-            return _first_in_shard(content, array, document) if array.shards else content
+            with reading(f"array {show(path)}"), self.open_key(stored[min(stored)]) as file:
+                return _first_in_shard(file, array, document) if array.shards else file.read()
 
         fill = array.fill_value
         return Array(
@@ -228,10 +245,14 @@ class ZarrSource(Source):
         folder, _, name = key.rpartition("/")
         if folder in self.nodes and name in DOCUMENTS[self.zarr_format]:
             return
+        if folder in self.nodes and name in DOCUMENTS[5 - self.zarr_format]:
+            self.left_out.append(
+                Note(key, "is metadata of the other zarr format, which would not fit a copy")
+            )
         if (above := hidden.levels_above(key)) is not None and above >= 0:
-            self.stored_records += [] if above else [self._side_file(key, self.sizes[key])]
+            self.stored_records += [] if above else [self.file_at(key, self.sizes[key])]
             return
-        owner = next((folder for folder in _folders(key) if folder in self.chunk_keys), None)
+        owner = next((folder for folder in parents(key) if folder in self.chunk_keys), None)
         match = None if owner is None else _CHUNK_KEY.fullmatch(key[len(owner) :].lstrip("/"))
         array = None if owner is None else self.nodes[owner]
         if match and isinstance(array, Array):
@@ -240,11 +261,11 @@ class ZarrSource(Source):
             if len(index) == len(cells) and all(at < count for at, count in zip(index, cells, strict=True)):
                 self._add_chunk(array.path, index, key)
             else:
-                self.notes.append(Note(array.path, "has chunks beyond its shape, which nothing reads"))
+                self._beyond_shape.setdefault(array.path, key)
         else:
-            self.side_files[key] = self._side_file(key, self.sizes[key])
+            self.side_files[key] = self.file_at(key, self.sizes[key])
 
-    def _side_file(self, key: str, size: int) -> SideFile:
+    def file_at(self, key: str, size: int) -> SideFile:
         return SideFile(size, functools.partial(self.open_key, key))
 
     def _add_chunk(self, path: str, index: Index, key: str) -> None:
@@ -259,12 +280,6 @@ class ZarrSource(Source):
                 f"it has the chunk {key} where its metadata expects {wanted}, so that data would read as "
                 "fill; correct the array's dimension_separator or chunk_key_encoding"
             )
-
-
-def root_in_zip(names: list[str]) -> str | None:
-    """The folder of a zip file, with its slash, that is a store's root."""
-    folders = [name[: -len(last)] for name in names if (last := name.rpartition("/")[2]) in ZARR_MARKERS]
-    return min(folders, key=len, default=None)
 
 
 @contextmanager
@@ -284,14 +299,13 @@ def _codecs(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield codec if isinstance(codec, dict) else {"name": codec}
 
 
-def _folders(key: str) -> Iterator[str]:
-    parts = key.split("/")
-    return ("/".join(parts[:depth]) for depth in range(len(parts)))
-
-
-def _first_in_shard(content: bytes, array: zarr.Array, document: dict[str, Any]) -> bytes | None:
+def _first_in_shard(file: IO[bytes], array: zarr.Array, document: dict[str, Any]) -> bytes | None:
     if document["codecs"][0]["configuration"].get("index_location", "end") != "end":
         return None
     count = math.prod(grid.counts(array.shards or (), array.chunks))
-    offset, length = min(np.frombuffer(content[-4 - 16 * count : -4], "<u8").reshape(-1, 2).tolist())
-    return content[offset : offset + length] or None
+    file.seek(-4 - 16 * count, os.SEEK_END)
+    offset, length = min(np.frombuffer(file.read(16 * count), "<u8").reshape(-1, 2).tolist())
+    if offset == length == 2**64 - 1:  # the mark of an unwritten chunk
+        return None
+    file.seek(offset)
+    return file.read(length)

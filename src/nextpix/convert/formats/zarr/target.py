@@ -14,9 +14,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 import zarr
 
+from nextpix import grid
 from nextpix.convert import places
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Node, join
@@ -40,6 +42,9 @@ class ZarrTarget:
         self._view, self._options = view, options
         self._zipped = workspace.target.suffix.lower() == ".zip"
         self._source = view.source if isinstance(view.source, ZarrSource) else None
+        # Under its own name, as in a tree, a zip file must still open at the folder that it had.
+        has_own_name = self._source and places.name_of(view.location) == workspace.target.name
+        self._root_in_zip = self._source.root_in_zip if self._source and has_own_name else ""
         self._format: Any = view.zarr_format
         self._arrays: dict[str, zarr.Array] = {}
         self.path = workspace.folder.absolute() / "store"
@@ -69,6 +74,8 @@ class ZarrTarget:
             "attributes": array.attrs,
         }
         if self._format == 3:
+            if array.dtype.kind == "V":  # zarr's own default fails for a record with a field of raw bytes
+                options["fill_value"] = np.zeros((), array.dtype)[()]
             return options | {"dimension_names": array.dims or None}
         separator = self._source.separators.get(array.path) if self._source else None
         return options | {"chunk_key_encoding": {"name": "v2", "separator": separator or "."}}
@@ -107,7 +114,7 @@ class ZarrTarget:
             self._write_attributes(node, {"zarr_format": self._format})
         elif self._source is not None and self._view.same_format and node.portable:
             for key in self._source.chunk_keys[node.path].values():
-                self._put(key, [self._source.get(key)])
+                self._put(key, self._source.file_at(key, self._source.sizes[key]).parts())
             name = "zarr.json" if self._format == 3 else ".zarray"
             self._write_attributes(node, json.loads(self._source.get(join(node.path, name))))
         else:
@@ -123,10 +130,15 @@ class ZarrTarget:
 
     def _rewrite(self, array: Array) -> None:
         chunks = digest.usual_cell(array)
-        new = self._with_zstandard(array, chunks=chunks)
-        if 0 not in array.shape:
-            for region in blocks.regions(array, chunks, array.written(chunks), self._options.resources):
-                new[region or ...] = array.read(region)
+        # zarr would leave out a chunk that only equals the fill value, as -0.0 does.
+        new = self._with_zstandard(array, chunks=chunks, config={"write_empty_chunks": True})
+        blank = np.array(new.fill_value, array.dtype).tobytes() if _has_plain_fill(new) else None
+        for block in blocks.written_regions(array, chunks, self._options.resources):
+            values = array.read(block)
+            for region in grid.tiles(block, chunks):
+                piece = grid.cut(values, grid.within(region, block))
+                if blank is None or array.tiny or piece.tobytes() != blank * piece.size:
+                    new[region or ...] = piece
 
     def begin(self, plan: ArrayPlan) -> None:
         pass
@@ -149,6 +161,9 @@ class ZarrTarget:
                 (self.path / name).unlink()
         for name, content in self._view.side_files.items():
             self._put(name, content.parts())
+        for path in sorted(self._to_consolidate(), reverse=True):
+            with quietly():
+                zarr.consolidate_metadata(zarr.storage.LocalStore(self._file(path)), zarr_format=self._format)
 
     def seal(self, record: Record | None) -> Path:
         if record is not None:
@@ -157,9 +172,6 @@ class ZarrTarget:
             self._put(first, itertools.chain([head], record.tail()))
             for key in others:
                 self._put(key, [head])
-        for path in sorted(self._to_consolidate(), reverse=True):
-            with quietly():
-                zarr.consolidate_metadata(zarr.storage.LocalStore(self._file(path)), zarr_format=self._format)
         return self._zip() if self._zipped else self.path
 
     def _to_consolidate(self) -> list[str]:
@@ -172,9 +184,8 @@ class ZarrTarget:
     def _zip(self) -> Path:
         with zipfile.ZipFile(self.path.with_suffix(".zip"), "w") as archive:
             for name, about in places.files_under(str(self.path)):
-                member = zipfile.ZipInfo(
-                    name
-                )  # without the time, so that the same input gives the same bytes
+                # Without its time, so that the same input gives the same bytes.
+                member = zipfile.ZipInfo(self._root_in_zip + name)
                 member.file_size, member.external_attr = about.st_size, 0o644 << 16
                 with open(self.path / name, "rb") as file, archive.open(member, "w") as packed:
                     shutil.copyfileobj(file, packed)
@@ -182,6 +193,10 @@ class ZarrTarget:
 
     def close(self) -> None:
         pass
+
+
+def _has_plain_fill(array: zarr.Array) -> bool:
+    return array.fill_value is not None and array.dtype.kind in "biufcSV"
 
 
 def store_unit(array: zarr.Array, unit: Unit) -> Unit:
