@@ -165,7 +165,7 @@ def test_packing_is_not_undone_or_redone_at_a_loss(tmp_path):
     report = convert(tmp_path / "a.nc", tmp_path / "t.zarr").files[0]
     assert {note.path for note in report.notes if "stays packed" in note.text} == {"fine", "ranged"}
     zarr.open_array(tmp_path / "t.zarr/v")[0, 0] = 281.005
-    restore(tmp_path / "t.zarr", tmp_path / "edited.nc")
+    restore(tmp_path / "t.zarr", tmp_path / "edited.nc", as_is=True)
     xr.testing.assert_identical(
         xr.load_dataset(tmp_path / "edited.nc").v, xr.open_zarr(tmp_path / "t.zarr").v
     )

@@ -159,7 +159,7 @@ def against_digest(target: Source, result: FileCheck, resources: Resources, watc
             )
         )
     else:
-        result.problems += record.attachment_faults(target)
+        result.problems += target.faults + record.attachment_faults(target)
         result.problems += changed_objects(target, stored)
         result.unverified += added_objects(target, stored)
     watch.total = sum(map(blocks.written_bytes, target.arrays))

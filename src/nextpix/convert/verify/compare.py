@@ -25,6 +25,7 @@ from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 def metadata_differences(view: View, target: Source) -> Iterator[Note]:
     made_by_us = view.format is HDF5 and not view.same_format  # its dimension scales have no original
+    yield from target.faults
     for path, node in view.nodes.items():
         other = target.nodes.get(path)
         if other is None:

@@ -18,8 +18,8 @@ _TEXT = h5py.string_dtype()
 def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
     renamed = from_zarr.names_beside_dimensions(view, nodes)
     for node in from_zarr.in_their_order(view, nodes):
-        new = _array(view, node) if isinstance(node, Array) else Group(node.path, _attributes(view, node))
-        new = from_zarr.with_details(view, node, new)
+        plain = _array(view, node) if isinstance(node, Array) else Group(node.path, _attributes(view, node))
+        new = from_zarr.with_details(view, node, plain)
         view.put(dataclasses.replace(new, path=renamed.get(node.path, new.path)), node.path)
     for name, content in side_files.items():
         folder = name.rpartition("/")[0]

@@ -117,7 +117,7 @@ def names_beside_dimensions(view: View, nodes: list[Node]) -> dict[str, str]:
         for node in nodes
         for name in details_of(view.source, node.path).get("dimensions", ())
     }
-    paths = {}
+    paths: dict[str, str] = {}
     for array in arrays:
         folder, _, name = array.path.rpartition("/")
         new = join(folder, NOT_A_COORDINATE + name)

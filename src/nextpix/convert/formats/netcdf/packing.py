@@ -98,7 +98,7 @@ def _numbers(dtype: np.dtype, attrs: Mapping[str, Any]) -> np.ndarray:
 def _stays_valid(table: np.ndarray, array: Array) -> bool:
     """The valid range stays in packed units, as xarray shows it. It must not then mask good values."""
     limits = [np.ravel(array.attrs.get(name, [])) for name in ("valid_range", "valid_min", "valid_max")]
-    both, least, most = (limit.tolist() if limit.dtype.kind in "iu" else [] for limit in limits)
+    both, least, most = (limit.tolist() if limit.dtype.kind in "iu" else list[int]() for limit in limits)
     low, high = (*both[:1], *least, -np.inf)[0], (*both[1:], *most, np.inf)[0]
     numbers = _numbers(array.dtype, array.attrs).astype(int)
     good = table[(low <= numbers) & (numbers <= high)]
