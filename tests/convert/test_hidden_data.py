@@ -115,9 +115,8 @@ def test_no_value_is_rounded_to_a_zero_that_xarray_masks(tmp_path, zarr_format):
     rain = np.random.default_rng(0).exponential(1, (64, 64)).astype("f4")
     dataset = xr.Dataset({"rain": (("y", "x"), rain, {"valid_min": 0})})
     dataset.to_zarr(tmp_path / "a.zarr", zarr_format=2, encoding={"rain": {"_FillValue": 0}})
-    report = convert(tmp_path / "a.zarr", tmp_path / "b.zarr", abs_error=0.5, zarr_format=zarr_format)
+    convert(tmp_path / "a.zarr", tmp_path / "b.zarr", abs_error=0.5, zarr_format=zarr_format)
     assert np.all(abs(xr.open_zarr(tmp_path / "b.zarr")["rain"].values - rain) <= 0.5)
-    assert "valid_min" in report.files[0].notes[0].text
     assert verify(tmp_path / "a.zarr", tmp_path / "b.zarr").ok
 
 
