@@ -40,9 +40,8 @@ def find_attribute_for_plugin(name: str, listing: bytes) -> bytes | None:
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_file_locking(False, True)  # the plugin's program may hold the lock
     parts = iter(os.fsdecode(listing).split("\0"))
-    sources = [
-        VirtualSource(Path(holder), *names) for holder, *names in zip(parts, parts, parts, strict=False)
-    ]
+    triples = zip(parts, parts, parts, strict=False)
+    sources = [VirtualSource(Path(holder), file, dataset) for holder, file, dataset in triples]
     return _search(name, sources, access)
 
 
@@ -78,7 +77,7 @@ def _sources_of(dataset: h5d.DatasetID) -> list[VirtualSource]:
 def _open_source(source: VirtualSource, access: h5p.PropFAID) -> Iterator[h5d.DatasetID]:
     """Wherever HDF5 may look. A model is checked by its hash, so the order does not matter."""
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(source.holder.parent))
-    folders = [source.holder.parent, *source.folders, *prefixes.split(os.pathsep), ""]
+    folders = [str(source.holder.parent), *source.folders, *prefixes.split(os.pathsep), ""]
     is_numbered = "%b" in f"{source.file}/{source.dataset}".replace("%%", "")
     for block in itertools.count() if is_numbered else [0]:
         file, name = _with_number(source.file, block), _with_number(source.dataset, block)
