@@ -8,7 +8,7 @@ from nextpix.runtime.buffers import for_kernels
 from nextpix.runtime.jit import kernel
 from nextpix.runtime.simd import get, put
 
-_GOLDEN = np.int64(0x9E3779B97F4A7C15 - (1 << 64))  # any good multiplier would do
+_GOLDEN = np.int64(0x9E3779B97F4A7C15 - (1 << 64))  # tuning only
 _SALT = secrets.randbits(63)  # changes no result, but nobody can prepare keys that all collide
 
 

@@ -49,20 +49,19 @@ def _axes(shape: Shape) -> list[int]:
 
 def _walk(coder: Coder, volume: np.ndarray, shape: Shape, top: int, model: Model) -> Coder:
     top = max(int(top), 1)
-    near, weights = state.tables_of(model)
+    near = state.tables_of(model)[0]
     bits = state.table_bits(model, math.prod(shape), top)
-    memory = state.new_memory(near, bits, volume.shape[1], top)
+    scene = state.Scene(volume, near, state.new_memory(near, bits, volume.shape[1], top), top)
     # The spare rows take what the last row's windows spill.
     with borrow_session(model.network, state.STRIP + LANES) as session:
         mixer = state.new_mixer(model, bits, session.inputs[0], session.outputs[0])
-        buffers = (weights, mixer, volume, near, memory, session.handles)
         # A pixel takes at most a run's search, every try, and an escape.
         per_row = shape[2] * (state.STRIP.bit_length() + near.tries + top.bit_length())
         row, words = FIRST_ROW, math.prod(shape) // 2
         while row < len(volume):
             if not coder.decoding:
                 coder = _with_room(coder, words + per_row)
-            row = walk_rows(coder, *buffers, shape[1], top, row, words)
+            row = walk_rows(coder, mixer, scene, session.handles, shape[1], row, words)
             words = 2 * words + per_row
     return coder
 

@@ -12,7 +12,7 @@ from nextpix.format.models.roles import category as role
 from nextpix.format.predictors.category.escape import code_escape
 from nextpix.format.predictors.category.match import match_at, match_grade
 from nextpix.format.predictors.category.mixer import NO_ROW, decide, hash_terms, scramble
-from nextpix.format.predictors.category.state import EARLIER, LARGEST, Memory, Mixer, Neighbourhood, Weights
+from nextpix.format.predictors.category.state import EARLIER, LARGEST, Line, Memory, Mixer, Scene
 from nextpix.format.predictors.category.volume import ABSENT, PAD, count_equal
 from nextpix.runtime import simd
 from nextpix.runtime.intrinsics import trailing_zeros
@@ -29,10 +29,11 @@ def _with(candidates: Vec, lane: int, value: int) -> Vec:
 
 
 @inline
-def _hash_neighbours(volume: np.ndarray, near: Neighbourhood, starts: np.ndarray, x: int) -> Vec:
+def _hash_neighbours(scene: Scene, x: int) -> Vec:
+    volume, near, memory, _ = scene
     keys = ints(0)
     for k in range(len(near.neighbour_factors)):
-        pixel = get(volume, get(starts, near.first_neighbour + k) + x)
+        pixel = get(volume, get(memory.starts, near.first_neighbour + k) + x)
         keys += load(near.neighbour_factors, k * LANES) * pixel
     return keys
 
@@ -65,10 +66,9 @@ def _learn_guesses(memory: Memory, value: int) -> None:
 
 
 @inline
-def _add_later(
-    volume: np.ndarray, near: Neighbourhood, memory: Memory, above: int, x: int, row: int, candidates: Vec
-) -> Vec:
+def _add_later(scene: Scene, above: int, x: int, row: int, candidates: Vec) -> Vec:
     """The candidates that matter only when the pixel is not north."""
+    volume, near, memory, _ = scene
     if row != NO_ROW:
         candidates = _with(candidates, _RIVAL, get(memory.busy, 2 * row + 1))
     for k in range(role.NEAR_CANDIDATES):
@@ -99,22 +99,10 @@ def _terms_and_cues(attempt: tuple, setting: tuple) -> tuple[tuple, tuple]:
 
 @inline
 def code_pixel(
-    coder: Coder,
-    weights: Weights,
-    mixer: Mixer,
-    volume: np.ndarray,
-    near: Neighbourhood,
-    memory: Memory,
-    top: int,
-    here: int,
-    above: int,
-    x: int,
-    y: int,
-    row: int,
-    north: int,
-    not_north: bool,
+    coder: Coder, mixer: Mixer, scene: Scene, line: Line, x: int, row: int, north: int, not_north: bool
 ) -> int:
     """The pixel's value. `not_north` says that it ended a run."""
+    (volume, near, memory, top), (here, above, _, y) = scene, line
     truth, west = int64(get(volume, here + x)), int64(get(volume, here + x - 1))
     left = load(volume, here + x - LANES)
     distance, mismatches = match_at(memory.matches, x)
@@ -123,7 +111,7 @@ def code_pixel(
     context = load(memory.shapes, row * LANES) if row != NO_ROW else ints(0)
     confirmed = 0
     if top > 1:
-        values = _hash_neighbours(volume, near, memory.starts, x)
+        values = _hash_neighbours(scene, x)
         store(memory.guess_keys, 0, scramble(values + simd.lane_numbers()))
         candidates, confirmed = _add_guesses(memory, candidates)
         context += values
@@ -138,16 +126,14 @@ def code_pixel(
         agreeing, same_left = mask_bits(candidates == candidate), mask_bits(left == candidate)
         attempt = (candidate, lane, tries, agreeing, alive, same_left)
         terms, cues = _terms_and_cues(attempt, setting)
-        keys = context + hash_terms(weights, family, terms) + (left_bits & same_left) * left_factor
-        if (tries or not not_north) and decide(
-            coder, weights, mixer, family, keys, row, cues, truth == candidate
-        ):
+        keys = context + hash_terms(mixer, family, terms) + (left_bits & same_left) * left_factor
+        if (tries or not not_north) and decide(coder, mixer, family, keys, row, cues, truth == candidate):
             value = candidate
             break
         if top == 1:
             return 1 - north
         if tries == 0:
-            candidates = _add_later(volume, near, memory, above, x, row, candidates)
+            candidates = _add_later(scene, above, x, row, candidates)
             alive = mask_bits(candidates >= 0)
         alive &= mask_bits(candidates != candidate)
         tries, family = tries + 1, role.LATER_CANDIDATE
@@ -160,7 +146,7 @@ def code_pixel(
         corners = int64(get(volume, above + x - 1)), int64(get(volume, above + x + 1))
         neighbours = (west, north, *corners, get(memory.notes, EARLIER))
         largest = get(memory.notes, LARGEST)
-        value = code_escape(coder, weights, mixer, top, neighbours, largest, truth)
+        value = code_escape(coder, mixer, top, neighbours, largest, truth)
         put(memory.notes, LARGEST, max(largest, value))
     if top > 1:
         _learn_guesses(memory, value)

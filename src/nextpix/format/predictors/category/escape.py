@@ -6,7 +6,7 @@ A colour is three bytes, and the errors in one correct the estimates for the nex
 from nextpix.format.entropy.coder import Coder
 from nextpix.format.models.roles.category import COLOURS, ESCAPE, ESCAPE_CUES
 from nextpix.format.predictors.category.mixer import NO_ROW, decide, hash_terms
-from nextpix.format.predictors.category.state import Mixer, Weights
+from nextpix.format.predictors.category.state import Mixer
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline
 
@@ -48,9 +48,7 @@ def _estimates(kind: int, known: int, neighbours: tuple, largest: int) -> tuple[
 
 
 @inline
-def code_escape(
-    coder: Coder, weights: Weights, mixer: Mixer, top: int, neighbours: tuple, largest: int, value: int
-) -> int:
+def code_escape(coder: Coder, mixer: Mixer, top: int, neighbours: tuple, largest: int, value: int) -> int:
     known = kind = 0
     estimates = (known, known, known, known)
     bits = bit_length(top)
@@ -76,7 +74,7 @@ def code_escape(
             ESCAPE_CUES + 640 + 16 * kind + d,
             ESCAPE_CUES + 704 + field,
         )
-        keys = hash_terms(weights, ESCAPE, terms)
-        if decide(coder, weights, mixer, ESCAPE, keys, NO_ROW, cues, value >> bit & 1 == 1):
+        keys = hash_terms(mixer, ESCAPE, terms)
+        if decide(coder, mixer, ESCAPE, keys, NO_ROW, cues, value >> bit & 1 == 1):
             known = node
     return known

@@ -8,7 +8,7 @@ import numpy as np
 
 from nextpix.format.entropy.coder import TOTAL, Coder, code_bit
 from nextpix.format.models.roles.category import CUE_UNIT, LOGIT_LIMIT, LOGIT_STEPS, TERMS
-from nextpix.format.predictors.category.state import Mixer, Weights
+from nextpix.format.predictors.category.state import Mixer
 from nextpix.runtime import simd
 from nextpix.runtime.jit import driven, inline, int64
 from nextpix.runtime.simd import LANES, Vec, floats, get, ints, load, maximum, minimum, put, store, where
@@ -47,7 +47,8 @@ def _count(mixer: Mixer, contexts: int, keys: Vec, ones: Vec, seen: Vec, limits:
 
 
 @inline
-def _hidden_units(weights: Weights, mixer: Mixer, family: int, row: int, cues: tuple, first: int) -> Vec:
+def _hidden_units(mixer: Mixer, family: int, row: int, cues: tuple, first: int) -> Vec:
+    weights = mixer.weights
     contexts, units = weights.count_weights.shape[1], weights.cues.shape[1]
     cued = ints(0)
     for cue in cues:
@@ -86,21 +87,20 @@ def code_answer(
 
 
 @inline
-def hash_terms(weights: Weights, family: int, terms: tuple) -> Vec:
+def hash_terms(mixer: Mixer, family: int, terms: tuple) -> Vec:
     """Each context's share of `TERMS` numbers that describe the decision."""
     at = family * (TERMS + 1) * LANES
-    keys = load(weights.term_factors, at)
+    keys = load(mixer.weights.term_factors, at)
     for term in terms:
         at += LANES
-        keys += load(weights.term_factors, at) * term
+        keys += load(mixer.weights.term_factors, at) * term
     return keys
 
 
 @inline
-def decide(
-    coder: Coder, weights: Weights, mixer: Mixer, family: int, keys: Vec, row: int, cues: tuple, bit: bool
-) -> int:
+def decide(coder: Coder, mixer: Mixer, family: int, keys: Vec, row: int, cues: tuple, bit: bool) -> int:
     """Code `bit`, and learn from it. `row` is the pixel's row in the network's output."""
+    weights = mixer.weights
     contexts, units = weights.count_weights.shape[1], weights.cues.shape[1]
     keys = scramble(keys)
     store(mixer.addresses, 0, keys >> 8 & len(mixer.slots) - 1)
@@ -115,7 +115,7 @@ def decide(
     final, at = mixer.final_weights, family * (units + LANES)
     products = stretches * load(final, at + units)
     for first in range(0, units, LANES):
-        hidden = _hidden_units(weights, mixer, family, row, cues, first)
+        hidden = _hidden_units(mixer, family, row, cues, first)
         store(mixer.activations, _HIDDEN + first, hidden)
         products += hidden * load(final, at + first)
     step = (simd.total(products) + np.float32(LOGIT_LIMIT)) * np.float32(LOGIT_STEPS)

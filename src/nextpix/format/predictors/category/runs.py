@@ -10,7 +10,7 @@ from nextpix.format.models.roles.category import RUN, RUN_CUES
 from nextpix.format.predictors.category import state
 from nextpix.format.predictors.category.match import match_at, match_grade
 from nextpix.format.predictors.category.mixer import NO_ROW, decide, hash_terms
-from nextpix.format.predictors.category.state import BREAKS, BREAKS_ABOVE, Memory, Mixer, Weights
+from nextpix.format.predictors.category.state import BREAKS, BREAKS_ABOVE, Line, Mixer, Scene
 from nextpix.format.predictors.category.volume import PAD, count_equal
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, int64
@@ -34,20 +34,10 @@ def _note_break(notes: np.ndarray, position: int) -> None:
 
 
 @inline
-def code_run(
-    coder: Coder,
-    weights: Weights,
-    mixer: Mixer,
-    volume: np.ndarray,
-    memory: Memory,
-    here: int,
-    x: int,
-    y: int,
-    most: int,
-    value: int,
-) -> int:
+def code_run(coder: Coder, mixer: Mixer, scene: Scene, line: Line, x: int, most: int, value: int) -> int:
     """How many of the `most` pixels from column `x` hold `value`."""
-    position, notes = here + x, memory.notes
+    volume, _, memory, _ = scene
+    position, notes = line.here + x, memory.notes
     length = 0 if coder.decoding else count_equal(volume, position, most, value)
     distance, mismatches = match_at(memory.matches, x)
     matched = count_equal(volume, position - distance, most, value) if distance else most
@@ -55,7 +45,7 @@ def code_run(
     usual_gap = get(notes, state.USUAL_GAP) >> 4
     calm = min(bit_length(since_break), 23)
     breaks = 6 * min(bit_length(get(notes, BREAKS)), 5) + min(bit_length(get(notes, BREAKS_ABOVE)), 5)
-    borders = int64(x == 0) + 2 * int64(x + most == volume.shape[1] - 2 * PAD) + 4 * int64(y == 0)
+    borders = int64(x == 0) + 2 * int64(x + most == volume.shape[1] - 2 * PAD) + 4 * int64(line.y == 0)
     borders += 8 * int64(value == 0)
 
     low, high, tested, stage = 0, most, most, _WHOLE  # the length lies from `low` to `high`
@@ -73,8 +63,8 @@ def code_run(
             RUN_CUES + 352 + 36 * stage + breaks,
             RUN_CUES + (560 + 16 * size + usual_gap if is_search else 496 + 16 * (usual_gap >> 2) + borders),
         )
-        keys = hash_terms(weights, RUN, terms)
-        if decide(coder, weights, mixer, RUN, keys, NO_ROW, cues, length >= tested):
+        keys = hash_terms(mixer, RUN, terms)
+        if decide(coder, mixer, RUN, keys, NO_ROW, cues, length >= tested):
             low = tested
         else:
             high = tested - 1

@@ -47,8 +47,9 @@ class Weights(NamedTuple):
 
 
 class Mixer(NamedTuple):
-    """What the mixer learns, and its scratch space."""
+    """Its fixed part, what it learns, and its scratch space."""
 
+    weights: Weights
     slots: np.ndarray  # int32: chance of one - 1/2 (16 bits), count (8), check (8)
     final_weights: np.ndarray
     foregone: np.ndarray  # (FAMILIES, 2): foregone decisions, and the surprises among them
@@ -70,6 +71,22 @@ class Memory(NamedTuple):
     sightings: np.ndarray  # by key, where an anchor was last seen
     anchors: np.ndarray  # (anchors in a row, 5): column, two keys, distance, mismatches
     matches: np.ndarray  # (2, stride) by padded column: the distance back to the match, and its mismatches
+
+
+class Scene(NamedTuple):
+    volume: np.ndarray  # see `volume`
+    near: Neighbourhood
+    memory: Memory
+    top: int
+
+
+class Line(NamedTuple):
+    """The row of pixels in hand."""
+
+    here: int  # the index of its first pixel in the volume
+    above: int  # and of that pixel's north
+    z: int
+    y: int
 
 
 @functools.lru_cache(maxsize=16)
@@ -99,16 +116,15 @@ def table_bits(model: Model, samples: int, top: int) -> int:
 
 
 def new_mixer(model: Model, bits: int, inputs: np.ndarray, sums: np.ndarray) -> Mixer:
-    final_weights = model.tensors["final_weights"].copy()
-    activations = np.zeros(2 * LANES + sums.shape[1], np.float32)
     return Mixer(
-        np.zeros(1 << bits, np.int32),
-        final_weights,
-        np.zeros((FAMILIES, 2), np.int64),
-        np.zeros(2 * LANES, np.int32),
-        activations,
-        inputs,
-        sums,
+        weights=tables_of(model)[1],
+        slots=np.zeros(1 << bits, np.int32),
+        final_weights=model.tensors["final_weights"].copy(),
+        foregone=np.zeros((FAMILIES, 2), np.int64),
+        addresses=np.zeros(2 * LANES, np.int32),
+        activations=np.zeros(2 * LANES + sums.shape[1], np.float32),
+        inputs=inputs,
+        sums=sums,
     )
 
 

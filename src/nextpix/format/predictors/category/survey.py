@@ -8,7 +8,7 @@ import numpy as np
 
 from nextpix.format.models.roles.category import MATCHED
 from nextpix.format.predictors.category.match import match_at
-from nextpix.format.predictors.category.state import Memory, Neighbourhood
+from nextpix.format.predictors.category.state import Line, Neighbourhood, Scene
 from nextpix.format.predictors.category.volume import ABSENT
 from nextpix.runtime.intrinsics import trailing_zeros
 from nextpix.runtime.jit import inline, int64
@@ -26,10 +26,9 @@ def _matched_pixels(volume: np.ndarray, matches: np.ndarray, start: int, x: int)
 
 
 @inline
-def find_busy(
-    volume: np.ndarray, near: Neighbourhood, memory: Memory, above: int, left: int, right: int
-) -> int:
+def find_busy(scene: Scene, above: int, left: int, right: int) -> int:
     """List the columns where a watched place differs from north (all, if none is watched), then `right`."""
+    volume, near, memory, _ = scene
     count = 0
     for first in range(left, right, LANES):
         north, differences = load(volume, above + first), ints(near.first_window == 0)
@@ -63,18 +62,9 @@ def _find_rival(volume: np.ndarray, near: Neighbourhood, starts: np.ndarray, x: 
 
 
 @inline
-def describe(
-    volume: np.ndarray,
-    near: Neighbourhood,
-    memory: Memory,
-    inputs: np.ndarray,
-    above: int,
-    top: int,
-    z: int,
-    y: int,
-    row: int,
-) -> None:
+def describe(scene: Scene, line: Line, inputs: np.ndarray, row: int) -> None:
     """Write one row of the network's inputs, and hash the same windows for the contexts."""
+    (volume, near, memory, top), (_, above, z, y) = scene, line
     stride, windows = volume.shape[1], len(near.window_widths)
     x = int64(get(memory.busy, 2 * row))
     north = int64(get(volume, above + x))
