@@ -1,7 +1,5 @@
 """The functions at the top of the package."""
 
-from __future__ import annotations
-
 import contextvars
 from typing import Any
 

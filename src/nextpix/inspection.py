@@ -1,14 +1,17 @@
 """A sweep model as pictures: its weights, and samples from it."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
-from nextpix.errors import ModelError, SettingsError
+from nextpix.errors import ModelError, NextpixError, SettingsError
 from nextpix.format.entropy.coder import new_decoder
 from nextpix.format.fields import section
 from nextpix.format.models import Model
 from nextpix.format.predictors.sweep.walk import walk_tiles
+
+_BORDER_SHADE = 0.25
 
 
 def filters(model: Model, weights: str, count: int) -> np.ndarray:
@@ -46,3 +49,16 @@ def sample(model: Model, n: int, seed: int) -> np.ndarray:
     if step == 1 and lowest.is_integer() and abs(lowest) < 1 << 52:
         return values.astype(np.result_type(*(np.min_scalar_type(int(lowest) + end) for end in (0, top))))
     return values
+
+
+def write_sheet(path: Path, images: np.ndarray) -> None:
+    """`images` is (count, height, width), from 0 for black to 1 for white."""
+    import imageio.v3 as imageio
+
+    columns = math.ceil(math.sqrt(len(images)))
+    cells = np.pad(images, [(0, -len(images) % columns), (1, 1), (1, 1)], constant_values=_BORDER_SHADE)
+    sheet = np.block([list(row) for row in cells.reshape(-1, columns, *cells.shape[1:])])
+    try:
+        imageio.imwrite(path, np.rint(255 * sheet).astype(np.uint8))
+    except (OSError, ValueError) as error:
+        raise NextpixError(f"cannot write the picture {path}: {error}") from error

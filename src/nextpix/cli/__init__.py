@@ -11,9 +11,8 @@ from nextpix.cli.arguments import with_shards_value
 from nextpix.cli.convert import convert, restore
 from nextpix.cli.doctor import doctor, plugin_path
 from nextpix.cli.estimate import estimate
-from nextpix.cli.filters import filters
 from nextpix.cli.info import info
-from nextpix.cli.sample import sample
+from nextpix.cli.pictures import filters, sample
 from nextpix.cli.terminal import print_json, say
 from nextpix.cli.train import train
 from nextpix.cli.verify import verify

@@ -2,41 +2,30 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
 
 from nextpix.errors import SettingsError
 
-_BY_ARRAY = "[PATTERN=]VALUE"
 _LENGTHS = re.compile(r"\(?\s*-?\d+(\s*[,x]\s*-?\d+)*,?\s*\)?")
+
+_Texts = list[str] | None  # of an option that may be repeated
+_by_pattern = partial(Option, metavar="[PATTERN=]VALUE")
 
 Level = Annotated[str, Option(help="fast, default or max.")]
 Model = Annotated[str | None, Option(help="A shipped model's name, or an .onnx file from `nextpix train`.")]
 AbsError = Annotated[
-    list[str] | None,
-    Option(
-        metavar=_BY_ARRAY, help="Lossy: no value moves by more than this, as in 'temp*=0.01'. Repeatable."
-    ),
+    _Texts, _by_pattern(help="Lossy: no value moves by more than this, as in 'temp*=0.01'. Repeatable.")
 ]
-RelError = Annotated[
-    list[str] | None,
-    Option(metavar=_BY_ARRAY, help="Lossy: no value moves by more than this share of itself."),
-]
-RmsError = Annotated[
-    list[str] | None, Option(metavar=_BY_ARRAY, help="Lossy: the root-mean-square error of each chunk.")
-]
+RelError = Annotated[_Texts, _by_pattern(help="Lossy: no value moves by more than this share of itself.")]
+RmsError = Annotated[_Texts, _by_pattern(help="Lossy: the root-mean-square error of each chunk.")]
 Psnr = Annotated[
-    list[str] | None,
-    Option(metavar=_BY_ARRAY, help="Lossy: decibels, against 255 for uint8 and else the data's range."),
+    _Texts, _by_pattern(help="Lossy: decibels, against 255 for uint8 and else the data's range.")
 ]
-Bottleneck = Annotated[
-    list[str] | None,
-    Option(metavar=_BY_ARRAY, help="Lossy: components per block of the textbook autoencoder."),
-]
-Keep = Annotated[
-    list[str] | None, Option(metavar="V,...", help="More no-data values for lossy modes to leave alone.")
-]
+Bottleneck = Annotated[_Texts, _by_pattern(help="Lossy: components per block of the textbook autoencoder.")]
+Keep = Annotated[_Texts, Option(metavar="V,...", help="More no-data values for lossy modes to leave alone.")]
 AllowMoreLoss = Annotated[
     bool, Option("--allow-more-loss", help="Allow a lossy setting on data that has already lost some.")
 ]

@@ -5,13 +5,25 @@ import json
 import math
 import sys
 import threading
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nextpix.cli.plain import plain
-
 _WIDEST_PADDING = 72  # one long name should not push every row across the screen
+# Control codes, invisible formatting such as direction overrides, undecodable bytes and line breaks.
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+
+
+def plain(value: object) -> str:
+    """One line in which nothing can act on a terminal: unprintable characters are shown as escapes."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(character)[1:-1] if unicodedata.category(character) in _UNPRINTABLE else character
+        for character in text
+    )
 
 
 def say(text: str = "", error: bool = False) -> None:
@@ -28,12 +40,8 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[Any]], right: Sequence
     used = [k for k in range(len(heading)) if any(row[k] for row in cells[1:])]
     widths = {k: min(max(len(row[k]) for row in cells), _WIDEST_PADDING) for k in used}
     for row in cells:
-        say(
-            "  "
-            + "  ".join(
-                row[k].rjust(widths[k]) if k in right else row[k].ljust(widths[k]) for k in used
-            ).rstrip()
-        )
+        padded = (row[k].rjust(widths[k]) if k in right else row[k].ljust(widths[k]) for k in used)
+        say("  " + "  ".join(padded).rstrip())
 
 
 def notes(kind: str, found: Iterable[Any], error: bool = False) -> None:

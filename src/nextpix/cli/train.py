@@ -10,8 +10,6 @@ from typer import Argument, Option
 
 from nextpix.errors import NextpixError, SettingsError
 
-_DATA, _AUTOENCODER, _SWEEP = "Data", "Autoencoder", "Sweep model"
-
 
 def train(
     data: Annotated[
@@ -29,28 +27,15 @@ def train(
     seed: Annotated[int, Option(help="Seeds the weights, the batches and the data sample.")] = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
     option: Annotated[list[str] | None, Option(help="NAME=VALUE: another option of this kind.")] = None,
-    array: Annotated[str, Option(help="Only arrays whose names match.", rich_help_panel=_DATA)] = "*",
-    threshold: Annotated[
-        list[float] | None, Option(help="Make the data binary: true from here up.", rich_help_panel=_DATA)
-    ] = None,
-    held_back: Annotated[
-        float, Option(help="The share kept back to measure the gain; 0 for none.", rich_help_panel=_DATA)
-    ] = 0.1,
-    sample_mb: Annotated[
-        int, Option(min=1, help="Sample data that is larger than this many MiB.", rich_help_panel=_DATA)
-    ] = 256,
-    block: Annotated[int | None, Option(help="The side of a block.", rich_help_panel=_AUTOENCODER)] = None,
-    bottleneck: Annotated[
-        int | None, Option(help="Train the textbook's network, this narrow.", rich_help_panel=_AUTOENCODER)
-    ] = None,
-    hidden: Annotated[
-        int | None, Option(help="Hidden units; 0 switches the hidden path off.", rich_help_panel=_SWEEP)
-    ] = None,
-    direct: Annotated[
-        int | None,
-        Option(help="Pixels that the direct path sees; 0 switches it off.", rich_help_panel=_SWEEP),
-    ] = None,
-    order: Annotated[str | None, Option(help="raster or random.", rich_help_panel=_SWEEP)] = None,
+    array: Annotated[str, Option(help="Only arrays whose names match.")] = "*",
+    threshold: Annotated[list[float] | None, Option(help="Make the data binary: true from here up.")] = None,
+    held_back: Annotated[float, Option(help="The share kept back to measure the gain; 0 for none.")] = 0.1,
+    sample_mb: Annotated[int, Option(min=1, help="Sample data that is larger than this many MiB.")] = 256,
+    block: Annotated[int | None, Option(help="The side of a block.")] = None,
+    bottleneck: Annotated[int | None, Option(help="Train the textbook's network, this narrow.")] = None,
+    hidden: Annotated[int | None, Option(help="Hidden units; 0 switches the hidden path off.")] = None,
+    direct: Annotated[int | None, Option(help="Pixels that the direct path sees; 0 switches it off.")] = None,
+    order: Annotated[str | None, Option(help="raster or random.")] = None,
 ) -> None:
     """Train a model on your own data, and report its gain over the shipped model."""
     from rich.console import Console

@@ -67,13 +67,8 @@ def _complete_parameters(creation_list: int, type_id: int) -> None:
     if from_words(words).model_sha256 and not storing_model.get():
         raise SettingsError(NEEDS_THE_WRITER)
     first, *later = library.filter_ids(creation_list)
-    words = filter.complete(
-        words,
-        first,
-        library.encoded_type(type_id),
-        chunks,
-        library.fill_bytes(creation_list, type_id),
-    )
+    fill = library.fill_bytes(creation_list, type_id)
+    words = filter.complete(words, first, library.encoded_type(type_id), chunks, fill)
     filter.check_later_filters(later)
     # Optional: a mandatory filter that fails while a file closes loses the whole file.
     library.checked(hdf5.H5Pmodify_filter(creation_list, FILTER_ID, h5z.FLAG_OPTIONAL, len(words), words))

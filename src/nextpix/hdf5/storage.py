@@ -92,7 +92,7 @@ def settings_of(dataset: h5py.Dataset) -> Settings | None:
     return replace(parameters.settings, model=filter.read_model(parameters.model_sha256, content))
 
 
-def layout_of(dataset: h5py.Dataset) -> ChunkGrid:
+def chunk_grid_of(dataset: h5py.Dataset) -> ChunkGrid:
     creation_list, hdf5_type = dataset.id.get_create_plist(), dataset.id.get_type()
     with h5py_private.lock:
         fill = library.fill_bytes(creation_list.id, hdf5_type.id)

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from nextpix.hdf5.storage import WRITER, create_empty, layout_of, write_chunks
+from nextpix.hdf5.storage import WRITER, chunk_grid_of, create_empty, write_chunks
 from nextpix.settings import Settings
 from nextpix.stores.writing import NewArray, take_options
 
@@ -36,7 +36,7 @@ def create_dataset(
     """
     options = take_options(settings, _H5PY_OPTIONS)
     checked, path = Settings.of(**settings), f"{group.name.rstrip('/')}/{name}"
-    new = NewArray.of(WRITER, data, shape, dtype, maxshape, chunks, access, checked, attributes, path)
+    new = NewArray(WRITER, data, shape, dtype, maxshape, chunks, access, checked, attributes, path)
     if not new.shape or 0 in new.maxshape:  # HDF5 has no chunks for these
         values = None if new.data is None else np.asarray(new.data)
         dataset = group.create_dataset(name, new.shape, new.dtype, values, **options)
@@ -50,7 +50,7 @@ def create_dataset(
     )
     try:
         dataset.attrs.update({**(attributes or {}), **new.attributes})
-        new.write(layout_of(dataset), functools.partial(write_chunks, dataset), skip_fill=False)
+        new.write(chunk_grid_of(dataset), functools.partial(write_chunks, dataset), skip_fill=False)
     except BaseException:
         del group[name]  # its missing chunks would read as fill
         raise

@@ -11,7 +11,7 @@ from nextpix.stores.conventions import Variable, no_data_values, packing
 _WINDOW = 512  # samples along a side
 _MOST_WINDOWS = 32
 _ENOUGH_EDGES = 20_000  # between unequal neighbours
-_FEW_LEVELS = 64
+_FEW_VALUES = 64
 _PHYSICAL_UNITS = re.compile(
     r"(K|kelvin|deg\w*|celsius|°C|[mck]?m|met(er|re)s?|k?g|h?Pa|W|J|s|dBZ?|%|percent|psu|mol|Jy|HU"
     r"|counts?|photons?|electrons?|ADU)(?![a-z])",
@@ -20,7 +20,7 @@ _PHYSICAL_UNITS = re.compile(
 _UNITS_OF_PLACE = re.compile(r"|1|[a-zµ]?m|met(er|re)s?|deg|degrees?|rad|radians?|pixels?", re.IGNORECASE)
 
 
-def sample_of(image: Variable) -> list[np.ndarray]:
+def windows_of(image: Variable) -> list[np.ndarray]:
     """Windows from all over the array, until they show enough. They are float64, with NaN for no-data."""
     if image.read is None or 0 in image.shape:
         return []
@@ -49,38 +49,38 @@ def could_be_codes(image: Variable, sample: list[np.ndarray]) -> bool:
     """Whole numbers, or the few other numbers that packing makes of them."""
     values = np.concatenate([np.zeros(0), *(window[window == window] for window in sample)])
     are_whole = packing(image.attributes) == (1, 0) and not (values % 1).any()
-    return are_whole or len(np.unique(values)) <= _FEW_LEVELS
+    return are_whole or len(np.unique(values)) <= _FEW_VALUES
 
 
 def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
     values = np.concatenate([window[window == window] for window in sample])
-    levels, counts = np.unique(values, return_counts=True)
+    distinct, counts = np.unique(values, return_counts=True)
     if not values.any():
         return None if image.may_be_filled_later and image.dtype.kind == "f" else "it is blank where sampled"
     if _are_coordinates(image, sample):
         return "its values look like coordinates"
-    if len(levels) > len(values) // 2 > _FEW_LEVELS:
+    if len(distinct) > len(values) // 2 > _FEW_VALUES:
         return None
-    first, second = (levels.searchsorted(side) for side in _neighbours(sample))
-    flatness = _flatness(first, second, len(levels))
+    first, second = (distinct.searchsorted(side) for side in _neighbours(sample))
+    flatness = _flatness(first, second, len(distinct))
     steps = np.abs(first - second)[first != second]
-    counted = counts[(levels != -1) & (levels != -2)]  # without a detector's flags
+    counted = counts[(distinct != -1) & (distinct != -2)]  # without a detector's flags
     if len(counted) <= 2:
-        is_rare = len(counted) == 2 and counted[1] < counted[0] / 16 and levels[-1] == 1
+        is_rare = len(counted) == 2 and counted[1] < counted[0] / 16 and distinct[-1] == 1
         is_movie = len(image.shape) > 2 and image.dtype.itemsize > 1
-        touching = np.count_nonzero(np.minimum(first, second) == len(levels) - 1)
+        touching = np.count_nonzero(np.minimum(first, second) == len(distinct) - 1)
         are_photons = is_rare and is_movie and touching < counts[-1] / 2
         return None if are_photons else "its values look like a mask"
     has_units = _PHYSICAL_UNITS.match(image.text("units"))
-    is_gradual = len(steps) > 0 and np.mean(steps <= 1 + len(levels) // _FEW_LEVELS) > 0.8
+    is_gradual = len(steps) > 0 and np.mean(steps <= 1 + len(distinct) // _FEW_VALUES) > 0.8
     if flatness > 0.45:
-        is_measured = is_gradual and (has_units or len(levels) > _FEW_LEVELS or flatness < 0.7)
-        is_measured = is_measured or (has_units and (len(levels) > _FEW_LEVELS or (levels % 1).any()))
+        is_measured = is_gradual and (has_units or len(distinct) > _FEW_VALUES or flatness < 0.7)
+        is_measured = is_measured or (has_units and (len(distinct) > _FEW_VALUES or (distinct % 1).any()))
     else:
         is_measured = (
-            len(levels) > _FEW_LEVELS
+            len(distinct) > _FEW_VALUES
             or has_units
-            or _are_counts(levels, counts)
+            or _are_counts(distinct, counts)
             or steps.mean() < _mean_step_at_random(counts) / 2
         )
     return None if is_measured else "its values look like labels or quality bits"
@@ -95,10 +95,10 @@ def _neighbours(windows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return first[both], second[both]
 
 
-def _flatness(first: np.ndarray, second: np.ndarray, level_count: int) -> float:
-    """How often a sample equals its neighbour. Common levels count alike, so a background does not decide."""
-    pairs = np.bincount(first, minlength=level_count)
-    equal = np.bincount(first[first == second], minlength=level_count)
+def _flatness(first: np.ndarray, second: np.ndarray, value_count: int) -> float:
+    """How often a sample equals its neighbour. Common values count alike, so a background does not decide."""
+    pairs = np.bincount(first, minlength=value_count)
+    equal = np.bincount(first[first == second], minlength=value_count)
     weights = np.minimum(pairs, 64)
     return float((weights * equal / np.maximum(pairs, 1)).sum() / weights.sum()) if len(first) else 1.0
 
@@ -111,12 +111,12 @@ def _mean_step_at_random(counts: np.ndarray) -> float:
     return float(np.average(np.abs(ranks[:, None] - ranks), weights=chances))
 
 
-def _are_counts(levels: np.ndarray, counts: np.ndarray) -> bool:
+def _are_counts(distinct: np.ndarray, counts: np.ndarray) -> bool:
     """Counts and noise have one hump, without holes, and thin out. Flags and a dry floor stand apart."""
-    kept = (levels != -1) & (levels != -2) if levels[0] >= -2 else levels == levels
-    gaps = np.diff(levels[kept])
+    kept = (distinct != -1) & (distinct != -2) if distinct[0] >= -2 else distinct == distinct
+    gaps = np.diff(distinct[kept])
     kept[-1] &= gaps[-1] < 16 * np.median(gaps)
-    levels, counts, gaps = levels[kept], counts[kept], np.diff(levels[kept])
+    distinct, counts, gaps = distinct[kept], counts[kept], np.diff(distinct[kept])
     has_holes = (gaps[np.minimum(counts[1:], counts[:-1]) > 32] > 1.5 * gaps.min()).any()
     above_floor = counts[1:]
     rim = np.minimum(np.maximum.accumulate(above_floor), np.maximum.accumulate(above_floor[::-1])[::-1])

@@ -101,7 +101,7 @@ def doubt_about(image: Variable) -> str | None:
         return "it is described as a mask"
     if image.dtype.kind == "c":
         return None
-    sample = image_values.sample_of(image)
+    sample = image_values.windows_of(image)
     if image_values.could_be_codes(image, sample):
         if any(_CODES_NAMED.search(_words(name)) for name in (*image.paths, *names)):
             return "its name suggests labels or quality bits"

@@ -27,9 +27,8 @@ def lengths_by_array(setting: str, given: Any, arrays: Mapping[str, Sizes]) -> d
         )
     result: dict[str, ByAxis] = {path: {} for path in arrays}
     rules = given.items() if isinstance(given, Mapping) else [(None, given)] if given else []
-    for key, value in sorted(
-        rules, key=lambda rule: _is_several(rule[1])
-    ):  # an array's own come last, and win
+    # An array's own rules come last, and win.
+    for key, value in sorted(rules, key=lambda rule: _is_several(rule[1])):
         found = False
         for path, sizes in arrays.items():
             if not _is_several(value):

@@ -1,9 +1,6 @@
 """What the two writers share: reading their arguments, and encoding an array of any size in threads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,22 +23,13 @@ _PIECEMEAL_CHUNK = 1 << 16
 Blobs = Mapping[Index, bytes | None]
 
 
-@dataclass(frozen=True)
 class NewArray:
     """A writer's arguments, checked before anything is created or replaced."""
 
-    data: Any  # anything with a shape, a dtype and slicing; None for an array to be filled later
-    shape: Shape
-    dtype: np.dtype
-    chunks: Shape
-    maxshape: MaxShape
-    settings: Settings
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         writer: str,
-        data: Any,
+        data: Any,  # anything with a shape, a dtype and slicing; None for an array to be filled later
         shape: Any,
         dtype: Any,
         maxshape: Any,
@@ -50,7 +38,7 @@ class NewArray:
         settings: Settings,
         attributes: Mapping[str, Any] | None = None,
         name: str = "the array",
-    ) -> NewArray:
+    ) -> None:
         if data is None:
             if shape is None or dtype is None:
                 raise SettingsError("give data, or both shape and dtype")
@@ -70,7 +58,8 @@ class NewArray:
         if settings.loss:
             described = {**getattr(data, "attrs", {}), **(attributes or {})}
             settings = keeping_meaning(settings, Variable(name, shape, dtype, described))
-        return cls(data, shape, dtype, chunks, maxshape, settings)
+        self.data, self.dtype, self.settings = data, dtype, settings
+        self.shape, self.chunks, self.maxshape = shape, chunks, maxshape
 
     @property
     def codec_settings(self) -> Settings:
@@ -83,16 +72,17 @@ class NewArray:
             return {}
         return loss_attributes([*loss_steps(getattr(self.data, "attrs", {})), self.settings.loss])
 
-    def write(self, layout: ChunkGrid, store: Callable[[Blobs], None], skip_fill: bool) -> None:
+    def write(self, chunk_grid: ChunkGrid, store: Callable[[Blobs], None], skip_fill: bool) -> None:
         """Hand `store` each chunk, or each shard's chunks. None stands for one that holds only fill."""
         if self.data is None:
             return
-        workers = max(min(thread_count(), grid.count(layout.shape, layout.chunks)), 1)
+        workers = max(min(thread_count(), grid.count(chunk_grid.shape, chunk_grid.chunks)), 1)
         finished: dict[Index, bytes | None] = {}
 
         def encode(region: Region, piece: np.ndarray, completes: bool) -> tuple[Index, bytes | None, bool]:
-            blob = None if skip_fill and layout.is_fill(piece) else layout.encode(piece, self.settings)
-            return grid.index_of(region, layout.chunks), blob, completes
+            is_skipped = skip_fill and chunk_grid.is_fill(piece)
+            blob = None if is_skipped else chunk_grid.encode(piece, self.settings)
+            return grid.index_of(region, chunk_grid.chunks), blob, completes
 
         def drain(leave: int) -> None:
             for index, blob, completes in pool.results(until=lambda: len(pool) <= leave):
@@ -103,31 +93,27 @@ class NewArray:
 
         # Reading and storing stay on the caller's thread, since h5py's files allow no other use.
         with OrderedPool(workers, thread_count() // workers) as pool:
-            for piece in self._pieces(layout):
+            for piece in self._pieces(chunk_grid):
                 pool.submit(encode, *piece)
                 drain(leave=2 * workers)
             drain(leave=0)
 
-    def _pieces(self, layout: ChunkGrid) -> Iterator[tuple[Region, np.ndarray, bool]]:
+    def _pieces(self, chunk_grid: ChunkGrid) -> Iterator[tuple[Region, np.ndarray, bool]]:
         """Each chunk's region and samples, and whether it is the last of its stored object."""
-        read_shape = layout.read_shape(_chunks_of(self.data) or layout.chunks, _READ_BYTES)
-        whole = grid.whole(layout.shape)
-        for outer in grid.tiles(whole, layout.shards) if layout.shards else [whole]:
+        read_shape = chunk_grid.read_shape(_chunks_of(self.data) or chunk_grid.chunks, _READ_BYTES)
+        whole = grid.whole(chunk_grid.shape)
+        for outer in grid.tiles(whole, chunk_grid.shards) if chunk_grid.shards else [whole]:
             for block_region in grid.tiles(outer, read_shape):
                 block = self._read(block_region)
-                for region in grid.tiles(block_region, layout.chunks):
+                for region in grid.tiles(block_region, chunk_grid.chunks):
                     is_last = all(span.stop == end.stop for span, end in zip(region, outer, strict=True))
-                    yield (
-                        region,
-                        grid.cut(block, grid.within(region, block_region)),
-                        is_last or not layout.shards,
-                    )
+                    piece = grid.cut(block, grid.within(region, block_region))
+                    yield region, piece, is_last or not chunk_grid.shards
 
     def _read(self, region: Region) -> np.ndarray:
         block = np.asarray(self.data[region])
-        if not np.can_cast(block.dtype, self.data.dtype, "equiv") and not np.can_cast(
-            block.dtype, self.dtype
-        ):
+        is_as_declared = np.can_cast(block.dtype, self.data.dtype, "equiv")
+        if not is_as_declared and not np.can_cast(block.dtype, self.dtype):
             raise SettingsError(f"the data is declared as {self.data.dtype}, but reads as {block.dtype}")
         return block
 

@@ -49,10 +49,8 @@ def create_empty(
         if zarr_format != 3:
             raise SettingsError("shards need zarr format 3")
         shards = check_shards(shards, chunks)
-    options |= {
-        "zarr_format": zarr_format,
-        **codec_arguments(settings, zarr_format, options.get("fill_value")),
-    }
+    options |= codec_arguments(settings, zarr_format, options.get("fill_value"))
+    options["zarr_format"] = zarr_format
     return zarr.create_array(store, shape=shape, dtype=dtype, chunks=chunks, shards=shards, **options)
 
 
@@ -68,7 +66,7 @@ def settings_of(array: zarr.Array) -> Settings | None:
     return next((c.settings for c in codecs if isinstance(c, (Nextpix, numcodecs.Nextpix))), None)
 
 
-def layout_of(array: zarr.Array) -> ChunkGrid:
+def chunk_grid_of(array: zarr.Array) -> ChunkGrid:
     if array.metadata.zarr_format == 2:
         return ChunkGrid(array.shape, array.chunks, array.dtype, array.fill_value, array.order)
     return ChunkGrid(

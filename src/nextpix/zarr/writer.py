@@ -10,7 +10,7 @@ from nextpix.settings import Settings
 from nextpix.stores.writing import NewArray, take_options
 from nextpix.stores.zarr_private import store_path, sync
 from nextpix.zarr.replacement import DOCUMENTS, can_replace, replace
-from nextpix.zarr.storage import array_at, create_empty, layout_of, write_chunks
+from nextpix.zarr.storage import array_at, chunk_grid_of, create_empty, write_chunks
 
 _ZARR_OPTIONS = (
     "name",
@@ -51,9 +51,7 @@ def create_array(
     """
     options = take_options(settings, _ZARR_OPTIONS)
     writer = "nextpix.zarr.create_array"
-    new = NewArray.of(
-        writer, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings), attributes
-    )
+    new = NewArray(writer, data, shape, dtype, maxshape, chunks, access, Settings.of(**settings), attributes)
     usual_format = 3
     if isinstance(store, zarr.Group):
         if not options.get("name"):
@@ -73,7 +71,7 @@ def create_array(
     )
     config = options.get("config")
     skip_fill = not dict(config or {}).get("write_empty_chunks")
-    write = functools.partial(new.write, layout_of(array), skip_fill=skip_fill)
+    write = functools.partial(new.write, chunk_grid_of(array), skip_fill=skip_fill)
     if replaces:
         replace(place, array, write)
         return array_at(place, array, config)

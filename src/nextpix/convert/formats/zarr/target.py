@@ -32,7 +32,7 @@ from nextpix.convert.write.array_plan import ArrayPlan
 from nextpix.convert.write.chunk_job import ZSTD_LEVEL, ChunkJob, NextpixCoder, Unit, Zstandard
 from nextpix.convert.write.workspace import Workspace, remove
 from nextpix.errors import NextpixError
-from nextpix.zarr.storage import create_empty, layout_of, write_chunks
+from nextpix.zarr.storage import chunk_grid_of, create_empty, write_chunks
 
 _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial$")  # a chunk's file before it is renamed
 
@@ -100,7 +100,7 @@ class ZarrTarget:
             )
         self._arrays[plan.array.path] = array
         codec = Zstandard() if plan.settings is None else NextpixCoder(plan.settings)
-        job = ChunkJob(self._view.origins.get(plan.array.path, ""), layout_of(array), codec)
+        job = ChunkJob(self._view.origins.get(plan.array.path, ""), chunk_grid_of(array), codec)
         return job, functools.partial(store_unit, array)
 
     def still_holds(self, plan: ArrayPlan, unit: Unit) -> bool:
