@@ -5,6 +5,8 @@ import signal
 import socket
 
 import h5py
+import netCDF4
+import numpy as np
 import pytest
 from convert.samples import content_of, hdf5_file, image, run
 from distributed import Client, LocalCluster
@@ -90,3 +92,18 @@ def test_a_scheduler_that_does_not_answer(source, monkeypatch):
         with pytest.raises(NextpixError, match="cannot reach a dask scheduler"):
             convert(source, source.with_name("t.h5"), scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_workers_fill_up_and_unpack_as_this_machine_does(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        for name, length in {"time": None, "y": 64, "x": 64}.items():
+            file.createDimension(name, length)
+        file.createVariable("time", "f8", "time")[:] = [0, 1, 2]
+        packed = file.createVariable("v", "i2", ("time", "y", "x"), fill_value=-1)
+        packed.scale_factor = np.float32(0.3)
+        packed[:2] = image((2, 64, 64))
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **LOOPBACK) as local:
+        for source, target in (("a.nc", "t.zarr"), ("t.zarr", "back.nc")):
+            convert(tmp_path / source, tmp_path / target, scheduler=local.scheduler_address, level="fast")
+    with h5py.File(tmp_path / "a.nc") as old, h5py.File(tmp_path / "back.nc") as new:
+        assert np.array_equal(new["v"][:2], old["v"]) and (new["v"][2] == -1).all()

@@ -1,4 +1,4 @@
-"""Any attribute value as strict JSON. docs/convert.md lists the mapping."""
+"""Any attribute value as strict JSON. docs/convert-stores.md lists the mapping."""
 
 import base64
 import math
