@@ -97,6 +97,17 @@ def lossless_modes():
     }.items()
 
 
+def row_modes():
+    rng = np.random.default_rng(0)
+    flat, spiky = image((40, 70)), image((2, 20, 40), "u4") << 12
+    flat[12:, :32] = flat[11, :32]
+    spiky[..., 5::7, 3::11] += 2**23
+    yield "rows-flat-spans", flat
+    yield "rows-escapes", spiky + rng.integers(0, 4096, spiky.shape, "u4")
+    yield "rows-turned", image((40, 48)) + rng.integers(0, 9000, (40, 1), "u2")
+    yield "rows-three-planes", image((3, 48, 48))
+
+
 def lossy_modes():
     smooth, picture = field(SMALL).astype("f4"), image((40, 48), "u1")
     yield (
@@ -118,7 +129,7 @@ def lossy_modes():
 
 def model_modes():
     for level in LEVELS:
-        yield f"intensity-{level}", image((3, *SMALL)), {"level": level}
+        yield f"intensity-{level}", image((3, *SMALL)), {"level": level, "model": f"intensity-{level}"}
         yield f"category-{level}", labels((2, *SMALL)), {"level": level}
         yield f"category-{level}-mask", field(SMALL) > 0.3, {"level": level}
         yield f"category-{level}-drawing", drawing(SMALL), {"level": level}
@@ -133,7 +144,7 @@ def model_modes():
 def chunks():
     """name -> (array, chunk)."""
     modes = [
-        *((name, array, {"level": "fast"}) for name, array in lossless_modes()),
+        *((name, array, {"level": "fast"}) for name, array in (*lossless_modes(), *row_modes())),
         *lossy_modes(),
         *model_modes(),
     ]

@@ -1,4 +1,4 @@
-"""Made-up masks, labels, pages and screenshots, as (planes, top)."""
+"""Made-up planes for the predictors. Masks, labels, pages and screenshots come as (planes, top)."""
 
 import numpy as np
 
@@ -40,3 +40,17 @@ def screenshot(lines, letters):
 
 def noise(shape, top):
     return np.random.default_rng(0).integers(0, top, shape, np.int32, endpoint=True), top
+
+
+def scene(shape, top, seed=0):
+    """Smooth, with noise, clipping at both ends and a few outliers."""
+    random = np.random.default_rng(seed)
+    z, y, x = np.indices(shape)
+    values = (np.sin(x / 5 + z / 3) * np.cos(y / 4) * 0.6 + 0.5 + random.normal(0, 0.01, shape)) * top
+    values = np.where(random.random(shape) < 0.01, random.random(shape) * top, values)
+    return values.clip(0, top).astype(np.int32)
+
+
+def holes(shape):
+    _, y, x = np.indices(shape)
+    return (x + y // 2) % 50 > 11

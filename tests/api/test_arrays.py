@@ -164,7 +164,9 @@ def test_info_describes_the_chunk():
     )
     assert (about["shape"], about["dtype"]) == ((40, 50), np.dtype(">f4"))
     assert about["settings"] == {"level": "fast", "abs_error": 0.01, "keep": (-3, 1e20)}
-    assert [entry["name"] for entry in about["models"]] == ["intensity-fast"]
+    assert (about["format"], about["models"]) == (2, [])
+    about = nextpix.info(nextpix.encode(field((40, 50))))
+    assert (about["format"], [entry["name"] for entry in about["models"]]) == (1, ["intensity-default"])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from made_planes import holes, scene
 from reference import intensity as reference
 from skimage import data
 
@@ -15,20 +16,6 @@ from nextpix.format.predictors.intensity.preamble import Preamble
 @pytest.fixture(params=LEVELS)
 def model(request):
     return models.shipped(f"intensity-{request.param}")
-
-
-def scene(shape, top, seed=0):
-    """Smooth, with noise, clipping at both ends and a few outliers."""
-    random = np.random.default_rng(seed)
-    z, y, x = np.indices(shape)
-    values = (np.sin(x / 5 + z / 3) * np.cos(y / 4) * 0.6 + 0.5 + random.normal(0, 0.01, shape)) * top
-    values = np.where(random.random(shape) < 0.01, random.random(shape) * top, values)
-    return values.clip(0, top).astype(np.int32)
-
-
-def holes(shape):
-    _, y, x = np.indices(shape)
-    return (x + y // 2) % 50 > 11
 
 
 SHAPES = [(1, 1, 1), (1, 1, 70), (1, 70, 1), (1, 2, 2), (7, 1, 1), (2, 33, 3), (3, 17, 31), (1, 300, 260)]

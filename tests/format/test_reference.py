@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from frozen.chunk_files import LARGE, OWN_MODEL, SMALL, expected_in, fingerprint
 from made_arrays import assert_exact, extremes
-from reference.chunk import Chunk
+from reference.chunk import METHODS, Chunk
 from reference.models import Model
 from reference.rounding import rounded
 
@@ -29,6 +29,10 @@ FEATURES = {
     *("shuffled", "cropped", "repeated", "cut", "permuted", "folded", "swapped", "colours"),
     *("grid", "grid for each plane", "corrections", "other exceptions", "exceptions of a transform"),
     *("intensity", "category", "sweep"),
+}
+METHOD_FEATURES = {
+    *(f"method {name}" for name in METHODS),
+    *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),
 }
 
 
@@ -61,6 +65,7 @@ def test_chunks_of_every_mode_that_are_written_today():
     for _, blob in chunk_modes.chunks().values():
         if blob not in frozen:
             assert_exact(plain.decode(blob), nextpix.decode(blob, model=OWN_MODEL))
+    assert plain.features >= METHOD_FEATURES
 
 
 def test_the_modes_use_every_shipped_model_and_lose_only_if_asked():

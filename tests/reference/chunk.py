@@ -14,6 +14,7 @@ from reference.models import shipped
 
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16", "f16", "c32")
 ROLES = ("intensity", "category", "sweep", "autoencoder")
+METHODS = ("network", "rows")
 
 
 class Fields:
@@ -187,7 +188,8 @@ class Chunk:
 
     def decode(self, blob):
         fields = Fields(blob)
-        assert fields.take(1) == b"\x01"
+        (self.format,) = fields.take(1)
+        assert self.format in (1, 2)
         assert fields.take(2) == xxhash.xxh3_64_digest(fields.data)[-2:]
         checksum, described = fields.take(4), fields.data
         (kind,), counts = fields.take(1), fields.varint()
@@ -274,6 +276,11 @@ class Chunk:
         return stored.transpose([axes.index(axis) for axis in range(len(shape))])
 
     def predict(self, role, payload, shape, top, *gaps):
+        if self.format == 2:
+            method, payload = METHODS[payload[0]], payload[1:]
+            self.note(f"method {method}")
+            if method != "network":
+                return decoder_for(method)(Fields(payload), shape, top, *gaps, note=self.note)
         self.note(role)
         return decoder_for(role)(payload, shape, top, self.models[role], *gaps)
 

@@ -52,7 +52,7 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     is_hurried = LEVELS[settings.level].is_hurried
     if not is_hurried and (shuffled := encode_shuffled(samples, array.dtype, best.size())):
         best = min(best, candidate(shuffled), key=_Candidate.size)
-    return header.assemble(best.description, best.samples, best.body.pieces)
+    return header.assemble(best.body.format, best.description, best.samples, best.body.pieces)
 
 
 def _samples_of(array: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpix.encoder import intensity
-from nextpix.encoder.levels import model_for
+from nextpix.encoder import intensity, rows
+from nextpix.encoder.levels import format_for, model_for
+from nextpix.format.codes import METHOD_CODES
 from nextpix.format.fields import varint
 from nextpix.format.models import Model
 from nextpix.format.predictors import category, sweep
@@ -22,6 +23,7 @@ class Pending(NamedTuple):
     top: int
     gaps: np.ndarray | None = None
     hints: tuple[float, ...] = ()  # for a sweep model: the values that the planes stand for
+    base: int = 0  # what `planes` hold for 0, which spares a copy
 
 
 # The bytes of a segment, in order. Each `Pending` stands for its payload.
@@ -49,23 +51,31 @@ class Judge:
 
 
 class Coded(NamedTuple):
-    """Bytes, in pieces so that they are copied only once, and the models that are needed to read them."""
+    """Bytes, in pieces so that they are copied only once, and what is needed to read them."""
 
     pieces: list[bytes | memoryview]
     models: frozenset[Model] = frozenset()
+    format: int = 1
 
     @property
     def size(self) -> int:
         return sum(map(len, self.pieces))
 
     def as_section(self) -> "Coded":
-        return Coded([varint(self.size), *self.pieces], self.models)
+        return Coded([varint(self.size), *self.pieces], self.models, self.format)
 
 
 def join(parts: Iterable[Coded | bytes]) -> Coded:
-    coded = [Coded([part]) if isinstance(part, bytes) else part for part in parts]
-    pieces = [piece for part in coded for piece in part.pieces]
-    return Coded(pieces, frozenset().union(*(part.models for part in coded)))
+    pieces: list[bytes | memoryview] = []
+    models: frozenset[Model] = frozenset()
+    version = 1
+    for part in parts:
+        if isinstance(part, bytes):
+            pieces.append(part)
+        else:
+            pieces += part.pieces
+            models, version = models | part.models, max(version, part.format)
+    return Coded(pieces, models, version)
 
 
 _PREDICTORS: dict[str, Any] = {"intensity": intensity, "category": category, "sweep": sweep}
@@ -75,11 +85,19 @@ def finish_draft(draft: Draft, settings: Settings) -> Coded:
     """A payload has its length in front, unless it ends the draft."""
 
     def run(pending: Pending) -> Coded:
-        model = model_for(pending.role, settings)
-        payload = _PREDICTORS[pending.role].encode(
-            pending.planes, pending.top, model, pending.gaps, *pending.hints
-        )
-        coded = Coded([payload], frozenset([model]))
+        coded = _encode_payload(pending, settings)
         return coded if pending is draft[-1] else coded.as_section()
 
     return join(run(step) if isinstance(step, Pending) else step for step in draft)
+
+
+def _encode_payload(pending: Pending, settings: Settings) -> Coded:
+    role, planes, top, gaps, hints, base = pending
+    version = format_for(settings)
+    if version > 1 and role == "intensity" and rows.accepts(planes.shape):
+        return Coded([bytes([METHOD_CODES["rows"]]), *rows.encode(planes, top, gaps, base)], format=version)
+    model = model_for(role, settings)
+    payload = _PREDICTORS[role].encode(planes, top, model, gaps, *hints)
+    return Coded(
+        [bytes([METHOD_CODES["network"]] if version > 1 else []), payload], frozenset([model]), version
+    )

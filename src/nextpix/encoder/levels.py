@@ -9,6 +9,7 @@ from nextpix.settings import Settings
 
 
 class Level(NamedTuple):
+    format: int  # 2 has the methods that need no network
     intensity: str  # the shipped model for each role
     category: str
     autoencoder: str
@@ -19,13 +20,18 @@ class Level(NamedTuple):
 
 
 LEVELS = {
-    "fast": Level("intensity-fast", "category-fast", "autoencoder-fast", True, False, 0.02, 6 << 20),
+    "fast": Level(2, "intensity-fast", "category-fast", "autoencoder-fast", True, False, 0.02, 6 << 20),
     "default": Level(
-        "intensity-default", "category-default", "autoencoder-default", False, False, 0.004, 6 << 20
+        1, "intensity-default", "category-default", "autoencoder-default", False, False, 0.004, 6 << 20
     ),
-    "max": Level("intensity-max", "category-max", "autoencoder-max", False, True, 0.001, 1 << 20),
+    "max": Level(1, "intensity-max", "category-max", "autoencoder-max", False, True, 0.001, 1 << 20),
 }
 TEXTBOOK = "autoencoder-textbook"  # for `bottleneck`, at every level
+
+
+def format_for(settings: Settings) -> int:
+    """A user who names the network for measured values gets networks throughout."""
+    return 1 if settings.model and settings.model.role == "intensity" else LEVELS[settings.level].format
 
 
 def model_for(role: str, settings: Settings) -> Model:

@@ -7,7 +7,7 @@ import numpy as np
 from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.format import header
 from nextpix.format.body import decode_body, real_view
-from nextpix.format.codes import CUT, FORM_BITS, FORMAT, PREDICTED, RAW, SHUFFLED, ZSTANDARD
+from nextpix.format.codes import CUT, FORM_BITS, PREDICTED, RAW, SHUFFLED, ZSTANDARD
 from nextpix.format.fields import Reader, damaged, unknown
 from nextpix.format.models import Model
 from nextpix.format.plain import decode_plainly
@@ -32,7 +32,7 @@ def describe_chunk(blob: Buffer) -> dict[str, Any]:
     reader = _reader_of(blob)
     about = header.read_header(reader)
     return {
-        "format": FORMAT,
+        "format": about.format,
         "shape": about.shape,
         "dtype": about.dtype,
         "order": about.order,
@@ -72,7 +72,7 @@ def decode_chunk(
             f"but the store's chunks have shape {wanted.shape} and dtype {wanted.dtype}"
         )
     target = None if out is None else _view_of(out, wanted)
-    samples = _decode_samples(reader, about, Predictors(about.models, model))
+    samples = _decode_samples(reader, about, Predictors(about, model))
     if header.checksum(about.description, samples) != about.checksum:
         raise damaged("the checksum of its decoded samples does not match")
     samples = samples.reshape(wanted.shape)

@@ -2,7 +2,7 @@
 
 from nextpix.format.fields import unknown
 
-FORMAT = 1
+FORMATS = (1, 2)
 LARGEST_TOP = (1 << 24) - 1
 
 # In the header.
@@ -22,6 +22,9 @@ NUMBERING_SHIFT, SCALE_SHIFT, HAS_EXCEPTIONS = 2, 4, 0x80
 SAME, LINEAR, TABLE, SPLIT = 0, 1, 2, 3  # numberings
 WHOLE, BITS, LATTICE, LOGARITHMIC, GRID, PLANE_RANKS = 0, 1, 2, 3, 4, 5  # scales
 PLACES, MAP, REPEATED_MAP = 0, 1, 2  # forms of exceptions
+
+# The first byte of a payload, from format 2 on. All but the network name a package of `predictors`.
+METHOD_CODES = {"network": 0, "rows": 1}
 
 
 def name_of(code: int, codes: dict[str, int], what: str) -> str:

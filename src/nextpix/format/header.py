@@ -9,7 +9,7 @@ import xxhash
 
 from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.format import models
-from nextpix.format.codes import DTYPE_CODES, FORMAT, LEVEL_CODES, LOSS_CODES, ROLE_CODES, name_of
+from nextpix.format.codes import DTYPE_CODES, FORMATS, LEVEL_CODES, LOSS_CODES, ROLE_CODES, name_of
 from nextpix.format.fields import Reader, damaged, signed_varint, unknown, varint
 from nextpix.format.models.shipped_names import INDEX
 from nextpix.grid import Shape
@@ -29,6 +29,7 @@ class ModelEntry(NamedTuple):
 
 
 class Header(NamedTuple):
+    format: int
     shape: Shape
     dtype: np.dtype
     order: Literal["C", "F"]
@@ -95,9 +96,9 @@ def checksum(description: bytes | memoryview, samples: np.ndarray) -> bytes:
     return xxhash.xxh3_64_digest(samples.reshape(-1).view(np.uint8).data, seed)[-4:]
 
 
-def assemble(description: bytes, samples: np.ndarray, body: list[bytes | memoryview]) -> bytes:
+def assemble(version: int, description: bytes, samples: np.ndarray, body: list[bytes | memoryview]) -> bytes:
     sealed = [checksum(description, samples), description, *body]
-    return b"".join([bytes([FORMAT]), seal(sealed), *sealed])
+    return b"".join([bytes([version]), seal(sealed), *sealed])
 
 
 def seal(pieces: list[bytes | memoryview]) -> bytes:
@@ -110,11 +111,11 @@ def seal(pieces: list[bytes | memoryview]) -> bytes:
 def read_header(reader: Reader) -> Header:
     """Nothing is believed until the seal over all the stored bytes has been checked."""
     version, is_sealed = reader.byte(), reader.take(2) == seal([reader.data[_SEALED_FROM:]])
-    if version != FORMAT:
+    if version not in FORMATS:
         if is_sealed:
             raise unknown(f"format {version}")
         raise CorruptDataError(
-            f"the chunk says it has format {version}, and this version of nextpix reads format {FORMAT}: "
+            f"the chunk says it has format {version}, and this nextpix reads up to format {FORMATS[-1]}: "
             "upgrade nextpix, unless these bytes are not as nextpix wrote them"
         )
     if not is_sealed:
@@ -131,7 +132,7 @@ def read_header(reader: Reader) -> Header:
     entries = [_read_model_entry(reader) for _ in range(counts & 3)]
     description = reader.data[_DESCRIPTION_FROM : reader.position]
     order: Literal["C", "F"] = "F" if kind & _FORTRAN else "C"
-    return Header(shape, dtype, order, settings, entries, description, stored_checksum)
+    return Header(version, shape, dtype, order, settings, entries, description, stored_checksum)
 
 
 def _dtype(kind: int) -> np.dtype:

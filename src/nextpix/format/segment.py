@@ -1,13 +1,16 @@
 """One segment: its stacking, its values, and the predictors that decode their planes."""
 
+import functools
 from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
 from nextpix.errors import ModelError
 from nextpix.format import models
+from nextpix.format.codes import METHOD_CODES, name_of
 from nextpix.format.fields import Reader, damaged
-from nextpix.format.header import ModelEntry
+from nextpix.format.header import Header, ModelEntry
 from nextpix.format.models import Model
 from nextpix.format.models.shipped_names import NAMES_BY_HASH
 from nextpix.format.stacking import read_stacking, unpack_colours
@@ -16,10 +19,11 @@ from nextpix.grid import Shape
 
 
 class Predictors:
-    """The models that a chunk's header lists."""
+    """The methods of a chunk's format, and the models that its header lists."""
 
-    def __init__(self, entries: list[ModelEntry], given: Model | None) -> None:
-        self._models = {entry.role: _find_model(entry, given) for entry in entries}
+    def __init__(self, about: Header, given: Model | None) -> None:
+        self._has_methods = about.format > 1
+        self._models = {entry.role: _find_model(entry, given) for entry in about.models}
 
     def model(self, role: str) -> Model:
         if role not in self._models:
@@ -29,9 +33,18 @@ class Predictors:
     def predict(
         self, role: str, payload: memoryview, shape: Shape, top: int, gaps: np.ndarray | None
     ) -> np.ndarray:
-        # On demand, so that a process loads only the kernels that its chunks need.
-        predictor = import_module(f"nextpix.format.predictors.{role}")
-        return predictor.decode(payload, shape, top, self.model(role), gaps)
+        method = "network"
+        if self._has_methods:
+            method, payload = name_of(Reader(payload).byte(), METHOD_CODES, "method"), payload[1:]
+        if method == "network":
+            return _predictor(role).decode(payload, shape, top, self.model(role), gaps)
+        return _predictor(method).decode(payload, shape, top, gaps)
+
+
+@functools.cache
+def _predictor(name: str) -> ModuleType:
+    """On demand, so that a process loads only the kernels that its chunks need."""
+    return import_module(f"nextpix.format.predictors.{name}")
 
 
 def _find_model(entry: ModelEntry, given: Model | None) -> Model:

@@ -1,5 +1,6 @@
 """Arrays as loops want them: aligned, of one type, and in blocks that stay in the cache."""
 
+import ctypes
 import math
 from collections.abc import Callable
 
@@ -14,12 +15,16 @@ _BLOCK = 1 << 15
 np.empty(24 << 20, np.uint8)
 
 
+def aligned_empty(count: int, dtype: DTypeLike, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+    """It starts on a cache line; numpy promises only 16 bytes."""
+    memory = allocate(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(
+        count, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE
+    )
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line; numpy promises only 16 bytes."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return aligned_empty(math.prod(shape), dtype, np.zeros).reshape(shape)
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nextpix.encoder.least_squares import solve, sum_products
 from nextpix.format.models.roles.intensity import REACH
 from nextpix.runtime import simd
 from nextpix.runtime.jit import inline, kernel
@@ -92,44 +93,6 @@ def _reweigh(table: np.ndarray, spread: float, scaled: np.ndarray) -> None:
         store(scaled, width * samples + at, residual * gain)
 
 
-@inline
-def _sum_products(table: np.ndarray, products: np.ndarray) -> None:
-    # Not BLAS, whose threads would make the encoded bytes depend on their count.
-    width, samples = table.shape
-    for i in range(width):
-        for j in range(i + 1):
-            even, odd = floats(0.0), floats(0.0)
-            for at in range(0, samples, LANES):
-                even, odd = odd, even + load(table, i * samples + at) * load(table, j * samples + at)
-            put(products, i * width + j, total(even + odd))
-
-
-@inline
-def _solve(
-    products: np.ndarray, damping: float, ridge: float, weights: np.ndarray, stepped: np.ndarray
-) -> None:
-    """The least-squares step from `weights`, by Cholesky's method in the upper triangle of `products`."""
-    width = len(weights)
-    size = width + 1
-    for i in range(width):
-        pivot = get(products, i * size + i) * (1 + damping) + ridge + 1e-3
-        for k in range(i):
-            pivot -= get(products, k * size + i) ** 2
-        inverse = 1 / np.sqrt(max(pivot, 1e-3))
-        for j in range(i + 1, size):
-            rest = get(products, j * size + i)
-            for k in range(i):
-                rest -= get(products, k * size + i) * get(products, k * size + j)
-            put(products, i * size + j, rest * inverse)
-        put(products, width * size + i, inverse)  # the sum that was here is used up
-    for i in range(width - 1, -1, -1):
-        step = get(products, i * size + width)
-        for j in range(i + 1, width):
-            step -= get(products, i * size + j) * get(products, j * size + width)
-        put(products, i * size + width, step * get(products, width * size + i))
-        put(stepped, i, get(weights, i) + get(products, i * size + width))
-
-
 @kernel
 def fit_robustly(
     table: np.ndarray, count: int, ridge: float, weights: np.ndarray, scaled: np.ndarray, products: np.ndarray
@@ -139,8 +102,8 @@ def fit_robustly(
     before = spread = _find_residuals(table, count, best, scaled[-1])
     for attempt in range(_MOST_ROUNDS):
         _reweigh(table, spread, scaled)
-        _sum_products(scaled, products)
-        _solve(products, damping, ridge, best, trial)
+        sum_products(scaled, len(scaled), scaled.shape[1], scaled.shape[1], products)
+        solve(products, damping, ridge, best, trial)
         reached = _find_residuals(table, count, trial, scaled[-1])
         if not reached < 1.1 * spread:  # taps that repeat each other made the sums singular in float32
             damping *= 30
