@@ -41,6 +41,8 @@ ffi.cdef("""
     ssize_t H5Fget_obj_ids(hid_t, unsigned, size_t, hid_t *);
     int H5Fflush(hid_t, int);
     int H5Fset_libver_bounds(hid_t, int, int);
+    int H5Dread(hid_t, hid_t, hid_t, hid_t, hid_t, void *);
+    int H5Dwrite(hid_t, hid_t, hid_t, hid_t, hid_t, const void *);
     int H5Dvlen_reclaim(hid_t, hid_t, hid_t, void *);
     int H5Aexists(hid_t, const char *);
     hid_t H5Aopen(hid_t, const char *, hid_t);

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import h5py
@@ -126,18 +124,17 @@ class Datasets:
             return datatypes.by_path(values, self._source.file, self._source.paths)
         return values
 
-    @contextmanager
-    def as_stored(self, array: Array, region: Region) -> Iterator[np.ndarray]:
+    def copy_as_stored(self, array: Array, region: Region, new: h5d.DatasetID) -> None:
         """Unconverted, so that padding, odd types and null strings stay as they are."""
         kind: Type = array.traits["type"]
         values = np.zeros(grid.extent(region), f"V{kind.stored.get_size()}")
-        with reading(f"array {array.path}"):
-            self._read_into(values, array, region, kind.stored)
-        try:
-            yield values
-        finally:
-            if kind.dtype.hasobject:
-                datatypes.free_sequences(values, kind)
+        if not kind.dtype.hasobject:
+            with reading(f"array {array.path}"):
+                self._read_into(values, array, region, kind.stored)
+            new.write(*spaces(new, region), values, mtype=kind.stored)
+        elif not _copy_sequences(self._source.open(array.path), new, region, values, kind.stored):
+            array.read(region)  # if the source is at fault, h5py says why
+            raise NextpixError(f"HDF5 refuses to store {array.path}")
 
     def _read_into(self, values: np.ndarray, array: Array, region: Region, memory: h5t.TypeID) -> None:
         if not values.size:
@@ -214,6 +211,23 @@ def spaces(dataset: h5d.DatasetID, region: Region) -> tuple[h5s.SpaceID, h5s.Spa
     in_file = dataset.get_space()
     in_file.select_hyperslab(tuple(part.start for part in region), grid.extent(region))
     return h5s.create_simple(grid.extent(region)), in_file
+
+
+def _copy_sequences(
+    old: h5d.DatasetID, new: h5d.DatasetID, region: Region, pointers: np.ndarray, stored: h5t.TypeID
+) -> bool:
+    """Not through h5py, which never frees the strings and sequences that it does not convert."""
+    from nextpix.hdf5 import h5py_private
+    from nextpix.hdf5.library import ffi, hdf5
+
+    memory, in_file = spaces(old, region) if region else (old.get_space(),) * 2
+    selection, buffer = (stored.id, memory.id, in_file.id, 0), ffi.cast("void *", pointers.ctypes.data)
+    with h5py_private.lock:
+        if hdf5.H5Dread(old.id, *selection, buffer) < 0:
+            return False
+        status = hdf5.H5Dwrite(new.id, *selection, buffer)
+        hdf5.H5Dvlen_reclaim(stored.id, memory.id, 0, buffer)
+    return status >= 0
 
 
 def _blank(array: Array, shape: Shape) -> np.ndarray:

@@ -103,16 +103,6 @@ def _has_regions_in_a_sequence(stored: h5t.TypeID, inside: bool = False) -> bool
     return any(_has_regions_in_a_sequence(member, inside) for member in _members(stored))
 
 
-def free_sequences(values: np.ndarray, kind: Type) -> None:
-    """Give back what HDF5 allocated for strings and sequences that were read in their stored type."""
-    from nextpix.hdf5 import h5py_private
-    from nextpix.hdf5.library import checked, ffi, hdf5
-
-    space = h5s.create_simple((values.size,))
-    with h5py_private.lock:
-        checked(hdf5.H5Dvlen_reclaim(kind.stored.id, space.id, 0, ffi.cast("void *", values.ctypes.data)))
-
-
 def with_true_byte_order(value: Any) -> Any:
     """h5py leaves the bytes of a big-endian sequence as they are stored, but labels them as native."""
     if not isinstance(value, (np.ndarray, np.void)) or not value.dtype.hasobject:

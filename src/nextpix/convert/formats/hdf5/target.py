@@ -194,8 +194,7 @@ class HDF5Target:
             cell = tuple(map(min, cell, array.grain))
         for region in blocks.written_regions(array, cell, self._options.resources):
             if source is not None and not kind.has_references:
-                with source.datasets.as_stored(array, region) as values:
-                    dataset.write(*spaces(dataset, region), values, mtype=kind.stored)
+                source.datasets.copy_as_stored(array, region, dataset)
             else:
                 values = np.asarray(array.read(region), order="C")
                 values = datatypes.by_address(values, self._file.id) if kind.has_references else values
