@@ -105,7 +105,9 @@ def test_tagged_opaque_values(source, name):
         write(file, "records", record, np.frombuffer(b"\7\0abcd", "V6"))
         attribute = h5a.create(file["/"].id, b"blob", blob, h5s.create_simple((1,)))
         attribute.write(np.frombuffer(b"wxyz", "V4"), mtype=blob)
-    target = checked(source, name)
+    target = source.with_name(name)
+    left_out = {note.path for note in convert(source, target).files[0].left_out}
+    assert left_out == ({"", "blobs", "records"} if name == "target.zarr" else set())
     if name == "target.zarr":
         assert zarr.open_group(target)["blobs"][...].tobytes() == b"abcdefgh"
         return

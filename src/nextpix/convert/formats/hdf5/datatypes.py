@@ -52,6 +52,14 @@ class Type:
             return all(member == members[0] for member in members) and Type.of(members[0]).holds_numbers
         return self.stored.get_class() not in (h5t.STRING, h5t.OPAQUE, h5t.REFERENCE, h5t.VLEN)
 
+    @functools.cached_property
+    def has_labels(self) -> bool:
+        """Whether it holds a writer's own words: an enumeration's names, or an opaque type's tag."""
+        if self.stored.get_class() == h5t.OPAQUE:
+            return self.stored.get_tag() != b"" and self.dtype.kind == "V"
+        is_enumeration = self.stored.get_class() == h5t.ENUM and self.dtype.kind != "b"
+        return is_enumeration or any(Type.of(member).has_labels for member in _members(self.stored))
+
     @staticmethod
     def of(stored: h5t.TypeID) -> Type:
         key = stored.encode()

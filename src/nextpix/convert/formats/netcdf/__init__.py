@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert.content.nodes import Array, Source
+from nextpix.convert.content.nodes import Array, Source, show
+from nextpix.errors import CorruptDataError
 
 DETAILS = "_nc_details"  # xarray hides a zarr group's attributes that start with _nc
 NOT_A_COORDINATE = "_nc4_non_coord_"  # in HDF5, before the name of a variable that a dimension also has
+_KINDS = dict.fromkeys(("types", "dimensions", "variables", "hidden"), dict) | dict.fromkeys(
+    ("members", "unlimited"), list
+)
 
 
 def details_of(source: Source, path: str) -> dict[str, Any]:
@@ -20,7 +24,13 @@ def details_of(source: Source, path: str) -> dict[str, Any]:
         found = details_of(source, folder).get("variables", {}).get(name) if path else None
     else:
         found = None if node is None else node.attrs.get(DETAILS)
-    return found if isinstance(found, dict) else {}
+    if found is None:
+        return {}
+    if not isinstance(found, dict) or not all(
+        isinstance(found[key], _KINDS.get(key, object)) for key in found
+    ):
+        raise CorruptDataError(f"the attribute {DETAILS} is damaged where it describes {show(path)}")
+    return found
 
 
 def default_fill(dtype: np.dtype) -> Any:

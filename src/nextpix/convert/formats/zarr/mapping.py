@@ -167,6 +167,12 @@ def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
                 lost.setdefault(loss, []).append(name)
     for loss, names in sorted(lost.items()):
         view.note(node.path, f"attribute {', '.join(names)}: {loss}")
+    kinds = [node.traits.get("type"), *node.traits.get("attribute types", {}).values()]
+    kept = kinds[0] if isinstance(node, Array) and "enum" in (node.dtype.metadata or {}) else None
+    if any(kind is not None and kind.has_labels and kind != kept for kind in kinds):
+        view.left_out.append(
+            Note(node.path, "has a type with a tag or with names, of which zarr keeps only the values")
+        )
     if node.traits.get("comment"):
         _add(view, node.path, attrs, "hdf5_comment", node.traits["comment"])
     return attrs
