@@ -12,6 +12,7 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 
 from nextpix import NextpixError
 from nextpix.convert import convert, restore, verify
+from nextpix.convert.formats import open_source
 
 
 @pytest.fixture
@@ -225,3 +226,12 @@ def test_a_compact_dataset(source):
         file.create_dataset("x", data=image((60, 60)), dcpl=creation)
     with h5py.File(checked(source)) as file:
         assert uses_nextpix(file["x"]) and np.array_equal(file["x"], image((60, 60)))
+
+
+def test_raw_files_count_as_part_of_their_source(source):
+    image().tofile(source.with_name("pixels.raw"))
+    with h5py.File(source, "w") as file:
+        for name in "ab":
+            file.create_dataset(name, (64, 64), "u2", external=[("pixels.raw", 0, 8192)])
+    with open_source(source) as opened:
+        assert opened.companions == [str(source.with_name("pixels.raw"))]

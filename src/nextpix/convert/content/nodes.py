@@ -219,6 +219,7 @@ class Source(ExitStack):
         self.side_files: dict[str, SideFile] = {}  # other files inside a zarr store
         self.notes: list[Note] = []
         self.left_out: list[Note] = []  # data that no copy will hold
+        self.companions: list[str] = []  # other files whose samples it takes in
         self.faults: list[Note] = []  # damage that only loading sees
         self.stored_records: list[SideFile] = []  # each copy of the record; see `record.read`
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import TYPE_CHECKING
 
 import h5py
@@ -70,11 +71,20 @@ class Datasets:
             array.traits["mapping"] = [_mapping(creation, k) for k in range(creation.get_virtual_count())]
         elif creation.get_external_count():
             array.portable, array.codec, array.measure = False, "external", None
+            self._add_raw_files(creation)
         elif not size and array.nbytes:
             array.list_chunks = set
         if array.tiny and array.portable and not array.virtual and self._kept_bytes < _MOST_KEPT_IN_MEMORY:
             self._keep_in_memory(array, dataset, kind)
         return array
+
+    def _add_raw_files(self, creation: h5p.PropDCID) -> None:
+        """One that is missing fails when it is read, by its dataset's name."""
+        folder = os.path.dirname(os.path.abspath(self._source.location))
+        for number in range(creation.get_external_count()):
+            path = os.path.join(folder, os.fsdecode(creation.get_external(number)[0]))
+            if os.path.isfile(path) and path not in self._source.companions:
+                self._source.companions.append(path)
 
     def _describe_chunks(self, array: Array, dataset: h5d.DatasetID, space: h5s.SpaceID) -> None:
         array.chunks = dataset.get_create_plist().get_chunk()

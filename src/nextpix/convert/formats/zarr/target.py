@@ -68,7 +68,7 @@ class ZarrTarget:
         options: dict[str, Any] = {
             "store": zarr.storage.LocalStore(self._file(array.path)),
             "shape": array.shape,
-            "dtype": zarr.dtype.VariableLengthBytes() if array.dtype == object else array.dtype,
+            "dtype": "variable_length_bytes" if array.dtype == object else array.dtype,
             "zarr_format": self._format,
             "fill_value": array.fill,
             "attributes": array.attrs,
