@@ -4,7 +4,9 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
 from collections import Counter
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent
@@ -39,6 +41,18 @@ def test_a_part_imports_only_parts_below_it():
         if name[0] == "nextpix" and name[1:2] != [part] and rows[[*name, "api"][1]] <= rows[part]
     ]
     assert upwards == []
+
+
+def test_every_imported_library_is_a_requirement_or_an_extra():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = [texts for name, texts in project["optional-dependencies"].items() if name != "test"]
+    declared = {
+        re.match(r"[\w-]+", text)[0] for texts in (project["dependencies"], *extras) for text in texts
+    }
+    declared |= {"nextpix", "llvmlite", "distributed", "protobuf"}  # numba, dask and onnx bring these
+    providers = packages_distributions()
+    for library in {name[0] for _, _, name in imports()} & providers.keys():
+        assert declared & {name.lower().replace("_", "-") for name in providers[library]}, library
 
 
 def test_only_training_imports_torch():
