@@ -14,7 +14,9 @@ from nextpix.runtime.jit import inline
 
 
 def test_no_other_module_uses_them():
-    private = re.compile(r"\bnumba\.(core|cpython|misc|np)\b|from numba import .*\b(core|cpython|misc|np)\b")
+    private = re.compile(
+        r"\._getvalue|\bnumba\.(core|cpython|misc|np)\b|from numba import .*\b(core|cpython|misc|np)\b"
+    )
     sources = Path(nextpix.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text("utf-8"))] == ["numba_private.py"]
 

@@ -22,6 +22,7 @@ __all__ = [
     "signature",
     "use_cache",
     "user_cache_dir",
+    "value_of",
 ]
 
 WITHOUT_REFERENCE_COUNTS = {"_nrt": False}
@@ -50,6 +51,11 @@ class _CacheAdapter(NullCache):
 
 def use_cache(compiled: Callable[..., Any], cache: Cache) -> None:
     compiled._cache = _CacheAdapter(cache)  # type: ignore[attr-defined]
+
+
+def value_of(structure: Any) -> Any:
+    """The LLVM value of a structure that an intrinsic has filled."""
+    return structure._getvalue()
 
 
 def ignore_literals(compiled: Any) -> None:

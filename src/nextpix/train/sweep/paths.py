@@ -22,7 +22,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from nextpix.runtime.jit import kernel
-from nextpix.runtime.numba_private import cgutils
+from nextpix.runtime.numba_private import cgutils, value_of
 from nextpix.runtime.simd import LANES, floats, get, load, maximum, put, store, total, where
 
 
@@ -76,7 +76,7 @@ def _type_on_stack(typing: Any, vectors: Any) -> Any:
         data = cgutils.alloca_once(builder, context.get_data_type(types.float32), length)
         count, size = (context.get_constant(types.intp, number) for number in (length, 4))
         context.populate_array(array, data=data, shape=[count], strides=[size], itemsize=size, meminfo=None)
-        return array._getvalue()
+        return value_of(array)
 
     return (types.float32[::1](vectors), emit) if isinstance(vectors, types.Literal) else None
 
