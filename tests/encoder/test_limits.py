@@ -31,6 +31,8 @@ def counts(mean, dtype, shape=(48, 48)):
         ("u4", (2**32 - 1, 2**20 - 1)),
         ("u8", (2**64 - 1, 2**64 - 2)),
         ("f4", (-1, -2)),
+        ("f4", (np.float32(9.96921e36), 255)),
+        ("i2", (-32767, 63)),
         ("f4", (np.finfo("f4").min, 4095)),
     ],
 )
@@ -68,6 +70,13 @@ def test_saturation_stays_and_nothing_else_reaches_it(dtype, full, loss, is_reac
     frame = (full - 10 + 30 * field((48, 48), noise=0.2)).clip(0, full - (not is_reached)).astype(dtype)
     result = through(frame, **loss)
     assert ((result >= full) == (frame == full)).all() and result.max() <= full
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("dtype", "full"), [("u1", 15), ("u1", 63), ("u2", 127)])
+def test_a_shallow_counter_saturates_too(dtype, full, loss):
+    frame = (full - 4 + 9 * field((48, 48), noise=0.2)).clip(0, full).astype(dtype)
+    assert ((through(frame, **loss) >= full) == (frame == full)).all()
 
 
 @pytest.mark.parametrize(
@@ -140,6 +149,14 @@ def test_dry_cells_stay_dry_under_rms_error():
     rain = field((48, 48), noise=0.05).astype("f4").clip(0)
     result = through(rain, rms_error=0.05)
     assert (result[rain == 0] == 0).all() and result.min() == 0 and (result != rain).any()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])
+def test_an_empty_margin_stays_zero_under_rms_error(dtype):
+    scene = (60 + 90 * field((48, 48), noise=0.2)).clip(0, 200).astype(dtype)
+    scene[np.tri(48, k=-20, dtype=bool)] = 0
+    result = through(scene, rms_error=5)
+    assert (result[scene == 0] == 0).all() and (result != scene).mean() > 0.3
 
 
 @pytest.mark.parametrize("valid", [(1,), (2, 1), ("a", 3), (np.nan, 1), 5, (np.inf, None)])

@@ -9,7 +9,9 @@ import numpy as np
 from nextpix.encoder.values.limits import Number, ends_of_type, neighbour
 from nextpix.format.values.points import find_no_data
 
-_FEWEST_BITS = 8  # a maximum of 3 or 7 is a low count, not a full well
+_FEWEST_BITS = 4  # a maximum of 3 or 7 is a low count, not a full well
+_USUAL_BITS = 8  # shallower wells are rare, so only a count that reaches the top suggests one
+_NETCDF_FILL = 9.969209968386869e36  # what was never written holds this, and no attribute need say so
 _NEAR_ZERO = 16
 _NOISY_EDGES = 0.22  # as when one sample in eight is picked at random
 
@@ -17,7 +19,9 @@ _NOISY_EDGES = 0.22  # as when one sample in eight is picked at random
 def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Number]:
     """Also those that do not occur, but that rounding could produce. `values` have the chunk's shape."""
     extremes = _extremes(values)
-    ends = None if values.dtype == np.uint8 else _measured_ends(values, keep, extremes)
+    if values.dtype == np.uint8:
+        return list({*extremes, *_saturation(values.max().item(), values.dtype)})
+    ends = _measured_ends(values, keep, extremes)
     if ends is None:
         return extremes
     lowest, highest = ends
@@ -32,10 +36,11 @@ def _extremes(values: np.ndarray) -> list[Number]:
     dtype = values.dtype
     least, most = ends_of_type(dtype)
     if dtype.kind == "f" and dtype.itemsize > 2:  # no measurement comes near these
-        return [end for end in (least, most) if (values == end).any()]
-    if dtype.kind != "u":
-        return [least, most]
-    return [most] if dtype.itemsize == 1 else [most - 1, most]  # -2 and -1 without their sign
+        return [end for end in (least, _NETCDF_FILL, most) if (values == end).any()]
+    if dtype.kind == "f" or dtype.itemsize == 1:
+        return [most] if dtype.kind == "u" else [least, most]
+    # -2 and -1 without their sign, or netCDF's fill for signed types.
+    return [most - 1, most] if dtype.kind == "u" else [least, least + 1, most]
 
 
 def _measured_ends(
@@ -60,7 +65,9 @@ def _saturation(highest: Number, dtype: np.dtype) -> list[Number]:
         highest = neighbour(dtype.type(highest), 1).item()
     if highest <= 0 or highest != int(highest):
         return []
-    bits = max(int(highest).bit_length(), _FEWEST_BITS)
+    bits = int(highest).bit_length()
+    if bits < _FEWEST_BITS or highest != (1 << bits) - 1:
+        bits = max(bits, _USUAL_BITS)
     most_bits = np.finfo(dtype).nmant + 1 if dtype.kind == "f" else int(np.iinfo(dtype).max).bit_length()
     return [(1 << bits) - 1] if bits <= most_bits else []
 
