@@ -47,6 +47,11 @@ def one_label_in_a_volume():
         labels(),
         labels().astype("f4") / 7,
         BLOCKS,
+        np.kron(np.arange(4096).reshape(64, 64), np.ones((8, 8), "i4")),
+        np.kron(np.arange(2304).reshape(48, 48), np.ones((2, 2), "i4")),
+        np.where(spots := RNG.random(SHAPE) < 0.03, spots.cumsum().reshape(SHAPE), 0),
+        np.digitize(field(SHAPE, noise=0.2), [-0.6, -0.2, 0.2, 0.6]),
+        RNG.normal(1, 0.02, SHAPE).astype("f4"),
         CLASSES.astype("f4"),
         RNG.choice([0, 1, 2], SHAPE, p=[0.7, 0.2, 0.1]),
         RNG.choice([0, 1, 2, 4, 8, 64], SHAPE, p=[0.8, 0.1, 0.05, 0.03, 0.019, 0.001]),
@@ -71,6 +76,10 @@ def test_values_that_are_no_measurements_stay_exact_and_that_is_said(values):
         (image(SHAPE, "u1") // 8, {}),
         (NOISY, {}),
         (SMOOTH, {}),
+        (np.kron(NOISY, np.ones((4, 4))), {}),
+        (RNG.normal(1, 0.02, SHAPE), {"units": "m"}),
+        (RNG.normal(243, 6, SHAPE).clip(0, 255).astype("u1"), {}),
+        (image(SHAPE), {"units": "K", "long_name": "best quality temperature after the land mask"}),
         ((NOISY - np.quantile(NOISY, 0.97)).clip(0), {}),
         ((NOISY * 8 - 4).clip(0).round(), {"units": "mm"}),
         ((SMOOTH * 5).astype("i1"), {"units": "degC"}),
@@ -93,6 +102,11 @@ def test_measurements_are_reached(values, attributes):
         "entry/data_white",
         "masterDark",
         "gain_map",
+        "darkimage",
+        "background",
+        "entry/instrument/pilatus/threshold_trim",
+        "two_theta",
+        "g0_lat_0",
         "LANDMASK",
         "mask_rho",
         "lsm",
@@ -108,14 +122,20 @@ def test_names_that_decide_whatever_the_values(name):
     assert not reached(variable(NOISY, name))[0]
 
 
-@pytest.mark.parametrize("name", ["QA_PIXEL", "SCL", "QC_Day", "masked_sst", "air_quality", "cloudType"])
+@pytest.mark.parametrize(
+    "name", ["QA_PIXEL", "SCL", "QC_Day", "sst_mask_corrected", "air_quality", "cloudType"]
+)
 def test_names_that_decide_only_for_whole_numbers(name):
     assert not reached(variable(image(SHAPE).astype("f4"), name))[0]
     assert reached(variable(NOISY, name))[0]
 
 
 @pytest.mark.parametrize(
-    "name", ["dark_matter", "white_matter", "sst_bias", "latent_heat", "platelets", "gamma"]
+    "name",
+    [
+        *("dark_matter", "white_matter", "sst_bias", "latent_heat", "platelets", "gamma", "masked_sst"),
+        *("Position1/0", "roi_1/image", "wild_type/raw", "entry/instrument/detector/data"),
+    ],
 )
 def test_names_that_only_sound_alike(name):
     assert reached(variable(image(SHAPE), name))[0]
@@ -129,6 +149,9 @@ def test_attributes_that_rule_an_array_out():
         variable((CLASSES * 5000 - 32766).astype("i2"), "slt", scale_factor=2e-4, add_offset=6.5532),
         variable(NOISY, "b", standard_name="land_binary_mask"),
         variable(NOISY, "c", long_name="Land-sea mask"),
+        variable(NOISY, "f", long_name="Flat field correction"),
+        variable(NOISY, "g", axis="Z"),
+        variable(NOISY, "h", long_name="Latitude"),
         variable(image(SHAPE), "d", description="LAND USE CATEGORY"),
     ]
     assert reached(*arrays)[0] == {"t": 1}
@@ -156,6 +179,12 @@ def test_a_pattern_can_name_a_file(patterns, picture, salt):
     arrays = variable(NOISY, "data", "día 1/temp[2].TIF"), variable(NOISY, "salt", "día 1/temp.nc")
     assigned = reached(*arrays, patterns=patterns)[0]
     assert (assigned.get("data"), assigned.get("salt")) == (picture, salt)
+
+
+@pytest.mark.parametrize("file", ["Position001.tif", "ROI_1.tif", "wild_type_3.tif", "GFP_labeled.tif"])
+def test_a_file_that_is_named_after_its_sample_is_reached(file):
+    assert reached(variable(image(SHAPE), "data", file)) == ({"data": 1}, [])
+    assert reached(variable(labels(), "data", file)) == ({}, ["data"])
 
 
 @pytest.mark.parametrize("file", ["cell_cp_masks.ome.tif", "masks/001.tif", "dark_100ms.tif"])

@@ -12,6 +12,8 @@ _WINDOW = 512  # samples along a side
 _MOST_WINDOWS = 32
 _ENOUGH_EDGES = 20_000  # between unequal neighbours
 _FEW_VALUES = 64
+_FEW_CLASSES = 16
+_FLAT = 0.45  # more equal neighbours than noise leaves
 _PHYSICAL_UNITS = re.compile(
     r"(K|kelvin|deg\w*|celsius|°C|[mck]?m|met(er|re)s?|k?g|h?Pa|W|J|s|dBZ?|%|percent|psu|mol|Jy|HU"
     r"|counts?|photons?|electrons?|ADU)(?![a-z])",
@@ -52,6 +54,10 @@ def could_be_codes(image: Variable, sample: list[np.ndarray]) -> bool:
     return are_whole or len(np.unique(values)) <= _FEW_VALUES
 
 
+def has_physical_units(image: Variable) -> bool:
+    return bool(_PHYSICAL_UNITS.match(image.text("units")))
+
+
 def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
     values = np.concatenate([window[window == window] for window in sample])
     distinct, counts = np.unique(values, return_counts=True)
@@ -59,7 +65,11 @@ def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
         return None if image.may_be_filled_later and image.dtype.kind == "f" else "it is blank where sampled"
     if _are_coordinates(image, sample):
         return "its values look like coordinates"
-    if len(distinct) > len(values) // 2 > _FEW_VALUES:
+    has_units, are_many = has_physical_units(image), len(distinct) > _FEW_VALUES
+    are_whole = not (distinct % 1).any()
+    if len(image.shape) == 2 and are_many and not has_units and _are_gains(values):
+        return "its values look like a flat field"
+    if are_many and (not are_whole or len(distinct) > len(values) // 2):
         return None
     first, second = (distinct.searchsorted(side) for side in _neighbours(sample))
     flatness = _flatness(first, second, len(distinct))
@@ -71,19 +81,37 @@ def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
         touching = np.count_nonzero(np.minimum(first, second) == len(distinct) - 1)
         are_photons = is_rare and is_movie and touching < counts[-1] / 2
         return None if are_photons else "its values look like a mask"
-    has_units = _PHYSICAL_UNITS.match(image.text("units"))
-    is_gradual = len(steps) > 0 and np.mean(steps <= 1 + len(distinct) // _FEW_VALUES) > 0.8
-    if flatness > 0.45:
-        is_measured = is_gradual and (has_units or len(distinct) > _FEW_VALUES or flatness < 0.7)
-        is_measured = is_measured or (has_units and (len(distinct) > _FEW_VALUES or (distinct % 1).any()))
+    is_gradual = len(steps) > 0 and np.mean(steps <= min(1 + len(distinct) // _FEW_VALUES, 4)) > 0.8
+    could_be_classes = len(distinct) <= _FEW_CLASSES and not _are_counts(distinct, counts)
+    if has_units:
+        is_measured = flatness <= _FLAT or is_gradual or are_many or not are_whole
+    elif _are_numbered_objects(distinct, sample):
+        is_measured = False
+    elif flatness > _FLAT:
+        is_measured = is_gradual and (are_many or (flatness < 0.7 and not could_be_classes))
     else:
         is_measured = (
-            len(distinct) > _FEW_VALUES
-            or has_units
+            are_many
             or _are_counts(distinct, counts)
-            or steps.mean() < _mean_step_at_random(counts) / 2
+            or (not could_be_classes and steps.mean() < _mean_step_at_random(counts) / 2)
         )
     return None if is_measured else "its values look like labels or quality bits"
+
+
+def _are_gains(values: np.ndarray) -> bool:
+    low, middle, high = np.percentile(values, [10, 50, 90])
+    return bool(abs(middle - 1) < 0.03 and high - low < 0.5)
+
+
+def _are_numbered_objects(distinct: np.ndarray, sample: list[np.ndarray]) -> bool:
+    """Hardly a number is left out, yet each is in one place only. Chance does not do both."""
+    starts = sum(
+        np.count_nonzero((here > 0) & (here != window[:-1, 1:]) & (here != window[1:, :-1]))
+        for window in sample
+        for here in [window[1:, 1:]]
+    )
+    is_dense = len(distinct) > _FEW_CLASSES and len(distinct) > 0.9 * (distinct[-1] - distinct[1])
+    return bool(is_dense and 0 < starts < 2 * len(distinct))
 
 
 def _neighbours(windows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -115,13 +143,15 @@ def _are_counts(distinct: np.ndarray, counts: np.ndarray) -> bool:
     """Counts and noise have one hump, without holes, and thin out. Flags and a dry floor stand apart."""
     kept = (distinct != -1) & (distinct != -2) if distinct[0] >= -2 else distinct == distinct
     gaps = np.diff(distinct[kept])
-    kept[-1] &= gaps[-1] < 16 * np.median(gaps)
+    is_saturated = len(distinct) > _FEW_CLASSES and distinct[-1] >= 63 and np.log2(distinct[-1] + 1) % 1 == 0
+    is_saturated = is_saturated and gaps[-1] == 1 and counts[-2] < counts[:-1].max() / 2
+    kept[-1] &= gaps[-1] < 16 * np.median(gaps) and not is_saturated
     distinct, counts, gaps = distinct[kept], counts[kept], np.diff(distinct[kept])
     has_holes = (gaps[np.minimum(counts[1:], counts[:-1]) > 32] > 1.5 * gaps.min()).any()
     above_floor = counts[1:]
     rim = np.minimum(np.maximum.accumulate(above_floor), np.maximum.accumulate(above_floor[::-1])[::-1])
     has_dips = (above_floor < rim / 2 - 4 * np.sqrt(rim)).any()
-    return bool(counts[-1] <= counts.sum() / 256 + 4 and not has_holes and not has_dips)
+    return bool((is_saturated or counts[-1] <= counts.sum() / 256 + 4) and not has_holes and not has_dips)
 
 
 def _are_coordinates(image: Variable, sample: list[np.ndarray]) -> bool:

@@ -18,31 +18,42 @@ _COORDINATE_UNITS = re.compile(r"degrees?_?(north|east|N|E)$|\w+ since ", re.IGN
 _COORDINATES = (
     r"^((nav|grid|geo|cell|pixel) )?(x|geo|g|t|u|v)?(lat|latitude|lon|long|longitude)s?"
     r"( ?([uvtmc]|d|rho|psi|bnds|bounds|vertices|corners?|cent(er|re)s?|grid))?$"
+    r"|^g (lat|lon)$|^(glam|gphi)[tuvf]$"
     r"|\b(coords?|coordinates?|vertices|pixel offsets?|(polar|azimuthal|solid) angle)$"
     r"|^(xx|yy|zz|areacell[ao]|cell area)$"
 )
+_MAP = r"((field|frame|map|image|img|ref)s?)"
 _CALIBRATION = (
-    r"\b((master)?(flat|dark)(s|fields?|frames?|current)?(?! (matter|corrected|subtracted))|gain(s|map|ref)?"
-    r"|calib|calibration|pedestals?|lut|lookup|(bad|hot|dead) ?pixels?|bpm)\b"
-    r"|^((data|master|pixel|detector) )?(bias|white|offset|efficiency|correction|distortion)s?"
-    r"( (field|frame|map|image|ref)s?)?$"
+    rf"\b((master)?(flat|dark|gain)s?({_MAP}|current)?(?! (matter|corrected|subtracted))"
+    r"|calib|calibration|pedestals?|lut|lookup|(bad|hot|dead) ?pixels?|bpm|prnu|dsnu|psf)\b"
+    r"|^((data|master|pixel|detector) )?(bias|white|offset|efficiency|correction|distortion|background|bkg"
+    rf"|response|sensitivity|shading|vignetting|illum|illumination|(read|readout) ?noise)s? ?{_MAP}?$"
 )
+_CALIBRATION_DESCRIBED = re.compile(
+    r"^((detector|pixel|per pixel|master|mean|average) )?(flat ?field|dark ?(current|frame)|gain|pedestal)"
+    r"(?! (corrected|subtracted))|\bcalibration( (map|table|factors?))?$"
+)
+_IN_AN_INSTRUMENT = re.compile(r"(^|/)instrument/\w+/(?!\w*(data|image|frame|count|raw))", re.I)
 _MASKS = r"(label|mask|segmentation)s?$|^(masks?|labels?)\b(?! free)|^(lsm|xland|sftlf|sftof)$"
-_POSITIONS = r"\b((sample|stage|scan|motor|pos|position)s? [xyz]|[xyz] pos|positions?)$"
+_POSITIONS = (
+    r"\b((sample|stage|scan|motor|pos|position|grid)s? [xyz]|[xyz] (pos|position|grid)|positions)$"
+    r"|^(q ?[xyzr]?|two theta|tth) (map|array)$|^(q[xyz]|two theta|tth|(scan|obs) time)$"
+)
 _NAMED = {
     "coordinates": f"{_COORDINATES}|{_POSITIONS}",
     "a calibration": _CALIBRATION,
     "labels or a mask": _MASKS,
 }
-# These also occur in the names of measurements, as in masked_sst, so they count only for whole numbers.
-_CODE_WORDS = (
-    r"labels?|masks?|flags?|codes?|ids?|categor(y|ies|ical)|class(es|ification)?|types?|quality|q[ac]"
+# These also occur in the names of measurements, as in air_quality, so they count only for whole numbers.
+_CODES = (
+    r"label(?!l?ed| free)|mask(?!ed)|segmentation|\b(flags?|categor(y|ies|ical)|class(es|ification)|q[ac]"
+    r"|bit ?fields?|land ?(cover|use))\b"
 )
 _CODES_NAMED = re.compile(
-    rf"label|mask|segmentation|(flags?|metadata)$|\b({_CODE_WORDS}|dqf?|scl|segm?|rois?|atlas|aseg|aparc"
-    r"|annotations?|instances?|status|land ?(cover|use)|lulc|detector number)\b"
+    rf"{_CODES}|(flags?|metadata)$|\b(dqf?|scl|segm?|atlas|aseg|aparc|annotations?|instances?|lulc)\b"
 )
-_CODES_DESCRIBED = re.compile(rf"\b({_CODE_WORDS}|bit ?fields?|land ?(cover|use))\b")
+# Files and groups are named after samples, as in wild_type or roi_1, so these count only for the array.
+_OWN_CODES = re.compile(r"\b(codes?|ids?|class|types?|quality|rois?|status|detector number)\b")
 _DESCRIBING = ("long_name", "description", "units")
 _FOLDER = re.compile(r"(label|mask|segmentation|annotation|dark|flat|calibration)s?", re.IGNORECASE)
 
@@ -77,6 +88,8 @@ def _is_declared(variable: Variable) -> bool:
         or _DECLARING & variable.attributes.keys()
         or "enum" in (variable.dtype.metadata or {})
         or variable.text("CLASS") == "DIMENSION_SCALE"
+        or variable.text("axis") in ("X", "Y", "Z", "T")
+        or variable.text("long_name").lower() in ("latitude", "longitude")
         or _STANDARD_NAME.fullmatch(variable.text("standard_name"))
         or _COORDINATE_UNITS.match(variable.text("units"))
         or any(re.search(_COORDINATES, _words(path.rpartition("/")[2])) for path in variable.paths)
@@ -97,7 +110,14 @@ def doubt_about(image: Variable) -> str | None:
             return f"its name suggests {what}"
     if any(map(_FOLDER.fullmatch, folders)):
         return "it lies among labels or calibrations"
-    if re.search(r"\bmasks?$", _words(image.text("long_name"))):
+    if len(image.shape) == 2 and all(map(_IN_AN_INSTRUMENT.search, image.paths)):
+        return "it describes an instrument"
+    described = [_words(image.text(attribute)) for attribute in _DESCRIBING]
+    if any(map(_CALIBRATION_DESCRIBED.search, described)):
+        return "it is described as a calibration"
+    if image_values.has_physical_units(image):
+        described = []
+    if any(re.search(r"\bmasks?$", text) for text in described):
         return "it is described as a mask"
     if image.dtype.kind == "c":
         return None
@@ -105,7 +125,8 @@ def doubt_about(image: Variable) -> str | None:
     if image_values.could_be_codes(image, sample):
         if any(_CODES_NAMED.search(_words(name)) for name in (*image.paths, *names)):
             return "its name suggests labels or quality bits"
-        if any(_CODES_DESCRIBED.search(_words(image.text(attribute))) for attribute in _DESCRIBING):
+        own = [_words(image.basename), *described]
+        if any(re.search(_CODES, text) or _OWN_CODES.search(text) for text in own):
             return "it is described as labels or quality bits"
     return image_values.doubt_about(image, sample) if sample else None
 
