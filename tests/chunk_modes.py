@@ -108,6 +108,16 @@ def row_modes():
     yield "rows-three-planes", image((3, 48, 48))
 
 
+def edge_modes():
+    """The other modes have small masks, labels and maps."""
+    gapped = np.zeros((2, 30, 150), bool)
+    gapped[..., 40:45] = gapped[0, 20, 90] = True
+    yield "edges-steady", gapped
+    yield "edges-narrow", labels((3, 6, 5))
+    ids = np.random.default_rng(0).permutation(300).astype("u2").reshape(15, 20)
+    yield "edges-many-ids", ids.repeat(3, 0).repeat(3, 1)
+
+
 def lossy_modes():
     smooth, picture = field(SMALL).astype("f4"), image((40, 48), "u1")
     yield (
@@ -130,8 +140,8 @@ def lossy_modes():
 def model_modes():
     for level in LEVELS:
         yield f"intensity-{level}", image((3, *SMALL)), {"level": level, "model": f"intensity-{level}"}
-        yield f"category-{level}", labels((2, *SMALL)), {"level": level}
-        yield f"category-{level}-mask", field(SMALL) > 0.3, {"level": level}
+        yield f"category-{level}", labels((2, *SMALL)), {"level": level, "model": f"category-{level}"}
+        yield f"category-{level}-mask", field(SMALL) > 0.3, {"level": level, "model": f"category-{level}"}
         yield f"category-{level}-drawing", drawing(SMALL), {"level": level}
         yield f"autoencoder-{level}", field((40, 48), noise=0), {"level": level, "rms_error": 0.02}
     for name in INDEX:
@@ -144,7 +154,10 @@ def model_modes():
 def chunks():
     """name -> (array, chunk)."""
     modes = [
-        *((name, array, {"level": "fast"}) for name, array in (*lossless_modes(), *row_modes())),
+        *(
+            (name, array, {"level": "fast"})
+            for name, array in (*lossless_modes(), *row_modes(), *edge_modes())
+        ),
         *lossy_modes(),
         *model_modes(),
     ]

@@ -33,6 +33,7 @@ FEATURES = {
 METHOD_FEATURES = {
     *(f"method {name}" for name in METHODS),
     *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),
+    *(f"edges: {name}" for name in ("steady", "plane before", "later candidate", "escape", "many ids")),
 }
 
 

@@ -14,7 +14,7 @@ from reference.models import shipped
 
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16", "f16", "c32")
 ROLES = ("intensity", "category", "sweep", "autoencoder")
-METHODS = ("network", "rows")
+METHODS = ("network", "rows", "edges")
 
 
 class Fields:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nextpix.encoder import intensity, rows
+from nextpix.encoder import categories, intensity, rows
 from nextpix.encoder.levels import format_for, model_for
 from nextpix.format.codes import METHOD_CODES
 from nextpix.format.fields import varint
 from nextpix.format.models import Model
-from nextpix.format.predictors import category, sweep
+from nextpix.format.predictors import category, edges, sweep
 from nextpix.settings import Settings
 
 
@@ -24,6 +24,7 @@ class Pending(NamedTuple):
     gaps: np.ndarray | None = None
     hints: tuple[float, ...] = ()  # for a sweep model: the values that the planes stand for
     base: int = 0  # what `planes` hold for 0, which spares a copy
+    is_map: bool = False  # of exceptions, which is too small a part of a segment to be worth much time
 
 
 # The bytes of a segment, in order. Each `Pending` stands for its payload.
@@ -92,11 +93,23 @@ def finish_draft(draft: Draft, settings: Settings) -> Coded:
 
 
 def _encode_payload(pending: Pending, settings: Settings) -> Coded:
-    role, planes, top, gaps, hints, base = pending
+    role, planes, top, gaps, _, base, is_map = pending
     version = format_for(settings)
     if version > 1 and role == "intensity" and rows.accepts(planes.shape):
         return Coded([bytes([METHOD_CODES["rows"]]), *rows.encode(planes, top, gaps, base)], format=version)
-    model = model_for(role, settings)
+    is_named = settings.model is not None and settings.model.role == role
+    if version > 1 and role == "category" and not is_named and categories.suits_edges(top):
+        payload = edges.encode(planes, top)
+        coded = Coded([bytes([METHOD_CODES["edges"]]), payload], format=version)
+        if is_map or not categories.misses_repeats(planes, top, len(payload)):
+            return coded
+        return min(coded, _encode_by_network(pending, settings), key=lambda each: each.size)
+    return _encode_by_network(pending, settings)
+
+
+def _encode_by_network(pending: Pending, settings: Settings) -> Coded:
+    role, planes, top, gaps, hints, *_ = pending
+    model, version = model_for(role, settings), format_for(settings)
     payload = _PREDICTORS[role].encode(planes, top, model, gaps, *hints)
     return Coded(
         [bytes([METHOD_CODES["network"]] if version > 1 else []), payload], frozenset([model]), version

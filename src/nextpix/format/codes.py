@@ -24,7 +24,7 @@ WHOLE, BITS, LATTICE, LOGARITHMIC, GRID, PLANE_RANKS = 0, 1, 2, 3, 4, 5  # scale
 PLACES, MAP, REPEATED_MAP = 0, 1, 2  # forms of exceptions
 
 # The first byte of a payload, from format 2 on. All but the network name a package of `predictors`.
-METHOD_CODES = {"network": 0, "rows": 1}
+METHOD_CODES = {"network": 0, "rows": 1, "edges": 2}
 
 
 def name_of(code: int, codes: dict[str, int], what: str) -> str:

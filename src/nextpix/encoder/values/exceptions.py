@@ -23,7 +23,7 @@ def draft_exceptions(values: np.ndarray, gaps: np.ndarray) -> Draft:
         varint(REPEATED_MAP if repeats else MAP, len(kinds), len(others)),
         write_steps(kinds),
         write_steps(others),
-        Pending("category", ids[:1] if repeats else ids, top),
+        Pending("category", ids[:1] if repeats else ids, top, is_map=True),
     ]
 
 

@@ -39,6 +39,13 @@ def new_encoder(most_symbols: int, most_raw_bits: int = 0) -> Coder:
     return Coder(False, np.zeros(STATE + 1, np.int64), np.empty(most_symbols + 1, np.uint32), raw)
 
 
+def with_room(coder: Coder, symbols: int) -> Coder:
+    """The same encoder, with room for `symbols` in all."""
+    larger, used = np.empty(symbols, np.uint32), coder.registers[POSITION]
+    larger[:used] = coder.words[:used]
+    return coder._replace(words=larger)
+
+
 def finish(coder: Coder, ways: int = 1) -> bytes:
     """The stream. Symbols are dealt in turn to `ways` states, a power of two, which decode side by side."""
     intervals = coder.words[: coder.registers[POSITION]]

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from nextpix.format.entropy.coder import POSITION, Coder, finish, new_decoder, new_encoder
+from nextpix.format.entropy.coder import Coder, finish, new_decoder, new_encoder, with_room
 from nextpix.format.models import Model
 from nextpix.format.predictors.category import state
 from nextpix.format.predictors.category.volume import FIRST_ROW, new_volume
@@ -60,13 +60,7 @@ def _walk(coder: Coder, volume: np.ndarray, shape: Shape, top: int, model: Model
         row, words = FIRST_ROW, math.prod(shape) // 2
         while row < len(volume):
             if not coder.decoding:
-                coder = _with_room(coder, words + per_row)
+                coder = with_room(coder, words + per_row)
             row = walk_rows(coder, mixer, scene, session.handles, shape[1], row, words)
             words = 2 * words + per_row
     return coder
-
-
-def _with_room(coder: Coder, words: int) -> Coder:
-    larger, used = np.empty(words, np.uint32), coder.registers[POSITION]
-    larger[:used] = coder.words[:used]
-    return coder._replace(words=larger)
