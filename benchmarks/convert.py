@@ -21,7 +21,8 @@ import h5py
 import numpy as np
 
 import nextpix
-from nextpix.convert import convert, estimate, grid, verify
+from nextpix import grid
+from nextpix.convert import convert, estimate, verify
 from nextpix.runtime.threads import limit_threads
 
 COMMAND = [sys.executable, "-m", "nextpix"]

@@ -59,22 +59,19 @@ def test_a_tree_keeps_names_side_files_and_links(tree, tmp_path):
 
 
 def test_one_bad_file_does_not_stop_the_rest_and_a_rerun_finishes(tree, tmp_path, capsys):
-    good = (tree / "run 1/frames.h5").read_bytes()
-    (tree / "cut.h5").write_bytes(good[:3000])
+    (tree / "cut.h5").write_bytes((tree / "run 1/frames.h5").read_bytes()[:3000])
     (tree / "garbage.h5").write_text("not HDF5")
+    os.mkfifo(tree / "pipe")
     status, output = run(capsys, "convert", tree, tmp_path / "out")
-    assert (
-        status == 1 and "cut.h5 failed" in output and "garbage.h5 failed" in output and "2 FAILED" in output
-    )
-    assert {note.target for note in verify(tree, tmp_path / "out").files if note.problems} == {
-        str(tmp_path / "out" / name) for name in ("cut.h5", "garbage.h5")
-    }
-    (tree / "cut.h5").write_bytes(good)
-    (tree / "garbage.h5").unlink()
-    report = convert(tree, tmp_path / "out")
-    assert report.ok and [file.source for file in report.files if file.status != "already done"] == [
-        str(tree / "cut.h5")
+    assert status == 1 and "pipe failed: it is not a regular file" in output and "1 FAILED" in output
+    assert "garbage.h5: copied (it is damaged" in output and "cut.h5: copied (cannot read" in output
+    assert [file.source for file in verify(tree, tmp_path / "out").files if file.problems] == [
+        str(tree / "pipe")
     ]
+    assert [note.path for file in verify(tmp_path / "out").files for note in file.unverified] == ["pipe"]
+    (tree / "pipe").unlink()
+    report = convert(tree, tmp_path / "out")
+    assert {file.status for file in report.files} == {"already done"} and verify(tmp_path / "out").ok
 
 
 def test_a_rerun_does_not_take_a_stale_target_for_done(tree, tmp_path):

@@ -12,7 +12,8 @@ from convert.samples import content_of, hdf5_file, image, run
 from distributed import Client, LocalCluster
 
 from nextpix import NextpixError
-from nextpix.convert import convert, grid, verify
+from nextpix.convert import convert, verify
+from nextpix.convert.content import blocks
 from nextpix.convert.write import on_cluster
 
 LOOPBACK = {
@@ -26,7 +27,7 @@ TARGETS = [("t.h5", {}), ("t.zarr", {"shards": (2, 64, 64)})]
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr(grid, "_LEAST_BLOCK_BYTES", 1)  # so that a small file makes many tasks
+    monkeypatch.setattr(blocks, "_LEAST_BLOCK_BYTES", 1)  # so that a small file makes many tasks
     return hdf5_file(
         tmp_path / "a.h5", stack=image((48, 64, 64)), other=image((2, 64, 64), "f4"), note="text"
     )

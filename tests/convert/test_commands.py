@@ -7,7 +7,8 @@ import pytest
 from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
 
 from nextpix.cli import terminal
-from nextpix.convert import convert, estimate, grid
+from nextpix.convert import convert, estimate
+from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.estimate import trial
 
 
@@ -79,8 +80,8 @@ def test_access_picks_the_writers_chunks(tmp_path, capsys, access):
 
 def test_blocks_take_in_the_sources_chunks_as_far_as_memory_allows():
     shape, frame, cube = (1000, 2048, 2048), (1, 2048, 2048), (16, 64, 64)
-    assert grid.block_shape(shape, frame, cube, 2, 1 << 30) == (16, 2048, 2048)
-    assert grid.block_shape(shape, frame, cube, 2, 40 << 20) == (4, 2048, 2048)
+    assert block_shape(shape, frame, cube, 2, 1 << 30) == (16, 2048, 2048)
+    assert block_shape(shape, frame, cube, 2, 40 << 20) == (4, 2048, 2048)
 
 
 def test_doctor_says_what_is_missing(capsys, monkeypatch):

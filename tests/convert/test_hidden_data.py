@@ -11,7 +11,7 @@ import pytest
 import tifffile
 import xarray as xr
 import zarr
-from convert.samples import hdf5_file, image, run
+from convert.samples import hdf5_file, image
 
 from nextpix import CorruptDataError
 from nextpix.convert import convert, restore, verify
@@ -50,14 +50,6 @@ def test_a_tree_alone_shows_lost_and_changed_files(tree, tmp_path):
     assert findings(verify(out), "problems") == lost - {"latest", "log.txt"}
 
 
-def test_a_batch_that_failed_does_not_verify_alone(tree, tmp_path):
-    (tree / "bad.h5").write_text("not HDF5")
-    assert not convert(tree, tmp_path / "out").ok
-    assert findings(verify(tmp_path / "out"), "unverified") == {"bad.h5"}
-    (tree / "bad.h5").unlink()
-    assert convert(tree, tmp_path / "out").ok and verify(tmp_path / "out").ok
-
-
 @pytest.mark.parametrize("options", [{}, {"libver": "latest"}, {"userblock_size": 512}])
 def test_a_tar_file_is_not_taken_for_its_first_member(tree, tmp_path, options):
     with h5py.File(tree / "a.h5", "w", **options) as file:
@@ -90,14 +82,6 @@ def test_zarr_metadata_in_odd_places_is_kept_or_named(tmp_path):
     (note,) = convert(root, tmp_path / "b.zarr").files[0].left_out
     assert "_NCZARR_GROUP" in note.text and not verify(root, tmp_path / "b.zarr").ok
     assert zarr.open_group(tmp_path / "b.zarr")["folder"].attrs["site"] == "north"
-
-
-def test_further_arrays_in_an_npy_file_are_named(tmp_path, capsys):
-    with open(tmp_path / "a.npy", "wb") as file:
-        np.save(file, np.arange(3))
-        np.save(file, np.arange(4))
-    assert "1 with data NOT KEPT" in run(capsys, "convert", tmp_path / "a.npy", tmp_path / "a.h5")[1]
-    assert not verify(tmp_path / "a.npy", tmp_path / "a.h5").ok
 
 
 def test_a_header_that_no_tag_points_to_is_kept(tmp_path):

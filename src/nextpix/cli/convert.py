@@ -44,11 +44,28 @@ def convert(
     ] = None,
     overwrite: arguments.Overwrite = False,
     as_is: arguments.AsIs = False,
+    exact: Annotated[
+        bool, Option("--exact", help="Convert only what comes back byte for byte; copy the rest.")
+    ] = False,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Copy these files unconverted. Repeatable.")
+    ] = None,
+    remove_sources: Annotated[
+        bool,
+        Option("--remove-sources", help="Delete each source once its target is on the disk and verified."),
+    ] = False,
+    allow_loss: Annotated[
+        bool, Option("--allow-loss", help="Also delete the sources of lossy targets.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only say what would be converted, copied and deleted.")
+    ] = False,
     json: arguments.Json = False,
 ) -> None:
     """Compress files, stores or whole trees, checking every chunk.
 
-    Lossless unless asked. Sources are never changed. If it is interrupted, the same command resumes.
+    Lossless unless asked. Sources are never changed, and deleted only if you say so. If it is
+    interrupted, the same command resumes.
     """
     from nextpix import convert as converter
 
@@ -72,6 +89,11 @@ def convert(
             scheduler=scheduler,
             overwrite=overwrite,
             as_is=as_is,
+            exact=exact,
+            exclude=exclude,
+            remove_sources=remove_sources,
+            allow_loss=allow_loss,
+            dry_run=dry_run,
             progress=progress,
             **lossy,
         )
@@ -81,7 +103,8 @@ def convert(
 def restore(
     sources: Sources,
     target: Annotated[
-        str, Argument(help="A name that ends in .h5, .zarr, .ome.tif or the like, or a folder.")
+        str,
+        Argument(help="A folder, a name like the original's, or one that ends in .h5, .zarr or .ome.tif."),
     ],
     only: Annotated[
         list[str] | None,
@@ -89,7 +112,7 @@ def restore(
             "--only",
             "--array",
             metavar="PATTERN",
-            help="Only these arrays, with their coordinates. Repeatable.",
+            help="Only these files of an archive, or these arrays of a store. Repeatable.",
         ),
     ] = None,
     to: Annotated[
@@ -102,7 +125,7 @@ def restore(
     as_is: arguments.AsIs = False,
     json: arguments.Json = False,
 ) -> None:
-    """Write a copy that needs no nextpix: gzip HDF5, Zstandard zarr or OME-TIFF."""
+    """Give back the original file or tree, or write gzip HDF5, Zstandard zarr or OME-TIFF."""
     from nextpix import convert as converter
 
     with terminal.progress_bars() as progress:
@@ -136,7 +159,9 @@ def _finish(report: "Report", json: bool) -> None:
 
 
 def _print_file(file: "FileReport") -> None:
-    say(f"{file.source} -> {file.target}" + ("" if file.status == "converted" else f": {file.status}"))
+    said = dict.fromkeys(word for word in (file.status, file.verdict) if word not in (None, "converted"))
+    reason = f" ({file.reason})" if file.reason else ""
+    say(f"{file.source} -> {file.target}" + f": {', '.join(map(str, said))}" * bool(said) + reason)
     is_long = len(file.arrays) > _MOST_ROWS
     listed = [
         array
@@ -154,6 +179,14 @@ def _print_file(file: "FileReport") -> None:
     terminal.notes("note", file.notes)
     terminal.notes("NOT KEPT", file.left_out)
     terminal.notes("DIFFERS", file.differences)
+    if file.source_kept:
+        say(f"  source KEPT: {file.source_kept}")
+    elif file.source_removed:
+        say(
+            "  source would be removed, once verified"
+            if file.status.startswith("to ")
+            else "  source removed"
+        )
     if file.bytes_resumed:
         say(f"  resumed: an earlier run had coded {size(file.bytes_resumed)}")
 
@@ -183,14 +216,31 @@ def _row(array: "ArrayReport") -> tuple[str, ...]:
 
 
 def _print_total(report: "Report") -> None:
-    done = [file for file in report.files if file.status != "failed"]
-    before, after = sum(file.bytes_before for file in done), sum(file.bytes_after for file in done)
-    failed = len(report.files) - len(done)
-    partial = sum(bool(file.left_out) for file in done)
+    done = [file for file in report.files if file.status not in ("failed", "missing")]
+    before = sum(file.bytes_before for file in done)
+    after = sum(file.bytes_after for file in done) + report.list_bytes
     count = f"{len(done)} files, " if len(report.files) > 1 else ""
+    if any(file.status.startswith("to ") for file in done):
+        removed = sum(file.source_removed for file in done)
+        say(
+            f"Dry run, nothing was changed: {count}{size(before)}"
+            + f"; {removed} would be removed" * (removed > 0)
+        )
+        return
+    if len(report.files) > 1:
+        rows = [
+            (name, one.files, size(one.bytes_before), size(one.bytes_after))
+            for name, one in report.totals.items()
+        ]
+        rows += [("the list", 1, size(0), size(report.list_bytes))] if report.list_bytes else []
+        terminal.table(("verdict", "files", "before", "after"), rows, right=(1, 2, 3))
+    counts = {
+        "with data NOT KEPT": sum(bool(file.left_out) for file in done),
+        "that DIFFER from their records": sum(bool(file.differences) for file in report.files),
+        "sources removed": sum(file.source_removed for file in done),
+        "sources KEPT": sum(bool(file.source_kept) for file in report.files),
+        "FAILED": sum(file.status == "failed" for file in report.files),
+    }
     change = f" ({1 - after / before:.0%} saved)" if 0 < after < before else ""
-    say(
-        f"{count}{size(before)} -> {size(after)}{change} in {terminal.duration(report.seconds)}"
-        + f"; {partial} with data NOT KEPT" * (partial > 0)
-        + f"; {failed} FAILED" * (failed > 0)
-    )
+    remarks = "".join(f"; {number} {what}" for what, number in counts.items() if number)
+    say(f"{count}{size(before)} -> {size(after)}{change} in {terminal.duration(report.seconds)}{remarks}")

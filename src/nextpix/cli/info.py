@@ -23,6 +23,12 @@ def info(
     for store in stores:
         needs = "needs nextpix to read" if store.needs_nextpix else "does not use nextpix"
         say(f"{store.location}: {store.format}, {needs}" + ", has a digest" * store.has_digest)
+        if store.verdict:
+            say(
+                "  verdict"
+                + terminal.verdict(store)
+                + (f", made from {store.original}" if store.original else "")
+            )
         rows = (
             (
                 array.path,
@@ -54,3 +60,4 @@ def info(
         )
         terminal.table(heading, rows, right=(5, 6))
         terminal.notes("note", store.notes)
+        terminal.notes("NOT KEPT", store.not_kept)

@@ -53,6 +53,10 @@ def notes(kind: str, found: Iterable[Any], error: bool = False) -> None:
         say(f"  {kind}: {', '.join(paths)}: {text}", error)
 
 
+def verdict(file: Any) -> str:
+    return (f": {file.verdict}" if file.verdict else "") + (f" ({file.reason})" if file.reason else "")
+
+
 def size(count: float | None) -> str:
     if count is None:
         return "?"

@@ -60,7 +60,7 @@ def verify(
 
 
 def _print_file(file: "FileCheck") -> None:
-    say(file.target if file.source is None else f"{file.source} -> {file.target}")
+    say((file.target if file.source is None else f"{file.source} -> {file.target}") + terminal.verdict(file))
     listed = file.arrays
     if len(listed) > _MOST_ROWS:
         listed = [

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from nextpix.convert import lossy
-from nextpix.convert.batch import pairs
-from nextpix.convert.batch.pairs import Location
+from nextpix.convert import lossy, places
+from nextpix.convert.batch.isolation import Workers
+from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, item_for
 from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Array, Note, show
+from nextpix.convert.content.origin import Origin
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
 from nextpix.errors import NextpixError
 from nextpix.format.chunk import describe_chunk
 from nextpix.stores.loss import Step, summed_loss
@@ -39,17 +42,50 @@ class StoreInfo:
     has_digest: bool
     arrays: list[ArrayInfo]
     notes: list[Note]
+    verdict: str | None = None  # as it was recorded
+    reason: str | None = None  # why it was copied
+    original: str | None = None  # the name of the file that it was made from
+    not_kept: list[Note] = field(default_factory=list)
 
 
 def info(location: Location) -> list[StoreInfo]:
     """For a file or store, or for each one in a tree. No pixels are decoded."""
-    found = []
-    for item in pairs.sources_under(location):
-        if item.error:
-            found.append(StoreInfo(item.source, "unreadable", False, False, [], [Note("", item.error)]))
-        elif item.format != "file" or not item.alone:
-            found.append(_describe(item.source, item.alone))
-    return found
+    location = places.plain(location)
+    if not is_tree(location):
+        item = item_for(location)
+        return [_with_verdict(item, _describe(location, False))]
+    items = [item for item in Tree([location]).items if item.kind is ItemKind.DATA]
+    items = [
+        item
+        for item in items
+        if item.format or item.doubt or item.error or (item.entry and item.entry.verdict)
+    ]
+    with Workers(Options.of(), Watch()) as workers:
+        return list(workers.map(_describe_one_of_many, items, _unreadable))
+
+
+def _describe_one_of_many(item: Item, *_: object) -> StoreInfo:
+    try:
+        if item.format is None or item.error:
+            return _unreadable(item, item.error or item.doubt)
+        return _with_verdict(item, _describe(item.source, True))
+    except (NextpixError, OSError) as error:
+        return _unreadable(item, str(error))
+
+
+def _unreadable(item: Item, why: str | None) -> StoreInfo:
+    return _with_verdict(
+        item,
+        StoreInfo(
+            item.source, "unreadable" if why else "other", False, False, [], [Note("", why)] if why else []
+        ),
+    )
+
+
+def _with_verdict(item: Item, about: StoreInfo) -> StoreInfo:
+    if item.entry and item.is_listed_copy:
+        about.verdict, about.reason = item.entry.verdict or None, item.entry.reason or None
+    return about
 
 
 def _describe(location: str, alone: bool) -> StoreInfo:
@@ -60,8 +96,17 @@ def _describe(location: str, alone: bool) -> StoreInfo:
         ]
         arrays = [_describe_array(array, notes) for array in source.arrays]
         needs_nextpix = any("nextpix" in array.codec for array in arrays)
-        has_digest = record.is_in(source)
-        return StoreInfo(location, source.format_name, needs_nextpix, has_digest, arrays, notes)
+        about = StoreInfo(location, source.format_name, needs_nextpix, record.is_in(source), arrays, notes)
+        try:
+            if origin := Origin.of(record.read(source)):
+                about.verdict, about.original, about.not_kept = (
+                    origin.verdict,
+                    origin.name,
+                    list(origin.not_kept),
+                )
+        except NextpixError as error:
+            notes.append(Note("", str(error)))
+        return about
 
 
 def _describe_array(array: Array, notes: list[Note]) -> ArrayInfo:

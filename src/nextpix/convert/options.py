@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from nextpix.convert.grid import Shape
 from nextpix.errors import SettingsError
+from nextpix.grid import Shape
 from nextpix.runtime.threads import allowed_cores
 from nextpix.stores.chunk_shape import ACCESS, check_lengths
 from nextpix.stores.request import Request
 
 _PROGRAM_BYTES = 300 << 20  # Python with numba and onnxruntime loaded
+_PARENT_BYTES = 50 << 20  # the process that hands out a batch's files
 _WORKER_BYTES = 64 << 20  # the codec's working arrays, besides copies of the chunk
 _USUAL_BUFFER_BYTES = 384 << 20
 _FORMATS = {"hdf5": "hdf5", "h5": "hdf5", "zarr": "zarr", "zarr2": "zarr2", "zarr3": "zarr3", "tiff": "tiff"}
@@ -39,10 +40,19 @@ class Resources:
         workers = max(min(self.jobs, spare * 2 // 3 // each), 1)
         return workers, max(spare - workers * each, 8 << 20)
 
-    def divided(self, parts: int) -> Resources:
-        """For one of several files that are worked on at once."""
-        memory = self.max_memory and _PROGRAM_BYTES + max(self.max_memory - _PROGRAM_BYTES, 0) // parts
-        return Resources(max(self.jobs // parts, 1), memory)
+    @property
+    def spare(self) -> float:
+        """The bytes that data may take."""
+        return math.inf if self.max_memory is None else max(self.max_memory - _PROGRAM_BYTES, _WORKER_BYTES)
+
+    def divided(self, most: int) -> tuple[int, Resources]:
+        """How many processes to run side by side, and what each may use."""
+        if self.max_memory is None:
+            count = max(min(self.jobs, most), 1)
+            return count, Resources(self.jobs // count)
+        memory = max(self.max_memory - _PARENT_BYTES, 1)
+        count = max(min(self.jobs, most, memory // (_PROGRAM_BYTES + 3 * _WORKER_BYTES)), 1)
+        return count, Resources(self.jobs // count, memory // count)
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,11 @@ class Options:
     restoring: bool = False
     only: tuple[str, ...] = ()
     as_is: bool = False
+    exact: bool = False
+    exclude: tuple[str, ...] = ()
+    remove_sources: bool = False
+    allow_loss: bool = False
+    dry_run: bool = False
     roots: tuple[str, ...] = ()  # the sources as given; a pattern names a file by its path below one
 
     @classmethod
@@ -79,6 +94,11 @@ class Options:
         allow_more_loss: bool = False,
         scheduler: Any = None,
         as_is: bool = False,
+        exact: bool = False,
+        exclude: str | Sequence[str] | None = None,
+        remove_sources: bool = False,
+        allow_loss: bool = False,
+        dry_run: bool = False,
         psnr: float | Mapping[str, float] | None = None,
         **settings: Any,
     ) -> Options:
@@ -112,6 +132,11 @@ class Options:
             allow_more_loss,
             scheduler,
             as_is=as_is,
+            exact=exact,
+            exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude or ()),
+            remove_sources=remove_sources,
+            allow_loss=allow_loss,
+            dry_run=dry_run,
         )
 
     @property

@@ -1,8 +1,10 @@
 """Paths and fsspec URLs: opening, listing and noticing change."""
 
-import errno
+import hashlib
+import json
 import os
 import re
+import stat
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ import xxhash
 
 from nextpix.errors import SettingsError
 
+LONGEST_NAME = 255  # bytes
 Identity = tuple[int, int]
 
 
@@ -46,6 +49,20 @@ def identity(path: str | os.PathLike[str]) -> Identity | None:
     return about.st_dev, about.st_ino
 
 
+def stays_below(name: str) -> bool:
+    """Whether a stored name, with slashes between its parts, stays below the folder that it is put in."""
+    parts = name.replace(os.sep, "/").split("/")
+    return not Path(name).anchor and "\0" not in name and {"", ".", ".."}.isdisjoint(parts)
+
+
+def with_suffix_added(target: Path, suffix: str) -> Path:
+    """A name may already be as long as the file system allows."""
+    name = os.fsencode(target.name)
+    if len(name) + len(suffix) <= LONGEST_NAME:
+        return target.with_name(target.name + suffix)
+    return target.with_name(f"{target.name[:40]}-{xxhash.xxh3_64_hexdigest(name)}{suffix}")
+
+
 def name_of(location: str) -> str:
     whole = location.rstrip("/") if is_url(location) else os.path.abspath(location)
     return os.path.basename(whole)
@@ -78,6 +95,33 @@ def files_under(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_re
             yield prefix + entry.name, entry.stat()
 
 
+def everything_under(folder: str, prefix: str = "", root: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Files, folders and links, parents first. A link is followed only if it leads out."""
+    root = root or folder
+    with os.scandir(folder) as entries:
+        listed = sorted(entries, key=lambda entry: entry.name)
+    for entry in listed:
+        about = entry.stat(follow_symlinks=entry.is_symlink() and leads_out(entry.path, root))
+        yield prefix + entry.name, about
+        if stat.S_ISDIR(about.st_mode):
+            yield from everything_under(entry.path, f"{prefix}{entry.name}/", root)
+
+
+def leads_out(link: str, root: str) -> bool:
+    """Whether a link leads to data that a walk through `root` reaches in no other way, and can finish."""
+    if not (os.path.isfile(link) or os.path.isdir(link)) or is_inside(link, root):
+        return False
+    return not any(is_inside(str(folder), link) for folder in (root, *Path(link).parents))
+
+
+def link_text(link: str, root: str) -> str:
+    """For a copy of `root`, where the link must lead to the copy of its file and not to the original."""
+    text = os.readlink(link)
+    if not os.path.isabs(text) or not is_inside(link, root):
+        return text
+    return os.path.relpath(os.path.realpath(link), os.path.realpath(os.path.dirname(link)))
+
+
 def links_under(folder: str) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
         yield from filter(os.path.islink, (os.path.join(parent, name) for name in (*folders, *files)))
@@ -90,22 +134,68 @@ def remote_files(url: str) -> dict[str, dict[str, Any]]:
     return {name[len(root) :]: about for name, about in found.items() if name.startswith(root)}
 
 
-def survey(location: str) -> tuple[int, str]:
-    """The size in bytes, and a stamp that changes when the content is rewritten."""
+def size_of(location: str) -> int:
     if is_url(location):
-        system, path = filesystem(location)
-        listed = remote_files(location) or {"": system.info(path) if system.exists(path) else {}}
-        marks = ("ETag", "mtime", "LastModified", "updated", "created")
-        files = [
-            (name, about.get("size") or 0, [str(about.get(mark)) for mark in marks])
+        return sum(about.get("size") or 0 for about in _remote(location).values())
+    if not os.path.isdir(location):
+        return os.path.getsize(location)
+    return sum(about.st_size for _, about in everything_under(location) if stat.S_ISREG(about.st_mode))
+
+
+def size_if_known(location: str) -> int | None:
+    try:
+        return None if is_url(location) else size_of(location)
+    except OSError:
+        return None
+
+
+def checksum_of(location: str) -> str:
+    """Of a file's content, or the names and contents in a folder. A remote folder's tags are trusted."""
+    if is_url(location):
+        system, _ = filesystem(location)
+        if (listed := _remote(location)).keys() == {""} and listed[""].get("type") == "file":
+            return _checksum(open_binary(location))
+        marks = [
+            (
+                name,
+                about.get("ETag") or (about.get("type") == "file" and _checksum(system.open(about["name"]))),
+            )
             for name, about in sorted(listed.items())
         ]
-    elif os.path.exists(location):
-        found = files_under(location) if os.path.isdir(location) else [("", os.stat(location))]
-        files = [(name, about.st_size, [str(about.st_mtime_ns)]) for name, about in found]
+    elif os.path.isdir(location):
+        marks = [
+            (name, _mark(os.path.join(location, name), about, location))
+            for name, about in everything_under(location)
+        ]
     else:
-        raise FileNotFoundError(errno.ENOENT, "no such file or folder", location)
-    return sum(size for _, size, _ in files), xxhash.xxh3_64_hexdigest(ascii(files).encode())
+        return _checksum(open(location, "rb"))
+    return xxhash.xxh3_64_hexdigest(json.dumps(marks).encode())
+
+
+def stamp_of(location: str) -> Any:
+    """Quicker than a checksum, and changes with any ordinary write, even one that is undone."""
+    if is_url(location):
+        return None
+    found = everything_under(location) if os.path.isdir(location) else [("", os.stat(location))]
+    return hash(tuple(hash((about.st_ino, about.st_size, about.st_mtime_ns)) for _, about in found))
+
+
+def _remote(url: str) -> dict[str, dict[str, Any]]:
+    system, path = filesystem(url)
+    return remote_files(url) or {"": system.info(path) if system.exists(path) else {}}
+
+
+def _mark(path: str, about: os.stat_result, root: str) -> str:
+    if stat.S_ISLNK(about.st_mode):
+        return f"link {link_text(path, root)}"
+    if not stat.S_ISDIR(about.st_mode) and not stat.S_ISREG(about.st_mode):
+        raise SettingsError(f"{path} is not a regular file")
+    return "folder" if stat.S_ISDIR(about.st_mode) else _checksum(open(path, "rb"))
+
+
+def _checksum(file: Any) -> str:
+    with file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def is_inside(path: str, folder: str) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from nextpix.convert.content.nodes import Note
+from nextpix.convert.content.origin import Verdict
 from nextpix.stores.loss import Step
 
 
@@ -25,7 +26,7 @@ class ArrayReport:
 class FileReport:
     source: str
     target: str
-    status: str  # converted, copied (a side file), already done or failed
+    status: str  # converted, copied, already done or failed; in a dry run, to convert or to copy
     error: str | None = None
     bytes_before: int = 0
     bytes_after: int = 0
@@ -35,6 +36,19 @@ class FileReport:
     notes: list[Note] = field(default_factory=list)
     left_out: list[Note] = field(default_factory=list)  # data that the target does not hold
     differences: list[Note] = field(default_factory=list)  # from the source's own record, written as they are
+    verdict: str | None = None  # exact, same content, lossy or copied
+    reason: str | None = None  # why it was copied
+    checksum: str | None = None  # of the store's record, or of the copy
+    source_checksum: str | None = None
+    source_removed: bool = False  # in a dry run: once its target has been verified
+    source_kept: str | None = None  # why, although sources were to be removed
+
+
+@dataclass
+class Total:
+    files: int = 0
+    bytes_before: int = 0
+    bytes_after: int = 0
 
 
 @dataclass
@@ -42,6 +56,21 @@ class Report:
     ok: bool
     files: list[FileReport]
     seconds: float
+    totals: dict[str, Total] = field(default_factory=dict)  # by verdict
+    list_bytes: int = 0  # what the archive's list of contents takes
+
+    @classmethod
+    def of(cls, files: list[FileReport], seconds: float, list_bytes: int = 0) -> "Report":
+        totals = {verdict.value: Total() for verdict in Verdict}
+        for file in files:
+            if file.status != "failed" and file.verdict in totals:
+                totals[file.verdict].files += 1
+                totals[file.verdict].bytes_before += file.bytes_before
+                totals[file.verdict].bytes_after += file.bytes_after
+        is_ok = not any(file.status == "failed" or file.differences for file in files)
+        return cls(
+            is_ok, files, seconds, {name: one for name, one in totals.items() if one.files}, list_bytes
+        )
 
 
 @dataclass
@@ -66,6 +95,8 @@ class FileCheck:
     problems: list[Note] = field(default_factory=list)  # differences and damage
     unverified: list[Note] = field(default_factory=list)  # data that could not be checked
     notes: list[Note] = field(default_factory=list)
+    verdict: str | None = None  # as it was recorded
+    reason: str | None = None
 
 
 @dataclass

@@ -1,103 +1,136 @@
-"""The list of what a batch has put in a folder, so that a lost file shows after the originals are gone.
+"""The list of what a batch has put in a folder: each file's name, verdict, permissions and checksum.
 
-Each line is JSON: a name and its state. Lines are only appended and the last for a name counts, so several
-commands can fill one folder at once. docs/convert.md defines the states.
+Lines are only appended and the last for a name counts, so several commands can fill one folder at once.
+docs/format/archives.md specifies it.
 """
+
+from __future__ import annotations
 
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+import stat
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 import xxhash
 
-from nextpix.convert.batch import pairs
-from nextpix.convert.batch.pairs import CONTENTS, Item
-from nextpix.convert.content.nodes import Note, reading
-from nextpix.convert.reports import FileCheck
-from nextpix.errors import NextpixError
+from nextpix.convert import places
+from nextpix.convert.content.nodes import Note
+from nextpix.convert.content.status import FileStatus
+from nextpix.convert.content.stored_json import checked, without_defaults
+from nextpix.convert.write.workspace import flush_entry
+from nextpix.errors import CorruptDataError
 
-_AWAITED, _DROPPED, _STORE = "awaited", "dropped", "store"
-
-
-def announce(root: Path, items: Iterable[Item], is_whole_tree: bool) -> None:
-    """Before the work starts, so that a batch that was stopped between two files does not look finished."""
-    listed = _read(root)
-    names = [_name(root, item) for item in items]
-    states = {name: _AWAITED for name in names if listed.get(name, _DROPPED) == _DROPPED}
-    if is_whole_tree:  # a file that failed may since have been taken out of the source
-        states |= {name: _DROPPED for name in sorted(listed.keys() - names) if listed[name] == _AWAITED}
-    _append(root, states)
+CONTENTS = ".nextpix-contents"
+ROOT = "."  # the name of the folder itself
+_VERSION = 2
 
 
-def confirm(root: Path, items: Iterable[Item]) -> None:
-    listed = _read(root)
-    states = {_name(root, item): _STORE if item.is_converted else _state(item.target) for item in items}
-    _append(root, {name: state for name, state in states.items() if listed.get(name) != state})
+class State(StrEnum):
+    AWAITED = "awaited"
+    DROPPED = "dropped"
+    STORE = "store"
+    FILE = "file"
+    LINK = "link"
+    FOLDER = "folder"
 
 
-def check(root: Path) -> FileCheck:
-    """The stores need only be there, since each has a digest of its own."""
-    result = FileCheck(None, str(root / CONTENTS))
-    try:
-        listed = _read(root)
-    except OSError as error:
-        result.problems.append(Note("", str(error)))
-        return result
-    if not listed:
-        result.unverified.append(Note("", "lists no file, so a lost one would not show"))
-    for name, state in listed.items():
-        if state == _AWAITED:
-            result.unverified.append(Note(name, "failed or was not finished; run the conversion again"))
-        elif state != _DROPPED and (fault := _fault(root / name, state)):
-            result.problems.append(Note(name, fault))
-    return result
+@dataclass(frozen=True)
+class Entry:
+    state: str
+    source: str = ""  # its name in the folder that was converted; empty in version 1
+    original: str = ""  # the name to restore, if that folder was an archive itself
+    format: str = ""  # of the original
+    checksum: str = ""  # of a store's record or a file's content; for a link, where it leads in the archive
+    source_checksum: str = ""
+    verdict: str = ""
+    reason: str = ""
+    altered: str = ""  # how a copy's source differed from its own list
+    status: FileStatus | None = None
+    link: str = ""  # where the original led, if it was a symbolic link
+    same_as: str = ""  # for a hard link, the way to the file's first name in the archive
+    removed: bool = False  # set before the source is deleted
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in (State.AWAITED, State.DROPPED)
 
 
-def _fault(path: Path, state: str) -> str | None:
-    if not os.path.lexists(path):
-        return "has been lost"
-    try:
-        with reading(str(path)):
-            is_same = (
-                pairs.kind_of(str(path)) in ("hdf5", "zarr") if state == _STORE else _state(path) == state
-            )
-    except NextpixError as error:
-        return str(error)
-    return None if is_same else "has changed since it was converted"
+class Contents:
+    def __init__(self, root: Path) -> None:
+        self.root, self.path = root, root / CONTENTS
+        self.entries: dict[str, Entry] = {}
+        self.damage: list[Note] = []
+        try:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), open(self.path, "rb") as file:
+                for number, line in enumerate(file, 1):
+                    self._read(number, line.strip())
+        except OSError as error:
+            self.damage.append(Note("", f"cannot be read: {error.strerror}"))
+        self.entries = {name: one for name, one in self.entries.items() if one.state != State.DROPPED}
+
+    def _read(self, number: int, line: bytes) -> None:
+        try:
+            name, content, *check = json.loads(line)
+            if isinstance(content, str) and not check:
+                state, _, checksum = content.partition(" ")
+                entry = Entry(state, checksum=checksum)
+            elif check != [_check(name, content)]:
+                raise ValueError
+            elif content["version"] != _VERSION:
+                self.damage.append(
+                    Note(name, f"is listed in version {content['version']!r:.20}; upgrade nextpix")
+                )
+                return
+            else:
+                entry = checked(Entry, content)
+            State(entry.state)
+            own_names = [one for one in (entry.source, entry.original) if one]
+            if any("/" in one for one in own_names) or not all(
+                map(places.stays_below, [name] * (name != ROOT) + own_names)
+            ):
+                self.damage.append(Note("", f"line {number} names a path outside the archive"))
+            else:
+                self.entries[name] = entry
+        except (
+            AttributeError,
+            CorruptDataError,
+            KeyError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ):  # any JSON
+            is_torn = b'["'.startswith(line[:2]) and not line.endswith(b'"]')  # as by a kill
+            if not is_torn:
+                self.damage.append(Note("", f"line {number} is damaged"))
+
+    def append(self, entries: dict[str, Entry]) -> None:
+        """On the disk when this returns."""
+        lines = []
+        for name, entry in entries.items():
+            if self.entries.get(name) != entry:
+                content = {"version": _VERSION, **without_defaults(entry)}
+                lines.append("\n" + json.dumps([name, content, _check(name, content)], separators=(",", ":")))
+                self.entries.pop(name, None) if entry.state == State.DROPPED else self.entries.update(
+                    {name: entry}
+                )
+        if lines:
+            with open(self.path, "ab") as file:
+                file.write("".join(lines).encode())
+                file.flush()
+                os.fsync(file.fileno())
+            flush_entry(self.root)
+
+    def restrict(self, mode: int) -> None:
+        """It tells names and checksums, so only those who can read all the files may read it."""
+        allowed = 0o600 | (mode & 0o444) | (mode & 0o444) >> 1
+        os.close(os.open(self.path, os.O_CREAT | os.O_APPEND | os.O_WRONLY, allowed))
+        if (now := stat.S_IMODE(self.path.stat().st_mode)) & ~allowed:
+            with contextlib.suppress(PermissionError):
+                self.path.chmod(now & allowed)
 
 
-def _name(root: Path, item: Item) -> str:
-    return Path(os.path.relpath(item.target, root)).as_posix()
-
-
-def _state(path: Path) -> str:
-    if path.is_symlink():
-        return f"link {os.readlink(path)}"
-    if not path.is_file():
-        return "no file"
-    checksum = xxhash.xxh3_64()
-    with open(path, "rb") as file:
-        while part := file.read(1 << 22):
-            checksum.update(part)
-    return f"file {checksum.hexdigest()}"
-
-
-def _read(root: Path) -> dict[str, str]:
-    listed = {}
-    with contextlib.suppress(FileNotFoundError), open(root / CONTENTS, "rb") as file:
-        for line in file:
-            with contextlib.suppress(RecursionError, TypeError, ValueError):  # a kill can tear a line
-                name, state = json.loads(line)
-                if not os.path.isabs(name) and ".." not in Path(name).parts:
-                    listed[name] = state
-    return listed
-
-
-def _append(root: Path, states: dict[str, str]) -> None:
-    if states:
-        with open(root / CONTENTS, "a") as file:
-            file.write("".join(f"\n{json.dumps(entry)}" for entry in states.items()))
-            file.flush()
-            os.fsync(file.fileno())
+def _check(name: str, content: object) -> str:
+    return xxhash.xxh32_hexdigest(json.dumps([name, content], separators=(",", ":")).encode())

@@ -4,31 +4,48 @@ Files are told apart by device and inode, so no spelling, link, mount or letter 
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from nextpix.convert import formats, places
+from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.content.nodes import reading
-from nextpix.convert.write.workspace import folder_for
+from nextpix.convert.formats import loss_file
+from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError, SettingsError
 
 
-def reached_from(location: str) -> list[str]:
-    """The other local files that hold a source's data, through any number of links."""
-    found: dict[places.Identity | None, str] = {}
-    start = places.local_file(location)
-    waiting = [start] if start else []
+def linked_from(location: str, *_: object) -> list[str]:
+    """The other local files that hold a source's data."""
+    path = places.local_file(location)
+    if path is None:
+        return []
+    try:
+        with reading(path):
+            format = formats.detect(path)
+            found = [str(loss_file.beside(path)), *format.linked_files(path)] if format else []
+    except NextpixError:
+        return []  # what cannot be opened leads nowhere
+    return [one for one in found if os.path.exists(one)]
+
+
+def links_of(
+    sources: list[str],
+    each: Callable[[list[str]], Iterable[list[str]]] = lambda paths: map(linked_from, paths),
+) -> dict[str, list[str]]:
+    """`linked_from`, for the sources and for whatever they lead to, through any number of links."""
+    links: dict[str, list[str]] = {}
+    seen, waiting = set(map(places.identity, sources)), sources
     while waiting:
-        path = waiting.pop()
-        if (identity := places.identity(path)) is not None and identity not in found:
-            found[identity] = path
-            try:
-                with reading(path):
-                    format = formats.detect(path)
-                    waiting += format.linked_files(path) if format else ()
-            except NextpixError:
-                continue  # what cannot be opened leads nowhere
-    return list(found.values())[1:]
+        links |= zip(waiting, each(waiting), strict=True)
+        found = {places.identity(path): path for source in waiting for path in links[source]}
+        waiting = [path for identity, path in found.items() if identity not in seen]
+        seen.update(found)
+    return links
+
+
+def links_in_workers(sources: list[str], workers: Workers) -> dict[str, list[str]]:
+    return links_of(sources, lambda paths: workers.map(linked_from, paths, lambda *_: []))
 
 
 def protect(sources: Iterable[str], targets: Iterable[Path], folders: Iterable[Path] = ()) -> None:
@@ -59,6 +76,6 @@ def protect(sources: Iterable[str], targets: Iterable[Path], folders: Iterable[P
             visited.add(parent)
             for folder in (parent, *parent.parents):
                 refuse(target, "lies inside", sources_by_identity.get(places.identity(folder)))
-        for place in (target, folder_for(target)) if is_replaced else ():
+        for place in (target, places.with_suffix_added(target, SUFFIX)) if is_replaced else ():
             identity = places.identity(place)
             refuse(place, "holds", holders.get(identity) or sources_by_identity.get(identity))

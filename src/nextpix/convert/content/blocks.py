@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from nextpix import grid
 from nextpix.convert.content.nodes import Array
-from nextpix.convert.grid import block_shape
 from nextpix.convert.options import Resources
 from nextpix.grid import Index, Region, Shape
+
+_LEAST_BLOCK_BYTES = 1 << 22  # below this, the cost of a read call shows
 
 
 def regions(
@@ -47,3 +48,27 @@ def written_bytes(array: Array) -> int:
     if stored is None:
         return 0 if array.virtual else array.nbytes
     return grid.volume(stored, array.written_grain, array.shape) * array.dtype.itemsize
+
+
+def block_shape(
+    shape: Shape, unit: Shape, grain: Shape, itemsize: int, most_bytes: int, least_units: int = 1
+) -> Shape:
+    """A multiple of `unit` to read at once. It takes in the source's chunk, `grain`, where memory allows,
+    because a chunk that is cut must be decompressed once for each part. Unless `least_units` is zero,
+    it also grows to that many units and to a size that is worth a call."""
+
+    def size(multiples: list[int]) -> int:
+        return itemsize * math.prod(min(k * u, n) for k, u, n in zip(multiples, unit, shape, strict=True))
+
+    most = grid.counts(shape, unit)
+    aligned = [min(math.lcm(u, g) // u, n) for u, g, n in zip(unit, grain, most, strict=True)]
+    spanning = [min(k, n) for k, n in zip(grid.counts(grain, unit), most, strict=True)]
+    multiples = aligned if size(aligned) <= min(most_bytes, 4 * size(spanning)) else spanning
+    while size(multiples) > most_bytes and max(multiples, default=1) > 1:
+        axis = multiples.index(max(multiples))
+        multiples[axis] = -(-multiples[axis] // 2)
+    wanted = min(max(_LEAST_BLOCK_BYTES, least_units * size([1] * len(shape))), most_bytes)
+    for axis in reversed(range(len(shape) if least_units else 0)):
+        room = wanted // max(size(multiples), 1)
+        multiples[axis] = min(multiples[axis] * max(room, 1), most[axis])
+    return tuple(max(k, 1) * u for k, u in zip(multiples, unit, strict=True))

@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from nextpix import grid
+from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.content.nodes import Array, Link, Node, Reference, Source, is_long_double
-from nextpix.convert.grid import block_shape
 from nextpix.errors import CorruptDataError
 from nextpix.grid import Index, Region, Shape
 

@@ -15,9 +15,9 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from nextpix.convert import grid
-from nextpix.convert.grid import Index, Region, Shape
+from nextpix import grid
 from nextpix.errors import CorruptDataError, NextpixError, SettingsError
+from nextpix.grid import Index, Region, Shape
 
 if TYPE_CHECKING:
     from nextpix.convert.formats.format import Format
@@ -220,6 +220,7 @@ class Source(ExitStack):
         self.notes: list[Note] = []
         self.left_out: list[Note] = []  # data that no copy will hold
         self.companions: list[str] = []  # other files whose samples it takes in
+        self.least_memory = 0  # bytes that reading any part of it takes
         self.faults: list[Note] = []  # damage that only loading sees
         self.stored_records: list[SideFile] = []  # each copy of the record; see `record.read`
 
@@ -293,7 +294,7 @@ def _blames_the_file(error: Exception) -> bool:
     package = module.partition(".")[0]
     if isinstance(error, (OSError, EOFError)):
         return True
-    if module.startswith(("nextpix.convert.formats", "numpy")):
+    if module.startswith(("nextpix.convert.formats", "nextpix.convert.recipes.packing", "numpy")):
         return isinstance(error, (ValueError, RecursionError)) or type(error).__module__ != "builtins"
     is_library = (
         package in sys.stdlib_module_names or "-packages" in path or frame.f_code.co_filename.endswith(".pyx")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import tempfile
 from collections.abc import Sequence
@@ -13,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert import lossy, places
-from nextpix.convert.batch import pairs
-from nextpix.convert.batch.pairs import Location
+from nextpix.convert import formats, lossy, places
+from nextpix.convert.batch import deciding
+from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, locations
 from nextpix.convert.content import blocks
 from nextpix.convert.content.nodes import Note, Source, show
 from nextpix.convert.content.record import Record
@@ -23,6 +22,7 @@ from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
+from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.zarr import ZARR
 from nextpix.convert.options import Options
@@ -64,13 +64,17 @@ class Estimate:
 
 def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate:
     """What `convert` would make of the sources at each level. It takes `convert`'s options."""
-    checked = replace(Options.of(**options), roots=tuple(pairs.locations(sources)))
-    items = [item for source in pairs.locations(sources) for item in _items(source)]
-    notes = [Note(item.source, item.error) for item in items if item.error]
-    readable = [item for item in items if not item.error and (item.format != "file" or not item.alone)]
+    checked = replace(Options.of(**options), roots=tuple(locations(sources)))
+    items = [item for source in locations(sources) for item in _items(source)]
+    notes = [Note(item.source, text) for item in items if (text := item.error or item.doubt)]
+    readable = [
+        item
+        for item in items
+        if not item.error and (not item.name or not deciding.reason_to_copy(item, checked))
+    ]
     if not readable:
         raise SettingsError("found nothing to convert")
-    sizes = {item: places.survey(item.source)[0] for item in items if not item.error}
+    sizes = {item: places.size_of(item.source) for item in items if not item.error}
     total = {
         level: LevelEstimate(sum(sizes.values()) - sum(sizes[item] for item in readable)) for level in LEVELS
     }
@@ -81,7 +85,9 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
         item = readable[number]
         share = (sizes[item] + 1) / sum(sizes[readable[k]] + 1 for k in weights)
         try:
-            with open_source(item.source, item.alone) as source, limit_threads(1):
+            with open_source(item.source, bool(item.name)) as source, limit_threads(1):
+                if item.name and isinstance(source, FileSource) and (why := source.place().unplaced):
+                    raise SettingsError(f"it would be copied: {why}")
                 variables += lossy.variables(source, checked) if checked.is_lossy else []
                 view = _view(source, checked)
                 plans = list(make_plans(view, checked, sampled_peak)[0].values())
@@ -89,13 +95,14 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
                 coded = sum(array.levels["default"].bytes for array in found)
                 rest = _other_bytes(view, plans, checked, sizes[item], coded)
         except (NextpixError, OSError) as error:
-            if not item.alone:
+            if not item.name:
                 raise
             notes.append(Note(item.source, str(error)))
             found, rest = [], sizes[item]
         arrays += found
         for level, sums in total.items():
-            sums.bytes += round(weight * (rest + sum(array.levels[level].bytes for array in found)))
+            size = rest + sum(array.levels[level].bytes for array in found)
+            sums.bytes += round(weight * (min(size, sizes[item]) if item.name else size))  # or it is copied
             sums.seconds += weight * sum(array.levels[level].seconds for array in found)
     if len(weights) == len(readable):
         lossy.check_matches(variables, checked)
@@ -108,15 +115,16 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
     )
 
 
-def _items(source: str) -> list[pairs.Item]:
-    """A folder that holds only pictures would become one store. In any other, pictures are side files."""
-    items = list(pairs.sources_under(source))
-    if {item.format for item in items} - {"file"} == {"picture"} and items[0].alone:
-        return [dataclasses.replace(items[0], source=source, format="folder", alone=False, error=None)]
-    return [
-        dataclasses.replace(item, format="file") if item.format == "picture" and item.alone else item
-        for item in items
-    ]
+def _items(source: str) -> list[Item]:
+    """Only a tree's files have names. A folder of only pictures would become one store, so it has none."""
+    if not is_tree(source):
+        return [Item(source, "", ItemKind.DATA)]
+    items = [item for item in Tree([source]).items if item.kind is ItemKind.DATA and not item.same_as]
+    return (
+        [Item(source, "", ItemKind.DATA)]
+        if {item.format for item in items} - {None} == {formats.PICTURE}
+        else items
+    )
 
 
 def _sample(sizes: list[int], most: int) -> dict[int, float]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import Array, Source, reading
+from nextpix.convert.formats import loss_file
 from nextpix.convert.formats.folder import FOLDER
 from nextpix.convert.formats.format import Format
 from nextpix.convert.formats.hdf5 import HDF5
@@ -20,10 +21,14 @@ from nextpix.convert.formats.zarr import ZARR
 from nextpix.errors import SettingsError
 
 FORMATS: tuple[Format, ...] = (TIFF, NPY, ZARR, NPZ, HDF5, PICTURE, FOLDER)  # the first that fits counts
+NOT_A_STORE = "it is not a zarr store: its root has no zarr.json, .zgroup or .zarray"
 
 
 def named(name: str) -> Format:
-    return next(format for format in FORMATS if format.name == name)
+    for format in FORMATS:
+        if format.name == name:
+            return format
+    raise SettingsError(f"there is no format {name!r:.40}; check the name, or upgrade nextpix")
 
 
 def by_suffix(path: str | os.PathLike[str]) -> Format | None:
@@ -49,6 +54,22 @@ def detect(location: str) -> Format | None:
     return None
 
 
+def why_unrecognised(location: str) -> str | None:
+    """For what `detect` finds no format in, although its name promises one."""
+    name = places.name_of(location).lower()
+    if os.path.isdir(location):
+        return NOT_A_STORE if name.endswith(ZARR.suffixes[0]) else None
+    if name.startswith("._"):  # macOS leaves one beside each file, with the same suffix
+        return None
+    with places.open_binary(location) as file:
+        is_claimed = any(format.claims(name, file) for format in FORMATS)
+    return (
+        f"it is damaged, or not the {os.path.splitext(name)[1]} file that its name says"
+        if is_claimed
+        else None
+    )
+
+
 def unknown_format(location: str) -> SettingsError:
     hints = {".nc": "; `nccopy -k nc4` makes netCDF-4 of netCDF-3", ".mat": "; MATLAB saves HDF5 with -v7.3"}
     hint = hints.get(os.path.splitext(location)[1].lower(), "")
@@ -67,6 +88,7 @@ def open_source(location: str | os.PathLike[str], alone: bool = False) -> Source
         with contextlib.ExitStack() as on_failure:
             on_failure.push(source)
             format.load(source, alone)
+            loss_file.read_into(source)
             on_failure.pop_all()
     return source
 

@@ -4,16 +4,32 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import ZARR_MARKERS, Array, Group, Note, SideFile, Source, join
-from nextpix.convert.formats.format import Format, StoreFormat
-from nextpix.convert.grid import Region
+from nextpix.convert.formats.format import FileSource, Format, StoreFormat
+from nextpix.convert.recipes.spans import Extent, Placement
 from nextpix.errors import SettingsError
+from nextpix.grid import Region
+
+
+class _FolderSource(FileSource):
+    def files(self) -> Iterator[tuple[str, str, Placement]]:
+        from nextpix.convert.formats import open_source
+
+        for name, about in places.files_under(self.location):
+            path = os.path.join(self.location, name)
+            if name in self.side_files:
+                spans = [Extent.whole(0, "", np.dtype("u1"), (about.st_size,))] if about.st_size else []
+                yield name, path, Placement(spans.copy)
+            elif name in self.nodes:
+                with open_source(path, alone=True) as member:
+                    assert isinstance(member, FileSource)
+                    yield name, path, member.place()
 
 
 class _Folder(Format):
@@ -25,14 +41,17 @@ class _Folder(Format):
     def linked_files(self, location: str) -> Iterable[str]:
         return places.links_under(location)
 
-    def load(self, source: Source, alone: bool) -> None:
+    def new_source(self, location: str) -> Source:
+        return _FolderSource(location, self)
+
+    def load(self, source: FileSource, alone: bool) -> None:
         _load(source)
 
 
 FOLDER = _Folder()
 
 
-def _load(source: Source) -> None:
+def _load(source: FileSource) -> None:
     from nextpix.convert.formats import detect, open_source  # the table lists this module
 
     current = source.enter_context(contextlib.ExitStack())
@@ -45,6 +64,12 @@ def _load(source: Source) -> None:
     def read(name: str, path: str, region: Region) -> np.ndarray:
         return reopen(name).nodes[path].read(region)  # type: ignore[attr-defined]
 
+    def unaccounted() -> list[Note]:
+        found = {name: reopen(name).unaccounted() for name in members}  # type: ignore[attr-defined]
+        return [Note(join(name, note.path), note.text) for name, notes in found.items() for note in notes]
+
+    members: list[str] = []
+    source.unaccounted = unaccounted
     source.add(Group(""))
     for name, about in places.files_under(source.location):
         path = Path(source.location, name)
@@ -62,7 +87,10 @@ def _load(source: Source) -> None:
             else:
                 source.left_out.append(Note(name, "is not a picture or an array file"))
             continue
+        members.append(name)
         member = reopen(name)
+        assert isinstance(member, FileSource)
+        source.least_memory = max(source.least_memory, member.least_memory)
         for node in member.nodes.values():
             if isinstance(node, Array):
                 node = dataclasses.replace(

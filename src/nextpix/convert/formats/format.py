@@ -2,22 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
-from nextpix.convert.content.nodes import Node, SideFile, Source
+from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source
+from nextpix.convert.recipes.spans import Placement
 
 if TYPE_CHECKING:
     from nextpix.convert.content.view import View
-    from nextpix.convert.options import Options
+    from nextpix.convert.options import Options, Resources
+    from nextpix.convert.progress import Watch
     from nextpix.convert.write.target import Target
     from nextpix.convert.write.workspace import Workspace
+
+
+class FileSource(Source):
+    """A file that comes back by its recipe. Its format's `load` sets whichever of these apply."""
+
+    def __init__(self, location: str, format: Format) -> None:
+        super().__init__(location, format)
+        self.place: Callable[[], Placement] = lambda: Placement(unplaced="its samples cannot be put back")
+        self.unaccounted: Callable[[], list[Note]] = (
+            list  # what only a recipe holds, and no array or attribute
+        )
+
+    def files(self) -> Iterator[tuple[str, str, Placement]]:
+        """For each file in it: the prefix of its arrays, its location, and where its samples lie."""
+        yield "", self.location, self.place()
 
 
 class Format:
     name: str  # in reports, and after --to
     title: str  # in sentences
     suffixes: tuple[str, ...] = ()  # that name a target of this format; the first is the one that we give
+    sure_suffixes: tuple[str, ...] = ()  # a file with one of these that is not recognised is damaged
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from nextpix.convert.formats import named
+
+        return named, (self.name,)  # so that a worker process gets the very object in its table
 
     def recognises(self, name: str, file: IO[bytes]) -> bool:
         """`name` is in lower case, and `file` is at its start."""
@@ -26,15 +51,41 @@ class Format:
     def recognises_folder(self, location: str) -> bool:
         return False
 
+    def claims(self, name: str, file: IO[bytes]) -> bool:
+        """Whether a file that no format recognises should have been one of this."""
+        return name.endswith(self.sure_suffixes)
+
+    def reason_to_copy(self, name: str) -> str | None:
+        """Why a tree's file of this name is better left as it is."""
+        return None
+
+    def means_the_original(self, name: str, original: str, store: Source) -> bool:
+        """Whether a target of this format and name asks for the file that the store was made from."""
+        return os.path.splitext(name)[1] == os.path.splitext(original)[1]
+
     def linked_files(self, location: str) -> Iterable[str]:
         """Paths where a local file may look for more of its data. They need not exist."""
         return ()
 
     def new_source(self, location: str) -> Source:
-        return Source(location, self)
+        return FileSource(location, self)
 
-    def load(self, source: Source, alone: bool) -> None:
-        """Add the nodes. `alone` leaves out planes that the file finds in other files."""
+    def load(self, source: Any, alone: bool) -> None:
+        """Add the nodes to what `new_source` made. `alone` leaves out planes that lie in other files."""
+        raise NotImplementedError
+
+
+class ExportFormat(Format):
+    """One that `restore` can write from the images of any store."""
+
+    def images(self, view: View) -> tuple[list[Array], list[Note]]:
+        """The arrays that it can hold, and a note for each of the others."""
+        raise NotImplementedError
+
+    def export(self, path: Path, view: View, resources: Resources, watch: Watch) -> None:
+        raise NotImplementedError
+
+    def same_image(self, array: Array, written: Array, resources: Resources, watch: Watch) -> bool:
         raise NotImplementedError
 
 

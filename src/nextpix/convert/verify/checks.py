@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from nextpix.convert import lossy
@@ -14,14 +14,15 @@ from nextpix.convert.content.distortion import Distortion, peak
 from nextpix.convert.content.nodes import Array, Note, Source, show
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
-from nextpix.convert.formats.format import StoreFormat
-from nextpix.convert.formats.tiff import TIFF
+from nextpix.convert.formats.format import ExportFormat, StoreFormat
 from nextpix.convert.inventory import models_of
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import ArrayCheck, FileCheck
+from nextpix.convert.verify import accounts
 from nextpix.convert.verify.compare import Comparison, comparable, compare_values, metadata_differences
-from nextpix.convert.verify.own_digest import OTHER_VALUES, added_objects, changed_objects
+from nextpix.convert.verify.own_digest import OTHER_VALUES, ValueTap, added_objects, changed_objects
 from nextpix.errors import CorruptDataError, NextpixError
 from nextpix.stores.conventions import packing
 from nextpix.stores.loss import Step, summed_loss
@@ -33,8 +34,8 @@ if TYPE_CHECKING:
 def against_source(
     source: Source, target: Source, result: FileCheck, resources: Resources, watch: Watch, sheet: Sheet | None
 ) -> None:
-    if target.format is TIFF and source.format is not TIFF:
-        _against_tiff(translate(source, TIFF), target, result, watch)
+    if isinstance(target.format, ExportFormat) and source.format is not target.format:
+        _against_export(translate(source, target.format), target, target.format, result, resources, watch)
         return
     view = translate(source, target.format, target.zarr_format, like=target)
     _match_lone_arrays(view, target)
@@ -133,24 +134,27 @@ def _add_ratios(check: ArrayCheck, array: Array) -> None:
         check.ratio, check.ratio_with_model = raw / stored, raw / (stored + check.model_bytes)
 
 
-def _against_tiff(view: View, target: Source, result: FileCheck, watch: Watch) -> None:
-    from nextpix.convert.formats.tiff import ome_export
-
-    held, left_out = ome_export.images(view)
+def _against_export(
+    view: View, target: Source, format: ExportFormat, result: FileCheck, resources: Resources, watch: Watch
+) -> None:
+    held, left_out = format.images(view)
     result.unverified += view.left_out + left_out
-    result.notes.append(Note("", "with OME-TIFF only the values are compared"))
+    result.notes.append(Note("", f"with {format.title} only the values are compared"))
     watch.total = sum(array.nbytes for array in held)
     for number, array in enumerate(held):
         with _checking(array, result) as check:
-            if number >= len(target.arrays) or not ome_export.same_planes(
-                array, target.arrays[number], watch
+            if number >= len(target.arrays) or not format.same_image(
+                array, target.arrays[number], resources, watch
             ):
                 raise CorruptDataError("is missing from the target, or has other values there")
             check.status = "identical"
 
 
-def against_digest(target: Source, result: FileCheck, resources: Resources, watch: Watch) -> None:
+def against_digest(
+    target: Source, result: FileCheck, resources: Resources, watch: Watch, listed_checksum: str
+) -> None:
     stored = record.read(target)
+    accounts.repeat_origin(stored, listed_checksum, result)
     entries = stored.objects if stored else {}
     if stored is None:
         result.unverified.append(
@@ -159,25 +163,33 @@ def against_digest(target: Source, result: FileCheck, resources: Resources, watc
             )
         )
     else:
-        result.problems += target.faults + record.attachment_faults(target)
         result.problems += changed_objects(target, stored)
         result.unverified += added_objects(target, stored)
     watch.total = sum(map(blocks.written_bytes, target.arrays))
-    for node in target.nodes.values():
-        entry = entries.get(node.path)
-        if not isinstance(node, Array):
-            continue
-        with _checking(node, result) as check:
-            if node.virtual:
-                check.status = "same mapping" if entry == digest.entry(node) else "not verified"
+    taps = {}
+    recipe = Recipe.of(stored)
+    for array in target.arrays if recipe else ():  # so that the recipe's reads serve the digest too
+        with suppress(CorruptDataError):
+            taps |= {array.path: ValueTap(array, entries[array.path])} if array.path in entries else {}
+    unlike = accounts.follow_recipe(recipe, target, resources, watch) if recipe else []
+    for array in target.arrays:
+        entry = entries.get(array.path)
+        with _checking(array, result) as check:
+            if array.virtual:
+                check.status = "same mapping" if entry == digest.entry(array) else "not verified"
                 continue
-            check.loss = summed_loss(lossy.history(node))
-            cell = digest.cell_of(entry, node) if entry else digest.usual_cell(node)
-            total = compare_values(None, node, cell, resources, watch).digest
-            if entry is not None and not digest.matches(entry, total):
+            check.loss = summed_loss(lossy.history(array))
+            if array.path in taps:
+                is_right = taps[array.path].matches(resources, watch)
+            else:
+                cell = digest.cell_of(entry, array) if entry else digest.usual_cell(array)
+                total = compare_values(None, array, cell, resources, watch).digest
+                is_right = entry is None or digest.matches(entry, total)
+            if not is_right:
                 raise CorruptDataError(OTHER_VALUES)
             check.status = "not verified" if entry is None else "matches digest"
-            _add_ratios(check, node)
+            _add_ratios(check, array)
+    result.problems = result.problems or unlike
 
 
 @contextmanager

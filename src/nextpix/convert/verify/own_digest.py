@@ -10,9 +10,11 @@ import numpy as np
 from nextpix import grid
 from nextpix.convert.content import blocks, digest, record
 from nextpix.convert.content.nodes import Array, Note, Source, show
+from nextpix.convert.content.origin import Origin
 from nextpix.convert.content.record import Record
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.errors import CorruptDataError, NextpixError
 from nextpix.grid import Index, Region
 
@@ -51,6 +53,11 @@ def changed_objects(store: Source, stored: Record) -> list[Note]:
             if path in stored.objects and stored.objects[path].partition(":")[0] != digest.entry(node)
         ),
     ]
+
+
+def unlike_the_list(stored: Record | None, listed_checksum: str) -> list[Note]:
+    is_other = listed_checksum and (stored is None or stored.checksum != listed_checksum)
+    return [Note("", "is not the store that its archive's list has under this name")] if is_other else []
 
 
 def added_objects(store: Source, stored: Record) -> list[Note]:
@@ -106,15 +113,19 @@ def _mark(index: Index) -> tuple[Index, int]:
 class DigestCheck:
     """Make it before anything reads the store. With `as_is`, differences are collected instead of raised."""
 
-    def __init__(self, store: Source, as_is: bool = False) -> None:
+    def __init__(self, store: Source, as_is: bool = False, listed_checksum: str = "") -> None:
         self._store, self._as_is = store, as_is
         self._taps: dict[str, ValueTap] = {}
         self.differences: list[Note] = []
         self.record: Record | None = None
+        self.origin: Origin | None = None
+        self.recipe: Recipe | None = None
         try:
             self.record = record.read(store)
+            self.origin, self.recipe = Origin.of(self.record), Recipe.of(self.record)
         except CorruptDataError as error:
             self.note([Note("", str(error))])
+        self.note(unlike_the_list(self.record, listed_checksum))
         if self.record is not None:
             self.note(changed_objects(store, self.record) + added_objects(store, self.record))
         for array in store.arrays if record.is_in(store) else ():

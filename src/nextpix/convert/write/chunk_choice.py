@@ -3,10 +3,10 @@
 import math
 
 from nextpix import grid
+from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.content.nodes import Array
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.format import StoreFormat
-from nextpix.convert.grid import block_shape
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape

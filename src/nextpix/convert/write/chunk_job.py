@@ -9,13 +9,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nextpix.convert import grid
+from nextpix import grid
 from nextpix.convert.content import digest
 from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.content.nodes import show
-from nextpix.convert.grid import Index, Region, Shape
 from nextpix.errors import CorruptDataError
 from nextpix.format.chunk import decode_chunk
+from nextpix.grid import Index, Region, Shape
 from nextpix.runtime.threads import limit_threads
 from nextpix.settings import Settings
 from nextpix.stores.chunk_grid import ChunkGrid
@@ -89,6 +89,7 @@ class ChunkJob:
     path: str  # in the source
     layout: ChunkGrid
     codec: ChunkCoder
+    is_checked_later: bool = False  # against the digest of the source's values
 
     @property
     def unit(self) -> Shape:
@@ -114,9 +115,11 @@ class ChunkJob:
 
     def _code(self, index: Index, piece: np.ndarray) -> Unit:
         blob = self.codec.encode(piece, self.layout)
-        decoded = self.codec.decode(blob, self.layout)[grid.whole(piece.shape)]
-        if fault := self._fault(piece, decoded):
-            raise CorruptDataError(f"chunk {index} of {show(self.path)} failed its check: {fault}")
+        decoded = piece
+        if not self.is_checked_later:
+            decoded = self.codec.decode(blob, self.layout)[grid.whole(piece.shape)]
+            if fault := self._fault(piece, decoded):
+                raise CorruptDataError(f"chunk {index} of {show(self.path)} failed its check: {fault}")
         unit = grid.parent(index, self.layout.chunks, self.unit)
         return Unit(
             unit, digest.cell_hash(index, decoded, self.layout.fill), piece.nbytes, len(blob), {index: blob}

@@ -3,60 +3,66 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shutil
+import stat
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-import xxhash
-
-from nextpix.convert import places
-from nextpix.errors import NextpixError
+from nextpix.convert import formats, places
+from nextpix.convert.verify.own_digest import AlteredStoreError
+from nextpix.convert.write.task import BetterCopiedError, UnfinishedError
+from nextpix.errors import SettingsError
+from nextpix.runtime.threads import limit_threads, parallel_map
 
 if TYPE_CHECKING:
-    from nextpix.convert.grid import Index
     from nextpix.convert.write.chunk_job import Unit
+    from nextpix.grid import Index
 
 SUFFIX = ".nextpix-partial"
-LONGEST_NAME = 255  # bytes
 
 
-def folder_for(target: Path, suffix: str = SUFFIX) -> Path:
-    """A name may already be as long as the file system allows."""
-    name = os.fsencode(target.name)
-    if len(name) + len(suffix) <= LONGEST_NAME:
-        return target.with_name(target.name + suffix)
-    return target.with_name(f"{target.name[:40]}-{xxhash.xxh3_64_hexdigest(name)}{suffix}")
-
-
-class Workspace(contextlib.ExitStack):
+class Workspace:
     """A folder beside the target, with a journal of the units that are stored so far.
 
     The journal is only a hint: a unit is reused only if its bytes still match the checksum in its receipt.
     """
 
-    def __init__(self, target: Path, conversion: str) -> None:
+    def __init__(self, target: Path, conversion: str = "") -> None:
         """What an earlier run left is kept if it was the same `conversion`, of the same source."""
-        super().__init__()
         self.target = target
-        self.folder = folder_for(target)
+        self.folder = places.with_suffix_added(target, SUFFIX)
         self.earlier: dict[str, dict[Index, Unit]] = {}
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)  # so that nobody else sees what is built
         with contextlib.ExitStack() as on_failure:
             self._journal = on_failure.enter_context(open(self.folder / "journal", "a+b", buffering=0))
             _lock(self._journal.fileno(), target)
             self._journal.seek(0)
             heading, *lines = self._journal.read().split(b"\n")
-            if heading == conversion.encode():
+            if conversion and heading == conversion.encode():
                 self._read(lines)
                 self._journal.write(b"\n")  # the last line may be torn
             else:
                 self._clear(conversion)
-            self.push(on_failure.pop_all())
+            on_failure.pop_all()
         self.is_worth_keeping = bool(self.earlier)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """A run that was refused leaves nothing. Any other leaves its chunks for the next."""
+        can_resume = not isinstance(error, (AlteredStoreError, BetterCopiedError, SettingsError))
+        if error is not None and not (can_resume and self.is_worth_keeping) and self.folder.exists():
+            self.discard()
+        self._journal.close()
+        if isinstance(error, OSError):
+            raise UnfinishedError(
+                f"cannot finish {self.target}: {error}. The same command resumes."
+            ) from error
 
     def _read(self, lines: list[bytes]) -> None:
         from nextpix.convert.write.chunk_job import Unit
@@ -80,27 +86,50 @@ class Workspace(contextlib.ExitStack):
         self.is_worth_keeping = True
 
     def publish(self, built: Path, overwrite: bool) -> None:
-        _flush(built)
-        if os.path.lexists(self.target):
-            if not overwrite:
-                raise NextpixError(f"{self.target} has appeared meanwhile; --overwrite replaces it")
-            if built.is_dir() or self.target.is_dir():  # only a file can replace a file in one step
-                remove(self.folder / "replaced")
-                os.rename(self.target, self.folder / "replaced")
-        os.replace(built, self.target)
-        _flush_entry(self.target.parent)
+        if os.path.lexists(self.target) and not overwrite:
+            raise UnfinishedError(f"{self.target} has appeared meanwhile; --overwrite replaces it")
+        self.place(built, self.target)
         self.discard()
 
+    def place(self, built: Path, target: Path) -> None:
+        flush(built)
+        if os.path.lexists(target) and (built.is_dir() or target.is_dir()):
+            remove(self.folder / "replaced")  # only a file can replace a file in one step
+            os.rename(target, self.folder / "replaced")
+        os.replace(built, target)
+        flush_entry(target.parent)
+
     def discard(self) -> None:
-        self.close()
-        shutil.rmtree(self.folder)
+        self._journal.close()
+        remove(self.folder)
+
+
+def discard_unfinished(target: Path) -> None:
+    if places.with_suffix_added(target, SUFFIX).exists():
+        Workspace(target).discard()
+
+
+def refuse_existing(target: Path, overwrite: bool) -> None:
+    if not os.path.lexists(target):
+        return
+    if not overwrite:
+        raise SettingsError(f"{target} exists; --overwrite replaces it")
+    is_full_folder = target.is_dir() and not target.is_symlink() and any(target.iterdir())
+    if is_full_folder and formats.ZARR not in (formats.detect(str(target)), formats.by_suffix(target)):
+        raise SettingsError(f"{target} is a folder and not a zarr store, so it is not replaced")
 
 
 def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
+    """Never through a symbolic link."""
+    if not path.is_dir() or path.is_symlink():
         path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:  # a store may have read-only folders
+        for folder, _, _ in os.walk(path):
+            os.chmod(folder, 0o700)
+        shutil.rmtree(path)
 
 
 def _lock(descriptor: int, target: Path) -> None:
@@ -110,26 +139,28 @@ def _lock(descriptor: int, target: Path) -> None:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise NextpixError(f"another nextpix is writing {target} now") from None
+            raise UnfinishedError(f"another nextpix is writing {target} now") from None
         except OSError:
             pass  # some cluster file systems have no locks
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path, forget: bool = False) -> None:
     """The source may be deleted next, so the target must survive a power cut."""
-    if not path.is_dir():
-        _flush_entry(path)
-        return
-    files = [path / name for name, _ in places.files_under(str(path))]
-    with ThreadPoolExecutor(16) as pool:  # the file system joins concurrent flushes
-        list(pool.map(_flush_entry, [*files, *{file.parent for file in files}]))
+    inside = places.everything_under(str(path)) if path.is_dir() else ()
+    paths = [path, *(path / name for name, about in inside if not stat.S_ISLNK(about.st_mode))]
+    each = functools.partial(flush_entry, forget=forget)
+    with limit_threads(min(len(paths) // 16 + 1, 16)):  # the file system joins concurrent flushes
+        parallel_map(each, paths)
 
 
-def _flush_entry(path: Path) -> None:
+def flush_entry(path: Path, forget: bool = False) -> None:
+    """`forget` drops it from the system's cache, so that the next read shows what the disk holds."""
     if sys.platform == "win32" and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if forget and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from nextpix.convert.content.nodes import Node, SideFile, Source
 from nextpix.convert.formats.format import StoreFormat
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from nextpix.convert.write.workspace import Workspace
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# For the suffixes that promise HDF5, how the other formats begin that share them.
+_OLDER_FORMATS: dict[str, tuple[bytes, ...]] = {
+    **dict.fromkeys((".h5", ".hdf5", ".he5", ".nc4", ".cxi", ".h5ad"), ()),
+    ".nc": (b"CDF",),
+    ".nxs": (b"\x0e\x03\x13\x01", b"<"),
+}
 
 
 class _HDF5(StoreFormat):
@@ -32,6 +38,10 @@ class _HDF5(StoreFormat):
             file.seek(offset)
         return start == _SIGNATURE and not (offset and _is_embedded(file, offset))
 
+    def claims(self, name: str, file: IO[bytes]) -> bool:
+        suffix = os.path.splitext(name)[1]
+        return suffix in _OLDER_FORMATS and not file.read(4).startswith(_OLDER_FORMATS[suffix])
+
     def linked_files(self, location: str) -> Iterable[str]:
         from nextpix.convert.formats.hdf5.linked_files import linked_files
 
@@ -42,8 +52,8 @@ class _HDF5(StoreFormat):
 
         return HDF5Source(location)
 
-    def load(self, source: Source, alone: bool) -> None:
-        source.load()  # type: ignore[attr-defined]
+    def load(self, source: Any, alone: bool) -> None:
+        source.load()
 
     def map_nodes(self, view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
         from nextpix.convert.formats.hdf5 import mapping

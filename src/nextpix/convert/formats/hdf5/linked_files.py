@@ -9,18 +9,17 @@ from h5py import h5d, h5l, h5o
 
 
 def linked_files(location: str) -> Iterator[str]:
-    """Wherever HDF5 would look: beside the file, under its prefixes, and in the working directory."""
-    folders = {os.path.dirname(path) for path in (os.path.abspath(location), os.path.realpath(location))}
+    """Wherever HDF5 would look: under its prefixes, beside the file, or else in the working directory."""
+    here = os.path.dirname(os.path.abspath(location))
+    folders = {here, os.path.dirname(os.path.realpath(location))}
     for variable in ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX"):
-        prefixes = os.environ.get(variable, "").replace(
-            "${ORIGIN}", os.path.dirname(os.path.abspath(location))
+        folders.update(
+            filter(None, os.environ.get(variable, "").replace("${ORIGIN}", here).split(os.pathsep))
         )
-        folders.update(prefixes.split(os.pathsep))  # the empty one is the working directory
     for pattern in _patterns(location):
         names = {pattern, os.path.basename(pattern)} if os.path.isabs(pattern) else {pattern}
-        for folder in folders:
-            for name in names:
-                yield from glob.glob(os.path.join(glob.escape(folder), name))
+        near = [os.path.join(glob.escape(folder), name) for folder in folders for name in names]
+        yield from [path for one in near for path in glob.glob(one)] or glob.glob(pattern)
 
 
 def _patterns(location: str) -> set[str]:

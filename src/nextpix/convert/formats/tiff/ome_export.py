@@ -9,20 +9,27 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from nextpix.convert import grid, lossy
-from nextpix.convert.content import digest
+from nextpix import grid
+from nextpix.convert import lossy
+from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Note, show
 from nextpix.convert.content.view import View
+from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.samples import SampleCache
 from nextpix.errors import SettingsError
+from nextpix.grid import Shape
 from nextpix.stores.chunk_shape import image_axes
 from nextpix.stores.loss import loss_attributes
 
 _PIXEL_TYPES = {"b1", "u1", "u2", "u4", "i1", "i2", "i4", "f4", "f8", "c8", "c16"}
 _UNITS = {"micrometer": "µm", "nanometer": "nm", "millimeter": "mm", "meter": "m", "angstrom": "Å"}
 _TIME_UNITS = {"microsecond": "µs", "millisecond": "ms", "second": "s", "minute": "min", "hour": "h"}
-_READ_BYTES = 1 << 27
+_IMAGEJ_UNITS = {unit: unit for unit in ("nm", "µm", "mm", "cm", "m")} | dict.fromkeys(("micron", "um"), "µm")
+_LEAST_SAMPLES = {0: 1, 1: 1, 2: 3, 5: 4, 8: 3}  # white is zero, black is zero, RGB, CMYK and Lab
+_LARGEST_PLANE = 1 << 25  # bytes; a larger one is written in tiles
+_TILE = (512, 512)
 
 
 def images(view: View) -> tuple[list[Array], list[Note]]:
@@ -36,68 +43,108 @@ def images(view: View) -> tuple[list[Array], list[Note]]:
     return held, [Note(array.path, reason) for array in view.arrays if array not in held]
 
 
-def write(path: Path, view: View, threads: int, watch: Watch) -> None:
+def write(path: Path, view: View, resources: Resources, watch: Watch) -> None:
     held, _ = images(view)
     if not held:
         raise SettingsError(
             f"{view.location} holds no image that OME-TIFF can store; restore it to HDF5 or zarr"
         )
     is_big = sum(array.nbytes for array in held) > 2_000_000_000
-    with tifffile.TiffWriter(path, bigtiff=is_big, ome=True) as file:
+    with (
+        tifffile.TiffWriter(path, bigtiff=is_big, ome=True) as file,
+        SampleCache(resources, path.parent) as cache,
+    ):
         for array in held:
             axes = _axes(view, array) or ""
-            is_rgb = axes.endswith("S") and array.shape[-1] in (3, 4)
             attrs = to_json(array.attrs) | loss_attributes(lossy.history(array))
-            name = attrs.get("name") if "tiff_tags" in attrs else None  # of a converted TIFF's series
+            tags = _tiff_tags(array)
             metadata = {
                 "axes": axes,
-                "Name": name or to_json(show(array.path)),
+                "Name": (attrs.get("name") if tags else None) or to_json(show(array.path)),
                 "Description": json.dumps(attrs),
             }
+            lead = axes.index("Y")
+            is_tiled = math.prod(array.shape[lead:]) * array.dtype.itemsize > _LARGEST_PLANE
+            lead -= not is_tiled and axes[:lead].endswith("S")  # strips are cut from a whole page
+            cell = (
+                (1,) * lead + (_TILE if is_tiled else array.shape[lead : lead + 2]) + array.shape[lead + 2 :]
+            )
             file.write(
-                _planes(array, 2 + axes.endswith("S"), watch),
+                _pieces(array, cell, lead, cache, watch),
                 shape=array.shape,
                 dtype=array.dtype.newbyteorder("="),
-                photometric="rgb" if is_rgb else "minisblack",
-                planarconfig="contig" if axes.endswith("S") else None,
+                tile=_TILE if is_tiled else None,
                 compression="zlib",
-                maxworkers=threads,
-                metadata=metadata | _calibration(view, array, axes),
+                maxworkers=resources.jobs,
+                buffersize=_LARGEST_PLANE,
+                metadata=metadata | _imagej_calibration(tags, axes) | _calibration(view, array, axes),
+                **_appearance(array, axes, tags),
             )
 
 
-def same_planes(array: Array, written: Array, watch: Watch) -> bool:
-    """Readers drop axes of length one, so the two are compared as sequences of planes."""
-    if array.dtype.str[1:] != written.dtype.str[1:] or math.prod(array.shape) != math.prod(written.shape):
+def same_planes(array: Array, written: Array, resources: Resources, watch: Watch) -> bool:
+    """Readers drop axes of length one."""
+    ours, theirs = ([k for k, length in enumerate(one.shape) if length != 1] for one in (array, written))
+    if array.dtype.str[1:] != written.dtype.str[1:] or [array.shape[k] for k in ours] != [
+        written.shape[k] for k in theirs
+    ]:
         return False
-    waiting, others = np.zeros(0, array.dtype), _planes(written, min(len(written.shape), 3), Watch())
-    for plane in _planes(array, len(array.shape) - image_axes(array.shape).start, watch):
-        while waiting.size < plane.size:
-            waiting = np.concatenate([waiting, next(others).ravel()])
-        if not digest.same_values(plane.ravel(), waiting[: plane.size]):
+    for region in blocks.regions(array, array.grain, None, resources):
+        parts = dict(zip(theirs, (region[axis] for axis in ours), strict=True))
+        values = written.read(tuple(parts.get(axis, slice(0, 1)) for axis in range(len(written.shape))))
+        if not digest.same_values(array.read(region).ravel(), values.ravel()):
             return False
-        waiting = waiting[plane.size :]
+        watch.advance(values.nbytes)
     return True
 
 
-def _planes(array: Array, ndim: int, watch: Watch) -> Iterator[np.ndarray]:
-    """In C order, reading as many at once as the array's chunks and memory suggest."""
-    lead = len(array.shape) - ndim
-    if (
-        math.prod(array.shape[lead:]) * array.dtype.itemsize > _READ_BYTES
-        and ndim == 3
-        and array.shape[-1] > 4
-    ):
-        lead += 1
-    block = [1] * lead + list(array.shape[lead:])
-    for axis in reversed(range(lead)):
-        if block[axis + 1 :] == list(array.shape[axis + 1 :]):
-            room = _READ_BYTES // (math.prod(block) * array.dtype.itemsize)
-            block[axis] = max(min(array.shape[axis], room), 1)
-    for index in grid.indices(array.shape, tuple(block)):
-        values = array.read(grid.region_of(index, tuple(block), array.shape))
-        yield from values.astype(array.dtype.newbyteorder("="), copy=False).reshape(-1, *array.shape[lead:])
+def _pieces(array: Array, cell: Shape, lead: int, cache: SampleCache, watch: Watch) -> Iterator[np.ndarray]:
+    for region in grid.tiles(grid.whole(array.shape), cell):
+        values = cache.read(array, region, tuple(range(len(cell))))
+        yield values.astype(array.dtype.newbyteorder("="), copy=False).reshape(values.shape[lead:])
         watch.advance(values.nbytes)
+
+
+def _tiff_tags(array: Array) -> dict[str, Any]:
+    """Those of the TIFF that it was converted from. HDF5 holds them as text."""
+    tags = array.attrs.get("tiff_tags", {})
+    return json.loads(tags) if isinstance(tags, (str, bytes)) else tags
+
+
+def _appearance(array: Array, axes: str, tags: dict[str, Any]) -> dict[str, Any]:
+    """What a viewer needs to show the samples as their source was shown."""
+    samples = array.shape[axes.index("S")] if "S" in axes else 1
+    kind = tags.get("PhotometricInterpretation")
+    colours = tags.get("ColorMap") or np.transpose(array.attrs.get("palette", np.zeros((0, 3)))) * 257
+    found: dict[str, Any] = {"photometric": "rgb" if samples in (3, 4) else "minisblack"}
+    if samples > 1:
+        found["planarconfig"] = "contig" if axes.endswith("S") else "separate"
+    if kind in _LEAST_SAMPLES and samples >= _LEAST_SAMPLES[kind]:
+        found["photometric"] = kind
+    elif np.size(colours) and samples == 1 and array.dtype.str[1:] in ("u1", "u2"):
+        missing = 256**array.dtype.itemsize - np.shape(colours)[1]
+        found |= {"photometric": "palette", "colormap": np.pad(colours, [(0, 0), (0, missing)]).astype("u2")}
+    if all(np.all(tags.get(name, 0)) for name in ("XResolution", "YResolution")):
+        found["resolution"] = tuple(tags["XResolution"]), tuple(tags["YResolution"])
+        found["resolutionunit"] = tags.get("ResolutionUnit", 2)
+    return found | {"extratags": [(274, "H", 1, tags["Orientation"], False)] if "Orientation" in tags else []}
+
+
+def _imagej_calibration(tags: dict[str, Any], axes: str) -> dict[str, Any]:
+    text = str(tags.get("ImageDescription"))
+    about = dict(line.partition("=")[::2] for line in text.splitlines()) if text.startswith("ImageJ=") else {}
+    found: dict[str, Any] = (
+        {"TimeIncrement": about["finterval"]} if "finterval" in about and "T" in axes else {}
+    )
+    if unit := _IMAGEJ_UNITS.get(about.get("unit", "")):
+        steps = {
+            axis: tags[key][1] / tags[key][0]
+            for axis in "XY"
+            if np.all(tags.get(key := f"{axis}Resolution", 0))
+        }
+        for axis, step in (steps | ({"Z": about["spacing"]} if "spacing" in about else {})).items():
+            found |= {f"PhysicalSize{axis}": step, f"PhysicalSize{axis}Unit": unit}
+    return found
 
 
 def _ome_metadata(view: View, array: Array) -> dict[str, Any]:
@@ -130,7 +177,7 @@ def _axes(view: View, array: Array) -> str | None:
         found
         and samples in ("", "S")
         and len(letters) == len(array.shape)
-        and len(set(stack) & set("TCZ")) == len(stack)
+        and len(set(stack) & set("TCZ")) == len(stack) - (stack.endswith("S") and not samples)
     ):
         return letters
     image = image_axes(array.shape)

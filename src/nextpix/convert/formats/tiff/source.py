@@ -1,84 +1,88 @@
-"""TIFF, OME-TIFF and ImageJ files. Each series is an array, or a group of them if it has a pyramid."""
+"""Each series of a TIFF is an array, or a group of them if it has a pyramid."""
 
 import contextlib
-import json
+import functools
+import html
+import itertools
 import logging
+import math
+import os
+import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
-from xml.etree import ElementTree
 
-import numpy as np
 import tifffile
 
 from nextpix.convert import places
-from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Array, Note, Source, join
-from nextpix.convert.formats.numpy import raw_reader
-from nextpix.convert.formats.zarr.installed import require_zarr_for_tifffile
-from nextpix.convert.grid import Region
+from nextpix.convert.content.nodes import Note, Source, join
+from nextpix.convert.formats.format import FileSource
+from nextpix.convert.formats.tiff import attributes, placement
+from nextpix.convert.formats.tiff.segments import SeriesReader
 from nextpix.errors import CorruptDataError
-from nextpix.stores.loss import LOSS_ATTRIBUTE
 
-_CALIBRATION = ("PhysicalSize", "TimeIncrement")
-_PHOTOGRAPHIC = ("JPEG", "JP2000", "WEBP")
-# These tags only say how the file lays out its pixels.
-_LAYOUT_TAGS = {
-    *("ImageWidth", "ImageLength", "Compression", "Predictor", "PlanarConfiguration", "SampleFormat"),
-    *("StripOffsets", "StripByteCounts", "RowsPerStrip", "JPEGTables", "SubIFDs", "IJMetadataByteCounts"),
-    *("TileOffsets", "TileByteCounts", "TileWidth", "TileLength", "SamplesPerPixel", "FillOrder"),
-}
+_PLAIN = dict.fromkeys(("is_ome", "is_mmstack", "is_ndtiff"), False)
 
 
-def load(source: Source, alone: bool) -> None:
+def load(source: FileSource, alone: bool) -> None:
     """`alone`: take only this file's pages, although it is one of a set that makes a series together."""
-    with _errors_raised():
-        file = _open(source)
-        series = file.series
-        others = {page.parent.filename for one in series for page in one if page and page.parent is not file}
-        incomplete = any(page is None for one in series for page in one)
-        if incomplete or (others and alone):
-            if incomplete:
-                source.notes.append(
-                    Note("", "its metadata names planes that are missing; pages are kept as found")
-                )
-            file = _open(source, is_ome=False, is_mmstack=False, is_ndtiff=False)
-            series = file.series
-        elif others:
-            source.notes.append(Note("", f"includes the planes in {', '.join(sorted(others))}"))
-        if not series:
+    with _errors_raised(source):
+        file = _open_with_all_pages(source, alone)
+        if not file.series:
             raise CorruptDataError("it holds no image")
-        firsts = []  # the full-size level of each series
-        for number, one in enumerate(series):
-            folder = str(number) if len(series) > 1 else ""
-            paths = (
-                [join(folder, str(depth)) for depth in range(len(one.levels))]
-                if one.is_pyramidal
-                else [folder]
-            )
-            levels = [
-                _array(source, file, path, level) for path, level in zip(paths, one.levels, strict=True)
-            ]
-            firsts.append(levels[0])
-            for level in levels:
-                source.add(level)
-        firsts[0].attrs |= _imagej_calibration(file) | _header_metadata(file)
-        if file.pages.first.is_ome:
-            _read_ome_images(source, file.pages.first.description, firsts)
-        _name_stray_pages(source, file)
+        handle = source.enter_context(places.open_binary(source.location))
+        readers, firsts = [], []
+        for number, one in enumerate(file.series):
+            folder = str(number) if len(file.series) > 1 else ""
+            for depth, level in enumerate(one.levels):
+                readers.append(
+                    SeriesReader(
+                        join(folder, str(depth)) if one.is_pyramidal else folder, level, file, handle
+                    )
+                )
+                source.add(readers[-1].array)
+            firsts.append(readers[-len(one.levels)].array)
+        attributes.add_those_of_the_file(source, file, firsts)
+    source.least_memory = max(reader.least_memory for reader in readers)
+    source.place = functools.cache(lambda: placement.place(file, handle, readers))
+    source.unaccounted = lambda: [
+        *(Note(f"page {page.index}", "belongs to no image series") for page in _stray_pages(file)),
+        *placement.unexplained_bytes(file, handle, readers),
+    ]
 
 
 def files_of_the_set(location: str) -> set[str]:
     with tifffile.TiffFile(location) as file:
-        is_plain = not (file.is_ome or file.is_micromanager or file.is_ndtiff)
-        pages = () if is_plain else (page for series in file.series for page in series if page)
-        return {page.parent.filehandle.path for page in pages}
+        if file.is_ome:  # from the text, since finding the series opens every file of the set
+            names = re.findall(r"\b(?:FileName|MetadataFile)=([\"'])(.*?)\1", file.pages.first.description)
+            return {os.path.join(os.path.dirname(location), html.unescape(name)) for _, name in names}
+        is_set = file.is_micromanager or file.is_ndtiff
+        return {
+            page.parent.filehandle.path
+            for series in (file.series if is_set else ())
+            for page in series
+            if page
+        }
 
 
-def would_grow(location: str) -> bool:
-    """Whether its pixels went through a lossy codec, after which no lossless one can match its size."""
-    with _errors_raised(), tifffile.TiffFile(location) as file:
-        return any(name in getattr(file.pages.first.compression, "name", "") for name in _PHOTOGRAPHIC)
+def _open_with_all_pages(source: FileSource, alone: bool) -> tifffile.TiffFile:
+    """By the file's own description of its series, unless that is at odds with its pages."""
+    file = _open(source)
+    pages = [page for series in file.series for page in series]
+    others = sorted({page.parent.filehandle.path for page in pages if page and page.parent is not file})
+    if any(page is None for page in pages):
+        source.notes.append(Note("", "its metadata names planes that are missing; pages are kept as found"))
+        return _open(source, **_PLAIN)
+    if others and alone:
+        return _open(source, **_PLAIN)
+    if others:
+        source.companions = others
+        names = ", ".join(map(places.name_of, others))
+        source.notes.append(Note("", f"includes the planes in {names}, but restores only to this one file"))
+    elif any(page.shape == file.series[0].keyframe.shape for page in _stray_pages(file)):
+        source.notes.append(Note("", "it has more planes than its metadata counts; pages are kept as found"))
+        return _open(source, **_PLAIN, is_imagej=False, is_shaped=False)
+    return file
 
 
 def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
@@ -87,124 +91,16 @@ def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
     return source.enter_context(tifffile.TiffFile(handle, **flags))
 
 
-def _array(source: Source, file: tifffile.TiffFile, path: str, series: Any) -> Array:
-    key = series.keyframe
-    shape, dtype = tuple(series.shape), np.dtype(series.dtype)
-    attrs = _attributes(series)
-    axes = tuple(series.axes.lower())
-    contiguous = series.dataoffset is not None and series.parent is file and not series.is_multifile
-    if contiguous:
-        handle = source.enter_context(places.open_binary(source.location))
-        raw = raw_reader(handle, series.dataoffset, shape, dtype.newbyteorder(file.byteorder))
-        chunks, read = None, lambda region: raw(region).astype(dtype, copy=False)
-    else:
-        chunks, read = _segment_reader(source, series)
-    return Array(
-        path,
-        attrs,
-        shape=shape,
-        dtype=dtype,
-        chunks=chunks,
-        dims=axes if len(set(axes)) == len(shape) else None,
-        codec=getattr(key.compression, "name", str(key.compression)).lower(),
-        measure=None if contiguous else lambda: sum(sum(page.databytecounts) for page in series if page),
-        reader=read,
-    )
-
-
-def _segment_reader(source: Source, series: Any) -> tuple[Any, Callable[[Region], np.ndarray]]:
-    import zarr
-
-    require_zarr_for_tifffile()
-    store = series.aszarr(level=0)
-    source.callback(store.close)
-    array = zarr.open_array(store, mode="r")
-
-    def read(region: Region) -> np.ndarray:
-        return np.asarray(array[region]).astype(series.dtype, copy=False)
-
-    return tuple(array.chunks), read
-
-
-def _attributes(series: Any) -> dict[str, Any]:
-    first = _tags(series.keyframe)
-    attrs: dict[str, Any] = {"tiff_tags": first}
-    if series.name:
-        attrs["name"] = series.name
-    if "GDAL_NODATA" in first:
-        attrs["nodata"] = float(first["GDAL_NODATA"].replace(",", "."))
-    # Acquisition software puts time stamps and stage positions on each page.
-    later = {}
-    for number, page in enumerate(series):
-        if page is not None and page is not series.keyframe and not page.is_virtual:
-            with _reopened(page.parent.filehandle):
-                own = {
-                    name: value for name, value in _tags(page.aspage()).items() if first.get(name) != value
-                }
-            if own:
-                later[str(number)] = own
-    return attrs | ({"tiff_page_tags": later} if later else {})
-
-
-@contextlib.contextmanager
-def _reopened(handle: tifffile.FileHandle) -> Iterator[None]:
-    """tifffile keeps the other files of a set closed."""
-    was_closed = handle.closed
-    handle.open()
-    try:
-        yield
-    finally:
-        if was_closed:
-            handle.close()
-
-
-def _tags(page: tifffile.TiffPage) -> dict[str, Any]:
-    tags: dict[str, Any] = {}
-    for tag in page.tags:
-        if tag.name not in _LAYOUT_TAGS and not (tag.name == "ImageDescription" and page.is_ome):
-            tags[tag.name if tag.name not in tags else f"{tag.name}_{len(tags)}"] = to_json(tag.value)
-    return tags
-
-
-def _read_ome_images(source: Source, xml: str, firsts: list[Array]) -> None:
-    """Each series' calibration, and any record of loss that `restore` put in its description."""
-    source.nodes[""].attrs["ome_xml"] = xml
-    images = ElementTree.fromstring(xml).findall("{*}Image")
-    for array, image in zip(firsts, images if len(images) == len(firsts) else (), strict=False):
-        for pixels in image.findall("{*}Pixels"):
-            sizes = {key: value for key, value in pixels.items() if key.startswith(_CALIBRATION)}
-            names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
-            array.attrs |= sizes | ({"channel_names": names} if names and all(names) else {})
-        if f'"{LOSS_ATTRIBUTE}"' in (description := image.findtext("{*}Description") or ""):
-            array.attrs[LOSS_ATTRIBUTE] = json.loads(description).get(LOSS_ATTRIBUTE, "[]")
-
-
-def _imagej_calibration(file: tifffile.TiffFile) -> dict[str, Any]:
-    """Under the names that OME gives them."""
-    about = file.imagej_metadata or {}
-    if about.get("unit") not in ("micron", "um", "µm", "\\u00B5m"):
-        return {}
-    across, down = file.pages.first.resolution
-    sizes = {"X": across and 1 / across, "Y": down and 1 / down, "Z": about.get("spacing")}
-    return {f"PhysicalSize{axis}": str(size) for axis, size in sizes.items() if size}
-
-
-def _header_metadata(file: tifffile.TiffFile) -> dict[str, Any]:
-    """Micro-Manager and ScanImage keep settings, comments and regions where no tag points."""
-    found = {"micromanager": file.micromanager_metadata, "scanimage": file.scanimage_metadata}
-    return {
-        f"{name}_metadata": to_json({key: value for key, value in about.items() if key != "IndexMap"})
-        for name, about in found.items()
-        if about
-    }
-
-
-def _name_stray_pages(source: Source, file: tifffile.TiffFile) -> None:
+def _stray_pages(file: tifffile.TiffFile) -> list[Any]:
     """Thumbnails and the like, which the file's own metadata leaves out of every series."""
-    used = {page.offset for one in file.series for level in one.levels for page in level if page}
-    for number, page in enumerate(file.pages):
-        if page.offset not in used:
-            source.left_out.append(Note(f"page {number}", "belongs to no image series"))
+    used = {
+        page.offset
+        for series in file.series
+        for level in series.levels
+        for page in itertools.islice(level, math.prod(level.shape) // max(level.keyframe.size, 1))
+        if page is not None
+    }
+    return [page.aspage() for page in file.pages if page.offset not in used]
 
 
 class _Collector(logging.Handler):
@@ -219,13 +115,17 @@ class _Collector(logging.Handler):
 
 
 @contextlib.contextmanager
-def _errors_raised() -> Iterator[None]:
-    """tifffile only logs that a file is cut short, and goes on with the pages that it found."""
+def _errors_raised(source: Source) -> Iterator[None]:
+    """tifffile only logs that the chain of pages is broken, and goes on with the pages that it found."""
     collector = _Collector()
     tifffile.logger().addHandler(collector)
     try:
         yield
     finally:
         tifffile.logger().removeHandler(collector)
-    if collector.messages:
-        raise CorruptDataError(collector.messages[0])
+    for message in dict.fromkeys(collector.messages):
+        if "TiffPages" in message:
+            raise CorruptDataError(message)
+        source.notes.append(
+            Note("", f"has metadata that cannot be read, which only the recipe keeps: {message}")
+        )

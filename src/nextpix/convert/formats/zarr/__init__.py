@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Iterable
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import ZARR_MARKERS, Node, SideFile, Source, join
@@ -47,8 +47,8 @@ class _Zarr(StoreFormat):
 
         return ZarrSource(location)
 
-    def load(self, source: Source, alone: bool) -> None:
-        source.load()  # type: ignore[attr-defined]
+    def load(self, source: Any, alone: bool) -> None:
+        source.load()
 
     def map_nodes(self, view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None:
         from nextpix.convert.formats.zarr import mapping

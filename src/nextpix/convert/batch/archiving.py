@@ -1,0 +1,211 @@
+"""Converting many files, or a tree, into a folder that holds all of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from nextpix.convert import places
+from nextpix.convert.batch import deciding, errands, folders, links, naming, refusals, removal
+from nextpix.convert.batch.bookkeeping import Bookkeeper
+from nextpix.convert.batch.errands import Errand
+from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.protection import links_in_workers, protect
+from nextpix.convert.batch.tree import BEING_REMOVED, Item, ItemKind, Tree
+from nextpix.convert.content.origin import Verdict
+from nextpix.convert.formats import open_source
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
+from nextpix.convert.reports import FileReport
+from nextpix.convert.verify.pairs import Pair
+from nextpix.convert.write.one import pointer_notes
+from nextpix.convert.write.workspace import remove
+from nextpix.errors import SettingsError
+
+_NEEDED = "a file that is kept may need this link"
+
+
+class Archiving:
+    def __init__(
+        self, sources: list[str], root: Path, options: Options, watch: Watch, workers: Workers
+    ) -> None:
+        self.root, self.options, self.watch, self.workers = root, options, watch, workers
+        self.books = Bookkeeper(root)
+        self.gone = [
+            one for one in sources if self._is_settled(places.name_of(one)) and not os.path.lexists(one)
+        ]
+        self.tree = Tree(
+            [one for one in sources if one not in self.gone], by_name=True if self.gone else None
+        )
+        self.leftovers = list(map(removal.leftover_of, self.gone))
+        self.items: list[Item] = []
+        for item in self.tree.items:
+            if item.name.endswith(BEING_REMOVED) and self._is_settled(item.name.removesuffix(BEING_REMOVED)):
+                self.leftovers.append(Path(item.source))
+            else:  # the first name of a file that was being removed may be gone
+                self.items.append(
+                    dataclasses.replace(item, same_as=None) if self._is_settled(item.name) else item
+                )
+        naming.refuse_duplicates(self.items, root)
+        self.errands = deciding.errands_for(self.items, self.books.contents, options)
+        others = [errand.item for errand in self.errands.values()]
+        self.links = [item for item in others if item.kind is ItemKind.LINK and not item.same_as]
+        self.files = [item for item in others if item.kind is not ItemKind.LINK or item.same_as]
+
+    def _is_settled(self, name: str) -> bool:
+        """Whether an earlier run of this command had verified it, and was about to delete it or did."""
+        return self.options.remove_sources and self.books.was_removed(name)
+
+    def run(self) -> list[FileReport]:
+        if not self.errands and not self.books.contents.entries and len(self.items) < 2:
+            raise SettingsError("found nothing to convert")
+        linked, lossy = self._protect_sources(), self._check_options()
+        if self.options.remove_sources:
+            units = removal.units_of(self.files, linked)
+        else:
+            units = [[item] for item in sorted(self.files, key=lambda item: item.same_as is not None)]
+        self._predict(units, lossy) if self.options.dry_run else self._write(units)
+        targets = (str(self.root / self.books.listed[places.name_of(source)][0]) for source in self.gone)
+        return [
+            *(
+                FileReport(*pair, "already done", source_removed=True)
+                for pair in zip(self.gone, targets, strict=True)
+            ),
+            *(self.books.reports[name] for name in self.errands),
+            *errands.list_reports(self.tree, self.options),
+        ]
+
+    def _protect_sources(self) -> dict[str, list[str]]:
+        """Returns the files that each source leads to, if anything may be replaced or deleted."""
+        may_delete = self.options.overwrite or self.options.remove_sources
+        linked = links_in_workers(
+            [item.source for item in self.files if may_delete and item.format], self.workers
+        )
+        data = [
+            self.errands[item.name] for item in self.files if item.kind is ItemKind.DATA and not item.same_as
+        ]
+        protect(
+            [*(item.source for item in self.items if item.kind in (ItemKind.DATA, ItemKind.FOLDER)), *linked],
+            [self.root / name for errand in data for name in {errand.name, errand.item.name}],
+            [self.root, *(self.root / item.name for item in self.items if item.kind is ItemKind.FOLDER)],
+        )
+        return linked
+
+    def _check_options(self) -> set[str]:
+        """Returns the files that a dry run finds would be lossy."""
+        errands = (
+            self.errands[item.name] for item in self.files if item.kind is ItemKind.DATA and not item.error
+        )
+        converted = [errand for errand in errands if not errand.reason]
+        refusals.check_formats({errand.format for errand in converted}, self.options)
+        if not refusals.needs_a_glance(self.options):
+            return set()
+        sources = [errand.item.source for errand in converted]
+        glances = list(self.workers.map(refusals.glance, sources, lambda *_: refusals.Glance()))
+        if not any(
+            map(self._is_settled, self.books.listed)
+        ):  # or the files that a pattern is for may be gone
+            refusals.check_arrays(glances, self.options)
+        return {
+            errand.item.name for errand, glance in zip(converted, glances, strict=True) if glance.is_lossy
+        }
+
+    def _predict(self, units: list[list[Item]], lossy: set[str]) -> None:
+        reports, is_removing = self.books.reports, self.options.remove_sources
+        for name, errand in self.errands.items():
+            item = errand.item
+            size = (
+                places.size_if_known(item.source) if item.kind is ItemKind.DATA and not item.same_as else None
+            )
+            status = "to copy" if errand.reason or item.kind is ItemKind.LINK else "to convert"
+            report = FileReport(
+                item.source, str(errand.target), status, None, size or 0, reason=errand.reason
+            )
+            report.verdict = Verdict.LOSSY if name in lossy else None
+            reports[name] = errand.failed(item.error) if item.error else report
+            if is_removing:
+                reports[name].source_kept = removal.reason_to_keep(item, reports[name], self.options)
+        for unit in units:
+            removal.keep_together([reports[item.name] for item in unit])
+        self._keep_needed_links()
+        for report in reports.values():
+            report.source_removed = is_removing and not report.source_kept
+
+    def _write(self, units: list[list[Item]]) -> None:
+        statuses = {item.name: item.status for item in self.items if item.kind is ItemKind.FOLDER}
+        modes = folders.make_folders(self.root, statuses)
+        self.books.announce(self.items, self.errands)
+        for path in self.leftovers:
+            remove(path)
+        # Another file may be reached through a link, so a link comes first unless its name is still open.
+        is_open = {item.name: self.errands[item.name].name != item.name for item in self.links}
+        self._link(links.symbolic, (item for item in self.links if not is_open[item.name]))
+        for wave, side_by_side in self._waves(units):
+            firsts = [self.errands[item.name] for unit in wave for item in unit if not item.same_as]
+            reports = self.workers.map(errands.archive, firsts, self._after_crash, side_by_side)
+            self.books.confirm(zip(firsts, reports, strict=True))
+            self._link(links.hard, (item for unit in wave for item in unit if item.same_as))
+            if self.options.remove_sources:
+                removals = [list(map(self._removal, unit)) for unit in wave]
+                removal.remove_units(removals, self.workers, self.options, self.books.note_removals)
+        self._link(links.symbolic, (item for item in self.links if is_open[item.name]))
+        if self.options.remove_sources:
+            self._remove_links()
+        folders.finish_folders(self.root, statuses, modes, least=0o700)
+        for report in self.books.reports.values():  # only now is every file there that a link may lead to
+            if report.links_to_other_files:
+                with open_source(report.target) as written:
+                    report.notes += pointer_notes(written, Path(report.target), self.root)
+
+    def _waves(self, units: list[list[Item]]) -> Iterator[tuple[list[list[Item]], bool]]:
+        """Small files first. When sources are removed, few at a time, since the disk may be nearly full."""
+        by_size: dict[bool, list[list[Item]]] = {True: [], False: []}
+        for unit in units:
+            sizes = (None if item.same_as else places.size_if_known(item.source) for item in unit)
+            by_size[all(map(is_small, sizes))].append(unit)
+        for side_by_side, group in by_size.items():
+            few = self.options.resources.jobs if side_by_side else 1
+            step = few if self.options.remove_sources else max(len(group), 1)
+            yield from ((group[start : start + step], side_by_side) for start in range(0, len(group), step))
+
+    def _after_crash(self, errand: Errand, how: str) -> FileReport:
+        if errand.item.is_listed_store and not self.options.as_is:
+            return errand.failed(how)
+        return errands.archive(dataclasses.replace(errand, reason=how), self.options, self.watch)
+
+    def _link(self, make: Callable[[Errand, Bookkeeper, Options], FileReport], items: Iterable[Item]) -> None:
+        chosen = (self.errands[item.name] for item in items)
+        self.books.confirm(
+            (
+                errand,
+                errands.attempt(functools.partial(make, errand, self.books, self.options), errand, Watch()),
+            )
+            for errand in chosen
+        )
+
+    def _removal(self, item: Item) -> removal.Removal:
+        report = self.books.reports[item.name]
+        entry = self.books.contents.entries.get(self.books.name_of(report))
+        pair = Pair(
+            item.source, report.target, True, entry, self.options.roots, str(self.root), item.listed_checksum
+        )
+        return removal.Removal(item, report, pair)
+
+    def _keep_needed_links(self) -> None:
+        reports = self.books.reports
+        is_needed = any(reports[item.name].source_kept for item in self.files if not item.is_behind_link)
+        for item in self.links if self.options.remove_sources else ():
+            reason = removal.reason_to_keep(item, reports[item.name], self.options)
+            reports[item.name].source_kept = reason or (_NEEDED if is_needed else None)
+
+    def _remove_links(self) -> None:
+        self._keep_needed_links()
+        unneeded = [
+            report for item in self.links if not (report := self.books.reports[item.name]).source_kept
+        ]
+        self.books.note_removals(unneeded)
+        for report in unneeded:
+            removal.delete(report)

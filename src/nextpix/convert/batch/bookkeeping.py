@@ -1,0 +1,137 @@
+"""Keeping an archive's list up to date while a batch is converted."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import posixpath
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from nextpix.convert.batch import deciding, naming
+from nextpix.convert.batch.contents import ROOT, Contents, Entry, State
+from nextpix.convert.batch.errands import Errand
+from nextpix.convert.batch.tree import Item, ItemKind
+from nextpix.convert.content.nodes import join
+from nextpix.convert.content.origin import Verdict
+from nextpix.convert.content.status import reachable, status_of
+from nextpix.convert.reports import FileReport
+from nextpix.convert.write.workspace import remove
+
+_SECONDS_BETWEEN_FLUSHES = 1  # a rerun finds a finished target even if the list lacks it
+
+
+class Bookkeeper:
+    def __init__(self, root: Path) -> None:
+        self.root, self.contents = root, Contents(root)
+        self.listed = deciding.by_source(self.contents)  # as it was before this run
+        self.reports: dict[str, FileReport] = {}  # by the item's name
+        self._waiting: dict[str, Entry] = {}
+        self._flushed = time.monotonic()
+
+    def was_removed(self, name: str) -> bool:
+        return name in self.listed and self.listed[name][1].removed
+
+    def name_of(self, report: FileReport) -> str:
+        return Path(report.target).relative_to(self.root).as_posix()
+
+    def announce(self, items: list[Item], errands: Mapping[str, Errand]) -> None:
+        """Before the work, so that a batch that was stopped between two files does not look finished."""
+        old, names = self.contents.entries, {item.name for item in items}
+        entries = {
+            errand.name: Entry(State.AWAITED, posixpath.basename(name))
+            for name, errand in errands.items()
+            if not errand.earlier and errand.name not in old
+        }
+        emptied = {posixpath.dirname(name) for name in self.listed if self.was_removed(name)}
+        for item in (item for item in items if item.kind is ItemKind.FOLDER):
+            if item.name not in emptied:  # or else deleting its files has changed its time
+                entries[item.name or ROOT] = _carried(
+                    item, Entry(State.FOLDER, status=item.status, link=item.link)
+                )
+        for name, entry in old.items() if "" in names else ():
+            source = join(posixpath.dirname(name), entry.source) if entry.source else name
+            if not entry.is_finished and source not in names:  # it has since been taken out of the source
+                entries[name] = Entry(State.DROPPED)
+        readable = 0o777
+        for item in (item for item in items if item.status and item.kind is not ItemKind.LINK):
+            assert item.status is not None
+            readable &= item.status.mode & (reachable(item.status.mode) if item.size is None else 0o777)
+        self.contents.restrict(readable)
+        self.contents.append(entries)
+
+    def confirm(self, finished: Iterable[tuple[Errand, FileReport]]) -> None:
+        for errand, report in finished:
+            self.reports[errand.item.name] = report
+            is_settled = report.status == "already done" and self.was_removed(errand.item.name)
+            if report.status not in ("failed", "missing") and not is_settled:
+                self._waiting[name := self.name_of(report)] = _carried(
+                    errand.item, self._entry(errand.item, report)
+                )
+                self._drop_other_names(errand, name)
+            if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
+                self._flush()
+        self._flush()
+
+    def note_removals(self, reports: Iterable[FileReport]) -> None:
+        names, entries = map(self.name_of, reports), self.contents.entries
+        self.contents.append({name: dataclasses.replace(entries[name], removed=True) for name in names})
+
+    def _entry(self, item: Item, report: FileReport) -> Entry:
+        state, status = State.FILE if report.verdict == Verdict.COPIED else State.STORE, item.status
+        if item.kind is ItemKind.DATA and item.size is None:
+            with contextlib.suppress(OSError):  # it may have been deleted since
+                status = status_of(item.source)
+        entry = Entry(
+            State.LINK if os.path.islink(report.target) else state,
+            posixpath.basename(item.name),
+            format=item.format.name if item.format else "",
+            checksum=report.checksum or "",
+            source_checksum=report.source_checksum or "",
+            verdict=report.verdict or "",
+            reason=report.reason or "",
+            altered="; ".join(note.text for note in report.differences)
+            or (item.entry.altered if item.entry else ""),
+            status=status,
+            link=item.link,
+        )
+        if item.same_as:
+            first = self.name_of(self.reports[item.same_as])
+            like = (
+                entry
+                if entry.state == State.LINK
+                else self._waiting.get(first) or self.contents.entries[first]
+            )
+            same_as = naming.relative(first, self.name_of(report))
+            return dataclasses.replace(entry, state=like.state, checksum=like.checksum, same_as=same_as)
+        if item.entry and item.is_listed_store and state == State.FILE:  # its copy is still that store
+            return dataclasses.replace(
+                entry, state=State.STORE, checksum=item.entry.checksum, verdict=item.entry.verdict, reason=""
+            )
+        return entry
+
+    def _drop_other_names(self, errand: Errand, name: str) -> None:
+        """The one that was announced, and the one that it had before it was overwritten."""
+        for other in {errand.name, self.listed.get(errand.item.name, (name,))[0]} - {name}:
+            if other in self.contents.entries and self.contents.entries[other].source:
+                self._waiting[other] = Entry(State.DROPPED)
+
+    def _flush(self) -> None:
+        dropped = [name for name, entry in self._waiting.items() if entry.state == State.DROPPED]
+        superseded = [name for name in dropped if self.contents.entries[name].is_finished]
+        self.contents.append(self._waiting)
+        for name in superseded:
+            remove(self.root / name)
+        self._waiting, self._flushed = {}, time.monotonic()
+
+
+def _carried(item: Item, entry: Entry) -> Entry:
+    """If the source is an archive itself, its list knows the original."""
+    old = item.entry
+    if old is None or not old.is_finished or not (old.source or old.status):
+        return entry
+    original = old.original or old.source
+    original = original if original != entry.source else ""
+    return dataclasses.replace(entry, original=original, format=old.format, status=old.status, link=old.link)

@@ -1,0 +1,131 @@
+"""`convert`, for one source or many."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from nextpix.convert import places
+from nextpix.convert.batch import errands, naming, refusals, removal
+from nextpix.convert.batch.archiving import Archiving
+from nextpix.convert.batch.contents import CONTENTS
+from nextpix.convert.batch.isolation import Workers
+from nextpix.convert.batch.protection import links_of, protect
+from nextpix.convert.batch.tree import Location, item_for, locations
+from nextpix.convert.content.origin import Verdict
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Progress, Watch, watching
+from nextpix.convert.reports import FileReport, Report
+from nextpix.convert.verify.pairs import Pair
+from nextpix.convert.write import one
+from nextpix.convert.write.task import Task
+from nextpix.convert.write.workspace import discard_unfinished, refuse_existing, remove
+from nextpix.errors import SettingsError
+
+
+def convert(
+    sources: Location | Sequence[Location],
+    target: Location,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Report:
+    """Compress a file or store into `target`, or many of them or a tree into the folder `target`.
+
+    The options are those of `nextpix convert`: `level`, `model`, `keep`; `abs_error`, `rel_error`,
+    `rms_error`, `psnr` and `bottleneck`, each a number or a mapping from patterns to numbers;
+    `allow_more_loss`; `to`, `zarr_format`, `chunks`, `shards`, `access`; `jobs`, `max_memory`, `scheduler`
+    (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `remove_sources`,
+    `allow_loss` and `dry_run`.
+
+    With one source a failure raises. In a batch the other files go on, and the report says what failed.
+    """
+    started, given, text = time.monotonic(), locations(sources), places.plain(target)
+    checked = dataclasses.replace(Options.of(**options), roots=tuple(given))
+    path = naming.target_path(given, text)
+    with watching(progress) as watch, _on_the_cluster(checked) as checked:
+        if naming.is_one_target(given, text, checked.to):
+            return Report.of(
+                [_convert_one(given[0], path, checked, watch.of(given[0]))], time.monotonic() - started
+            )
+        with Workers(checked, watch) as workers:
+            files = Archiving(given, path, checked, watch, workers).run()
+    list_bytes = (path / CONTENTS).stat().st_size if not checked.dry_run else 0
+    return Report.of(files, time.monotonic() - started, list_bytes)
+
+
+@contextlib.contextmanager
+def _on_the_cluster(options: Options) -> Iterator[Options]:
+    """With a client in place of a scheduler's address."""
+    if options.scheduler is None:
+        yield options
+        return
+    from nextpix.convert.write import on_cluster
+
+    with on_cluster.connected(options.scheduler) as client:
+        try:
+            yield dataclasses.replace(options, scheduler=client)
+        finally:
+            on_cluster.release_files(client)
+
+
+def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> FileReport:
+    if options.remove_sources and (report := _removed_before(source, target, options)):
+        return report
+    item, format = item_for(source), naming.format_of(source, target, options.to)
+    if format is None:
+        raise SettingsError(f"cannot tell the format of {target}; end its name in .zarr or .h5, or give --to")
+    if options.exclude:
+        raise SettingsError("--exclude copies files as they are, so the target must be a folder")
+    protect(links_of([source]), [target])
+    refusals.check_formats({format}, options)
+    glance = refusals.glance(source, options) if refusals.needs_a_glance(options) else refusals.Glance()
+    if refusals.needs_a_glance(options):
+        refusals.check_arrays([glance], options)
+    checksum = places.checksum_of(source) if not options.dry_run or target.exists() else ""
+    listed = item_for(str(target)).entry if target.exists() else None
+    if listed and listed.removed and listed.source_checksum != checksum:
+        raise SettingsError(f"{target} is the only copy of a source that was removed, so it is not replaced")
+    # A run may have been stopped between writing the target and deleting the source.
+    report, wanted = None, one.conversion_id(checksum, options)
+    if options.remove_sources and not options.overwrite:
+        report = errands.converted_before(source, target, lambda stored, _: stored.conversion == wanted)
+    if report is not None:
+        report.bytes_before = places.size_of(source)
+        if not options.dry_run:
+            discard_unfinished(target)
+    else:
+        refuse_existing(target, options.overwrite)
+        if options.dry_run:
+            report = FileReport(source, str(target), "to convert", None, places.size_of(source))
+            report.verdict = Verdict.LOSSY if glance.is_lossy else None
+        else:
+            task = Task(source, target, format, listed_checksum=item.listed_checksum)
+            report = one.write(task, options, watch, options.scheduler, checksum)
+    report.source_checksum = checksum or None
+    if options.remove_sources and options.dry_run:
+        report.source_kept = removal.reason_to_keep(item, report, options)
+        report.source_removed = not report.source_kept
+    elif options.remove_sources:
+        pair = Pair(source, str(target), originals=(source,), root=str(target))
+        workers = Workers(options, watch, in_this_process=True)
+        removal.remove_units([[removal.Removal(item, report, pair)]], workers, options, lambda _: None)
+    return report
+
+
+def _removed_before(source: str, target: Path, options: Options) -> FileReport | None:
+    if places.is_url(source) or os.path.lexists(source):
+        return None
+    leftover, name = removal.leftover_of(source), places.name_of(source)
+    report = errands.converted_before(
+        source, target, lambda _, origin: origin.name == name or leftover.exists()
+    )
+    if report is not None and not options.dry_run:
+        remove(leftover)
+        report.source_removed = True
+    return report

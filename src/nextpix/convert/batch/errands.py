@@ -1,0 +1,203 @@
+"""What becomes of one file of a batch: it is converted if it can be proven whole, and copied if not."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from nextpix.convert import places
+from nextpix.convert.batch.contents import Entry, State
+from nextpix.convert.batch.tree import Item, ItemKind, Tree
+from nextpix.convert.content import record
+from nextpix.convert.content.nodes import Note
+from nextpix.convert.content.origin import Origin, Verdict
+from nextpix.convert.content.record import Record
+from nextpix.convert.content.status import FileStatus, give_to_store, status_of
+from nextpix.convert.formats import open_source
+from nextpix.convert.formats.format import Format
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
+from nextpix.convert.reports import FileReport
+from nextpix.convert.verify.own_digest import AlteredStoreError
+from nextpix.convert.write import one
+from nextpix.convert.write.copy import copy
+from nextpix.convert.write.task import Task, UnfinishedError
+from nextpix.convert.write.workspace import discard_unfinished, refuse_existing
+from nextpix.errors import CorruptDataError, NextpixError, SettingsError
+
+CHANGED_COPY = "has changed since it was converted"
+
+
+@dataclass(frozen=True)
+class Errand:
+    item: Item
+    root: Path
+    name: str  # in the target, unless it is copied, which keeps the item's own
+    format: Format | None = None
+    reason: str | None = None  # if it is to be copied
+    earlier: tuple[str, Entry] | None = None  # what the target's list has of this source
+
+    @property
+    def target(self) -> Path:
+        return self.root / self.name
+
+    def failed(self, error: str) -> FileReport:
+        return FileReport(self.item.source, str(self.target), "failed", error)
+
+
+def attempt(work: Callable[[], FileReport], errand: Errand, watch: Watch) -> FileReport:
+    """Whatever is wrong with one file, the others go on."""
+    try:
+        return work()
+    except (NextpixError, OSError) as error:
+        return errand.failed(str(error))
+    except Exception as error:
+        return errand.failed(as_bug(error))
+    finally:
+        watch.finish()
+
+
+def as_bug(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "reading it takes more memory than there is"
+    return f"a fault in nextpix, and not in the file, stopped it: {type(error).__name__}: {error}"
+
+
+def archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
+    watch = watch.of(errand.item.source)
+    return attempt(lambda: _archive(errand, options, watch), errand, watch)
+
+
+def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
+    item = errand.item
+    if item.error or item.kind is ItemKind.LOST:
+        return missing(errand, options)
+    checksum = places.checksum_of(item.source)
+    differences = unlike_its_entry(item, checksum, options)
+    report = _done_before(errand, checksum, options) or _write(errand, checksum, options, watch)
+    report.differences += differences
+    report.source_checksum = checksum
+    if report.status != "converted":
+        discard_unfinished(errand.target)
+    return report
+
+
+def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
+    item, reason, differences = errand.item, errand.reason, []
+    protect_the_only_copy(errand, checksum)
+    refuse_existing(errand.root / errand.earlier[0] if errand.earlier else errand.target, options.overwrite)
+    if reason is None:
+        refuse_existing(errand.target, options.overwrite)
+        must_gain = not (options.to or options.zarr_format or options.shards)
+        task = Task(item.source, errand.target, errand.format, True, must_gain, item.listed_checksum)
+        try:
+            return one.write(task, options, watch, options.scheduler, checksum)
+        except (AlteredStoreError, OSError, UnfinishedError):
+            raise
+        except NextpixError as error:
+            if type(error) is NextpixError and options.scheduler is not None:
+                raise  # the cluster's fault
+            if item.is_listed_store and isinstance(error, CorruptDataError):
+                differences = altered(item, str(error), options)
+            reason = str(error).replace(item.source, posixpath.basename(item.name))
+        except Exception as error:
+            reason = as_bug(error)
+    report = copied(item, errand.root / item.name, checksum, status_of(item.source), options, watch)
+    report.reason, report.differences = reason, differences
+    return report
+
+
+def copied(
+    item: Item, target: Path, checksum: str, status: FileStatus | None, options: Options, watch: Watch
+) -> FileReport:
+    refuse_existing(target, options.overwrite)
+    copy(item.source, target, checksum, status, options.overwrite, watch)
+    size = places.size_of(str(target))
+    return FileReport(
+        item.source, str(target), "copied", None, size, size, verdict=Verdict.COPIED, checksum=checksum
+    )
+
+
+def protect_the_only_copy(errand: Errand, checksum: str) -> None:
+    if errand.earlier and errand.earlier[1].removed and errand.earlier[1].source_checksum != checksum:
+        raise SettingsError(
+            f"{errand.root / errand.earlier[0]} is the only copy of an earlier file of this name"
+        )
+
+
+def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport | None:
+    """If the target is what this very command made of this very content."""
+    item, (name, earlier) = errand.item, errand.earlier or (errand.item.name, Entry(State.AWAITED))
+    # Once a unit is half removed, nothing of it may be built again.
+    is_settled = options.remove_sources and earlier.removed and earlier.source_checksum == checksum
+    if options.overwrite and not is_settled:
+        return None
+    report = None
+    if name == item.name and is_copy(item.source, errand.root / name, checksum):
+        reason = earlier.reason or errand.reason or "an earlier run copied it"
+        report = FileReport(item.source, str(errand.root / name), "already done", reason=reason)
+        report.verdict, report.checksum = Verdict.COPIED, checksum
+    elif is_settled:
+        report = converted_before(item.source, errand.root / name, lambda *_: True)
+    elif errand.reason is None:
+        wanted = one.conversion_id(checksum, options)
+        report = converted_before(item.source, errand.target, lambda stored, _: stored.conversion == wanted)
+    if report is not None:
+        report.bytes_before, report.bytes_after = places.size_of(item.source), places.size_of(report.target)
+        is_copied_folder = report.verdict == Verdict.COPIED and item.size is None
+        if not is_settled and not is_copied_folder and (status := status_of(item.source)) != earlier.status:
+            give_to_store(Path(report.target), status, item.source)
+    return report
+
+
+def is_copy(source: str, target: Path, checksum: str) -> bool:
+    is_as_large = target.exists() and places.size_of(str(target)) == places.size_of(source)
+    return is_as_large and places.checksum_of(str(target)) == checksum
+
+
+def converted_before(source: str, target: Path, fits: Callable[[Record, Origin], bool]) -> FileReport | None:
+    try:
+        with open_source(target) as written:
+            origin = Origin.of(stored := record.read(written))
+    except NextpixError:
+        return None
+    if stored is None or origin is None or not fits(stored, origin):
+        return None
+    report = FileReport(source, str(target), "already done", bytes_after=places.size_of(str(target)))
+    report.verdict, report.checksum, report.left_out = origin.verdict, stored.checksum, list(origin.not_kept)
+    return report
+
+
+def missing(errand: Errand, options: Options) -> FileReport:
+    item = errand.item
+    if item.error:
+        return errand.failed(item.error)
+    assert item.entry is not None
+    text = "has been lost" if item.entry.is_finished else "was listed, but its conversion never finished"
+    return FileReport(item.source, str(errand.target), "missing", differences=altered(item, text, options))
+
+
+def unlike_its_entry(item: Item, checksum: str, options: Options) -> list[Note]:
+    """For a file that an archive holds as a copy, or a link and where it leads."""
+    if item.entry is None or item.entry.state != (State.LINK if item.kind is ItemKind.LINK else State.FILE):
+        return []
+    return altered(item, CHANGED_COPY, options) if checksum != item.entry.checksum else []
+
+
+def altered(item: Item, text: str, options: Options) -> list[Note]:
+    if not options.as_is:
+        raise AlteredStoreError.of(item.source, [Note("", text)])
+    return [Note("", text)]
+
+
+def list_reports(tree: Tree, options: Options) -> list[FileReport]:
+    """For each list in the sources that is damaged, so that a file may have been lost unnoticed."""
+    return [
+        FileReport(str(one.path), "", "missing", differences=one.damage)
+        if options.as_is
+        else FileReport(str(one.path), "", "failed", str(AlteredStoreError.of(str(one.path), one.damage)))
+        for one in tree.lists.values()
+        if one.damage
+    ]

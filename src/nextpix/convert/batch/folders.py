@@ -1,0 +1,50 @@
+"""The folders and links of a batch's target, which hold no data of their own."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from nextpix.convert.content.status import FileStatus, give
+from nextpix.convert.write.workspace import flush_entry, refuse_existing, remove
+
+
+def make_folders(root: Path, statuses: Mapping[str, FileStatus | None]) -> dict[str, int]:
+    """Each is as private as its source before anything is put in it. Returns their final modes."""
+    root.parent.mkdir(parents=True, exist_ok=True)
+    modes = {}
+    for name, status in {"": None, **statuses}.items():
+        path = root / name
+        try:
+            path.mkdir(0o777 if status is None else 0o700, parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            if not name:
+                raise
+            continue  # a file is in its way, and each file that belongs in it will say so
+        if status is not None:
+            # A folder that is in use never becomes more open than its owner has made it.
+            is_in_use = bool(os.listdir(path))
+            modes[name] = status.mode & (stat.S_IMODE(path.stat().st_mode) | 0o7700 if is_in_use else 0o7777)
+            give(path, status, modes[name] | 0o700)
+    return modes
+
+
+def finish_folders(
+    root: Path, statuses: Mapping[str, FileStatus | None], modes: Mapping[str, int], least: int
+) -> None:
+    for name in sorted(modes, reverse=True):
+        if status := statuses[name]:
+            give(root / name, status, modes[name] | least)
+
+
+def make_link(path: Path, to: str | Path, overwrite: bool) -> bool:
+    """A symbolic link for text, and a hard link for a path. Returns whether it is new."""
+    if isinstance(to, str) and path.is_symlink() and os.readlink(path) == to:
+        return False
+    if isinstance(to, Path) and path.exists() and not path.is_symlink() and path.samefile(to):
+        return False
+    refuse_existing(path, overwrite)
+    remove(path)
+    path.symlink_to(to) if isinstance(to, str) else path.hardlink_to(to)
+    flush_entry(path.parent)
+    return True

@@ -1,0 +1,147 @@
+"""Working on a batch in other processes, so that a reader that crashes takes only its own file along."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self, TypeVar
+
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
+from nextpix.runtime.threads import OrderedPool
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+_SMALL_FILE = 32 << 20  # these have too few chunks to occupy every thread, so several are worked on at once
+_AT_ONCE_ON_A_CLUSTER = 8
+
+
+def is_small(size: int | None) -> bool:
+    return size is not None and size < _SMALL_FILE
+
+
+@dataclass
+class _Worker:
+    process: Any
+    pipe: Connection
+
+    def stop(self) -> str:
+        """It holds nothing that a kill could spoil. Returns how it ended."""
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+        code = self.process.exitcode
+        return signal.strsignal(-code) or str(code) if code < 0 else f"exit status {code}"
+
+
+class Workers:
+    def __init__(self, options: Options, watch: Watch, in_this_process: bool = False) -> None:
+        self._options, self._watch = options, watch
+        # A cluster's client works only where it was made, and a daemon may have no children.
+        self._is_local = (
+            in_this_process or options.scheduler is not None or multiprocessing.current_process().daemon
+        )
+        self._workers: list[_Worker] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._keep(0)
+
+    def map(
+        self,
+        function: Callable[[Given, Options, Watch], Result],
+        given: Sequence[Given],
+        after_crash: Callable[[Given, str], Result],
+        side_by_side: bool = True,
+    ) -> Iterator[Result]:
+        """The results in order. `after_crash` runs in this process, and is told what happened."""
+        count, resources = self._options.resources.divided(len(given) if side_by_side else 1)
+        if self._is_local:
+            yield from self._in_threads(function, given, side_by_side)
+            return
+        self._keep(count if given else len(self._workers))
+        idle, busy, results = list(self._workers), dict[Any, tuple[_Worker, int]](), dict[int, Result]()
+        started = 0
+        for number in range(len(given)):
+            while number not in results:
+                while started < len(given) and len(busy) < count:
+                    worker = idle.pop() if idle else self._start()
+                    worker.pipe.send((function, given[started], resources))
+                    busy[worker.pipe], started = (worker, started), started + 1
+                for pipe in wait(list(busy), 0.1):
+                    worker, own = busy[pipe]
+                    try:
+                        kind, content = worker.pipe.recv()
+                    except (EOFError, OSError):
+                        self._workers.remove(worker)
+                        del busy[pipe]
+                        results[own] = after_crash(given[own], f"its reader crashed ({worker.stop()})")
+                        continue
+                    if kind == "error":
+                        raise content
+                    if kind == "result":
+                        results[own] = content
+                        idle.append(busy.pop(pipe)[0])
+                    elif self._watch.progress:
+                        self._watch.progress(*content)
+                self._watch.advance()
+            yield results.pop(number)
+
+    def _in_threads(
+        self, function: Callable[..., Result], given: Sequence[Any], side_by_side: bool
+    ) -> Iterator[Result]:
+        if self._options.scheduler is None or not side_by_side:
+            yield from (function(one, self._options, self._watch) for one in given)
+            return
+        with OrderedPool(_AT_ONCE_ON_A_CLUSTER) as pool:
+            for one in given:
+                pool.submit(function, one, self._options, self._watch)
+            yield from pool.results()
+
+    def _keep(self, count: int) -> None:
+        while len(self._workers) > count:
+            self._workers.pop().stop()
+
+    def _start(self) -> _Worker:
+        # A fork shares the kernels and models that are loaded, and does not run the caller's script again.
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        ours, theirs = context.Pipe()
+        arguments = theirs, self._options, self._watch.progress is not None
+        process = context.Process(target=_serve, args=arguments, daemon=True)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about idle threads
+            process.start()
+        theirs.close()
+        self._workers.append(_Worker(process, ours))
+        return self._workers[-1]
+
+
+def _serve(pipe: Connection, options: Options, shows_progress: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    watch = Watch(progress=(lambda *content: pipe.send(("progress", content))) if shows_progress else None)
+    while True:
+        function, given, resources = pipe.recv()
+        try:
+            pipe.send(("result", function(given, dataclasses.replace(options, resources=resources), watch)))
+        except Exception as error:  # to be raised again in the parent
+            error.add_note(traceback.format_exc())
+            pipe.send(("error", error))
+
+
+def _end_with_the_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

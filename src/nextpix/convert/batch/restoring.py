@@ -1,0 +1,78 @@
+"""`restore`: the original file or tree again, or a copy in another format that needs no nextpix."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from nextpix.convert import places
+from nextpix.convert.batch import naming, refusals
+from nextpix.convert.batch.errands import Errand
+from nextpix.convert.batch.isolation import Workers
+from nextpix.convert.batch.protection import links_of, protect
+from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
+from nextpix.convert.batch.unarchiving import Unarchiving, give_back
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Progress, Watch, watching
+from nextpix.convert.reports import FileReport, Report
+from nextpix.convert.write import one
+from nextpix.convert.write.task import Task
+from nextpix.convert.write.workspace import refuse_existing
+
+
+def restore(
+    sources: Location | Sequence[Location],
+    target: Location,
+    *,
+    only: str | Sequence[str] = (),
+    to: str | None = None,
+    zarr_format: int | None = None,
+    jobs: int | None = None,
+    max_memory: int | str | None = None,
+    overwrite: bool = False,
+    as_is: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Give back the original file or tree, or write gzip HDF5, Zstandard zarr or OME-TIFF.
+
+    `only` chooses files of a tree, or arrays of a store.
+    """
+    started, given, text = time.monotonic(), locations(sources), places.plain(target)
+    options = Options.of(
+        to=to, zarr_format=zarr_format, jobs=jobs, max_memory=max_memory, overwrite=overwrite, as_is=as_is
+    )
+    options = dataclasses.replace(
+        options, restoring=True, only=(only,) if isinstance(only, str) else tuple(only)
+    )
+    path = naming.target_path(given, text)
+    with watching(progress) as watch:
+        chooses_files = bool(options.only) and len(given) == 1 and is_tree(given[0])
+        if not chooses_files and naming.is_one_target(given, text, options.to):
+            files = [_restore_one(given[0], path, options, watch.of(given[0]))]
+        else:
+            files = _restore_many(given, path, options, watch)
+    return Report.of(files, time.monotonic() - started)
+
+
+def _restore_many(sources: list[str], target: Path, options: Options, watch: Watch) -> list[FileReport]:
+    with Workers(options, watch) as workers:
+        unarchiving = Unarchiving(sources, target, options, workers)
+        if (errand := unarchiving.only_file()) is None:
+            return unarchiving.run()
+    if errand.item.is_store:
+        return [_restore_one(errand.item.source, target, dataclasses.replace(options, only=()), watch)]
+    protect(sources, [target])
+    return [give_back(Errand(errand.item, target.parent, target.name), options, watch, chooses_arrays=False)]
+
+
+def _restore_one(source: str, target: Path, options: Options, watch: Watch) -> FileReport:
+    item, format = item_for(source), naming.format_of(source, target, options.to)
+    protect(links_of([source]), [target])
+    refusals.check_formats({format}, options)
+    refuse_existing(target, options.overwrite)
+    status = item.entry.status if item.entry else None
+    return one.write(
+        Task(source, target, format, listed_checksum=item.listed_checksum, status=status), options, watch
+    )

@@ -1,0 +1,41 @@
+"""What a store was made from, and how well it stands for that. It is kept in the store's record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from nextpix.convert import places
+from nextpix.convert.content.nodes import Note
+from nextpix.convert.content.record import Record
+from nextpix.convert.content.status import FileStatus
+from nextpix.convert.content.stored_json import checked
+from nextpix.errors import CorruptDataError
+
+
+class Verdict(StrEnum):
+    EXACT = "exact"
+    SAME_CONTENT = "same content"
+    LOSSY = "lossy"
+    COPIED = "copied"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Converting a store again keeps this, so it always describes the first source."""
+
+    name: str
+    format: str
+    verdict: str
+    zarr_format: int | None = None
+    status: FileStatus | None = None
+    not_kept: tuple[Note, ...] = ()
+
+    @classmethod
+    def of(cls, record: Record | None) -> Origin | None:
+        if record is None or not record.origin:
+            return None
+        origin = checked(cls, record.origin)
+        if "/" in origin.name or not places.stays_below(origin.name):
+            raise CorruptDataError(f"its source's name, {origin.name!r:.200}, would lie outside the target")
+        return origin

@@ -1,0 +1,33 @@
+"""The record of loss that lies beside a restored file, since a recipe leaves no room for it inside."""
+
+import json
+import os
+from pathlib import Path
+
+from nextpix.convert import places
+from nextpix.convert.content.nodes import Array, Source, reading
+from nextpix.convert.content.stored_json import checked
+from nextpix.convert.formats.format import FileSource
+from nextpix.stores.loss import LOSS_ATTRIBUTE, Step
+
+SUFFIX = ".nextpix-loss"
+
+
+def beside(location: str | Path) -> Path:
+    return places.with_suffix_added(Path(location), SUFFIX)
+
+
+def to_bytes(losses: dict[str, list[Step]]) -> bytes:
+    return json.dumps(losses, indent=1).encode() + b"\n"
+
+
+def read_into(source: Source) -> None:
+    if not isinstance(source, FileSource) or not os.path.isfile(source.location):
+        return
+    for path in {beside(source.location), beside(os.path.realpath(source.location))}:
+        if path.exists():
+            with reading(str(path)):
+                losses = checked(dict[str, list], json.loads(path.read_bytes()))
+            for name, steps in losses.items():
+                if isinstance(array := source.nodes.get(name), Array):
+                    array.attrs[LOSS_ATTRIBUTE] = json.dumps(steps)

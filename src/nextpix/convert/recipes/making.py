@@ -1,0 +1,125 @@
+"""Making a recipe, by subtracting the samples from a file. Whatever is left is kept."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import numpy as np
+
+from nextpix import grid
+from nextpix.convert import places
+from nextpix.convert.content.nodes import reading
+from nextpix.convert.content.stored_json import without_defaults
+from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.packing import PACKINGS
+from nextpix.convert.recipes.recipe import FileRecipe
+from nextpix.convert.recipes.spans import PIECE_BYTES, Extent, MisplacedError, Packed, Placement
+from nextpix.convert.recipes.steps import Feed, StepWriter
+from nextpix.errors import CorruptDataError
+
+
+def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch) -> FileRecipe:
+    """Appends to `steps`. The result still names the arrays as the file does."""
+    start = steps.tell()
+    whole = hashlib.sha256()
+
+    def parts(file: IO[bytes]) -> Iterator[bytes]:
+        while part := file.read(PIECE_BYTES):
+            whole.update(part)
+            watch.advance()
+            yield part
+
+    with places.open_binary(location) as file, places.open_binary(location) as again:
+        subtraction, feed = _Subtraction(StepWriter(steps), again, placement.is_compressed), Feed(parts(file))
+        try:
+            subtraction.walk(feed, placement.spans())
+        except (CorruptDataError, EOFError) as error:
+            raise MisplacedError(str(error)) from error
+    subtraction.steps.flush()
+    recipe = FileRecipe(
+        name="",
+        status=None,
+        size=feed.position,
+        sha256=whole.hexdigest(),
+        is_exact=not placement.is_compressed,
+        shifts=placement.shifts,
+        arrays={path: path for path in subtraction.arrays},
+        other_size=subtraction.other_size,
+        other_sha256=subtraction.other.hexdigest(),
+        unpacked_size=subtraction.unpacked_size,
+        rebuilt_sha256=(subtraction.unpacked or whole).hexdigest(),
+        start=start,
+        length=steps.tell() - start,
+    )
+    if not recipe.is_plausible:
+        raise MisplacedError("its compressed parts are far larger than what they hold")
+    return recipe
+
+
+class _Subtraction:
+    def __init__(self, steps: StepWriter, file: IO[bytes], is_compressed: bool) -> None:
+        self.steps, self._file = steps, file
+        self.arrays: dict[str, None] = {}
+        self.other, self.unpacked = hashlib.sha256(), hashlib.sha256() if is_compressed else None
+        self.other_size = self.unpacked_size = 0
+
+    def walk(self, feed: Feed, spans: Iterable[Extent | Packed]) -> None:
+        for span in spans:
+            if span.offset < feed.position:
+                raise MisplacedError("some of its samples overlap")
+            self._keep(feed.parts(span.offset - feed.position))
+            self._samples(feed, span) if isinstance(span, Extent) else self._packed(feed, span)
+            if feed.position != span.offset + span.size:
+                raise MisplacedError("it ends before its samples do")
+        self._keep(feed.parts())
+        self.steps.step("end")
+
+    def _keep(self, parts: Iterable[bytes]) -> None:
+        for part in parts:
+            self.steps.step("bytes", len(part))
+            self._other(part)
+            self._pass(part)
+
+    def _other(self, content: bytes) -> None:
+        self.steps.raw(content)
+        self.other.update(content)
+        self.other_size += len(content)
+
+    def _pass(self, content: bytes) -> None:
+        self.unpacked_size += len(content)
+        if self.unpacked:
+            self.unpacked.update(content)
+
+    def _samples(self, feed: Feed, extent: Extent) -> None:
+        self.arrays[extent.array] = None
+        self.steps.step("samples", without_defaults(extent))
+        stride = extent.row_bytes + extent.padding
+        for region in extent.pieces():
+            content = feed.take(math.prod(grid.extent(region)) // (extent.row or 1) * stride)
+            self._pass(content)
+            if extent.padding:
+                rows = np.frombuffer(content, np.uint8).reshape(-1, stride)
+                self._other(rows[:, extent.row_bytes :].tobytes())
+
+    def _packed(self, feed: Feed, packed: Packed) -> None:
+        self.steps.step("packed", without_defaults(dataclasses.replace(packed, extents=())))
+
+        crc = 0
+
+        def unpacked() -> Iterator[bytes]:
+            nonlocal crc
+            with reading("its compressed samples"):
+                for part in PACKINGS[packed.method].unpack(feed.parts(packed.size), packed):
+                    crc = zlib.crc32(part, crc)
+                    yield part
+
+        self.walk(Feed(unpacked()), packed.extents)
+        for field in packed.fields:
+            value = field.read(self._file, field.at)
+            if value != {"offset": packed.offset, "size": packed.size, "crc": crc}.get(field.holds, value):
+                raise MisplacedError(f"its tables give another {field.holds} for some of its samples")

@@ -1,0 +1,90 @@
+"""The stored form of a recipe's steps: JSON and raw bytes, in blocks of Zstandard."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+from nextpix.convert.recipes.spans import PIECE_BYTES
+from nextpix.errors import CorruptDataError
+
+_LEVEL = 9
+_LONGEST_STEP = 1 << 26
+
+
+def damaged(how: str) -> CorruptDataError:
+    return CorruptDataError(f"its recipe is damaged: {how}")
+
+
+class Feed:
+    """Bytes in the amounts that are asked for, from parts of any size."""
+
+    def __init__(self, parts: Iterable[bytes]) -> None:
+        self._parts, self._part = iter(parts), memoryview(b"")
+        self.position = 0
+
+    def parts(self, count: float = float("inf")) -> Iterator[bytes]:
+        """Up to `count` bytes."""
+        while count:
+            while not self._part:
+                if (part := next(self._parts, None)) is None:
+                    return
+                self._part = memoryview(part)
+            taken = int(min(count, len(self._part), PIECE_BYTES))
+            part, self._part = bytes(self._part[:taken]), self._part[taken:]
+            self.position, count = self.position + taken, count - taken
+            yield part
+
+    def take(self, count: int) -> bytes:
+        content = b"".join(self.parts(count))
+        if len(content) < count:
+            raise EOFError("it ends too soon")
+        return content
+
+
+class StepWriter:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._waiting = file, bytearray()
+
+    def step(self, *content: Any) -> None:
+        text = json.dumps(content, separators=(",", ":")).encode()
+        self.raw(len(text).to_bytes(4, "little") + text)
+
+    def raw(self, content: bytes) -> None:
+        self._waiting += content
+        while len(self._waiting) >= PIECE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        from numcodecs import zstd
+
+        block = bytes(self._waiting[:PIECE_BYTES])
+        del self._waiting[:PIECE_BYTES]
+        if block:
+            frame = zstd.compress(block, _LEVEL)
+            self._file.write(len(block).to_bytes(4, "little") + len(frame).to_bytes(4, "little") + frame)
+
+
+class StepReader(Feed):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(_blocks(file))
+
+    def step(self) -> list[Any]:
+        length = int.from_bytes(self.take(4), "little")
+        if length > _LONGEST_STEP:
+            raise damaged("a step is too long")
+        return json.loads(self.take(length))
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    from numcodecs import zstd
+
+    while sizes := file.read(8):
+        size, stored = int.from_bytes(sizes[:4], "little"), int.from_bytes(sizes[4:], "little")
+        if size > PIECE_BYTES or stored > 2 * PIECE_BYTES:
+            raise damaged("a block is too large")
+        try:
+            yield bytes(zstd.decompress(file.read(stored), bytearray(size)))
+        except (RuntimeError, ValueError) as error:
+            raise damaged(str(error)) from error

@@ -1,0 +1,115 @@
+"""Whether every byte of a source is accounted for, and not only its arrays and attributes."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+
+from nextpix.convert import places
+from nextpix.convert.content import record
+from nextpix.convert.content.nodes import Note, Source
+from nextpix.convert.content.origin import Origin
+from nextpix.convert.content.record import Record
+from nextpix.convert.formats.format import FileSource
+from nextpix.convert.options import Resources
+from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
+from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT, FileRecipe, Recipe
+from nextpix.convert.reports import FileCheck
+from nextpix.convert.verify.own_digest import DigestCheck, unlike_the_list
+from nextpix.errors import NextpixError
+
+
+def repeat_origin(stored: Record | None, listed_checksum: str, result: FileCheck) -> None:
+    result.problems += unlike_the_list(stored, listed_checksum)
+    if origin := Origin.of(stored):
+        result.verdict = origin.verdict
+        known = {(note.path, note.text) for note in result.unverified}
+        result.unverified += [
+            Note(one.path, f"was not kept: {one.text}")
+            for one in origin.not_kept
+            if (one.path, one.text) not in known
+        ]
+
+
+def follow_recipe(recipe: Recipe, store: Source, resources: Resources, watch: Watch) -> list[Note]:
+    try:
+        wrong = [
+            file
+            for file in recipe.files
+            if rebuild(recipe, file, store, resources, watch) != file.rebuilt_sha256
+        ]
+    except NextpixError as error:
+        return [Note("", str(error))]
+    return [Note(file.name, OTHER_FILE) for file in wrong]
+
+
+def check(
+    source: Source,
+    own: DigestCheck,
+    target: Source,
+    listed_checksum: str,
+    result: FileCheck,
+    resources: Resources,
+    watch: Watch,
+) -> None:
+    """After their arrays have been compared."""
+    stored = record.read(target)
+    repeat_origin(stored, listed_checksum, result)
+    result.problems += record.attachment_faults(target)
+    recipe = Recipe.of(stored)
+    if recipe is None:
+        result.unverified += [RECIPE_LEFT_OUT] if own.recipe else []
+        if isinstance(source, FileSource):
+            result.unverified += [
+                Note(one.path, f"{one.text}, and the target has no recipe") for one in source.unaccounted()
+            ]
+        return
+    if not result.problems:
+        result.problems += follow_recipe(recipe, target, resources, Watch(stop=watch.stop))
+    if own.recipe is not None:
+        if [file.sha256 for file in own.recipe.files] != [file.sha256 for file in recipe.files]:
+            result.problems.append(Note("", "has the recipe of another file than its source has"))
+    elif isinstance(source, FileSource) and not result.problems:
+        for file in recipe.files:
+            path = os.path.join(source.location, file.name) if file.name else source.location
+            is_there = places.is_url(path) or os.path.isfile(path)
+            if not is_there or not (
+                _sha256(path) == file.sha256 or _gives(recipe, file, target, path, resources, watch)
+            ):
+                result.problems.append(Note(file.name, "has other bytes than the file that was converted"))
+
+
+def is_restored_from(
+    location: str, store: Source, own: DigestCheck, resources: Resources, watch: Watch
+) -> bool:
+    """Whether a file, or a folder of them, is just what the store's recipe gives."""
+    if own.recipe is None:
+        return False
+    paths = {
+        file.name: os.path.join(location, file.name) if file.name else location for file in own.recipe.files
+    }
+    if not all(map(os.path.isfile, paths.values())):
+        return False
+    return all(
+        _gives(own.recipe, file, store, paths[file.name], resources, watch) for file in own.recipe.files
+    )
+
+
+def _gives(
+    recipe: Recipe, file: FileRecipe, store: Source, path: str, resources: Resources, watch: Watch
+) -> bool:
+    if file.is_exact:
+        return _sha256(path) == file.sha256
+    if not file.shifts and places.size_of(path) < file.size:
+        return False
+    with tempfile.TemporaryFile() as scratch:
+        rebuild(recipe, file, store, resources, Watch(stop=watch.stop), scratch)
+        scratch.seek(0)
+        return hashlib.file_digest(scratch, "sha256").hexdigest() == _sha256(path)
+
+
+def _sha256(location: str) -> str:
+    with places.open_binary(location) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,152 @@
+"""Checking one target against its source, or against its own record."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nextpix.convert import formats, places
+from nextpix.convert.batch.contents import Entry, State
+from nextpix.convert.content.nodes import Note, Source, reading
+from nextpix.convert.content.origin import Verdict
+from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
+from nextpix.convert.reports import FileCheck
+from nextpix.convert.verify import accounts, checks
+from nextpix.convert.verify.own_digest import DigestCheck
+from nextpix.errors import NextpixError
+
+if TYPE_CHECKING:
+    from nextpix.convert.verify.plot import Sheet
+
+
+@dataclass(frozen=True)
+class Pair:
+    source: str  # empty if the target is checked by itself
+    target: str
+    alone: bool = False  # one of a batch
+    entry: Entry | None = None  # in the target's list
+    originals: Sequence[str] = ()  # all the sources of the command
+    root: str = ""  # and its target
+    listed_checksum: str = ""  # of the source, if that lies in an archive itself
+    follows_links: bool = True
+
+    @property
+    def is_copy(self) -> bool:
+        return (
+            self.entry is not None
+            and self.entry.verdict in ("", Verdict.COPIED)
+            and self.entry.state != State.STORE
+        )
+
+
+def without_links(pair: Pair) -> Pair | None:
+    """After a crash. A copy is opened only for the sake of its links, so it can still be checked."""
+    return dataclasses.replace(pair, follows_links=False) if pair.is_copy else None
+
+
+def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None = None) -> FileCheck:
+    result, watch = FileCheck(pair.source or None, pair.target), watch.of(pair.source or pair.target)
+    with _reporting(result, watch):
+        if not places.is_url(pair.target) and not os.path.exists(pair.target):
+            raise NextpixError("is missing")
+        if not pair.source:
+            with _open_target(pair.target) as target:
+                checks.against_digest(target, result, options.resources, watch, _listed(pair))
+                _check_pointers(target, result, pair)
+        elif _is_the_same(pair):
+            _check_copy(pair, result)
+        elif (pair.entry and pair.entry.state == State.FILE) or not _is_readable(pair.source):
+            raise NextpixError("differs from its source")
+        else:
+            _compare(pair, result, options, watch, sheet)
+    return result
+
+
+def _listed(pair: Pair) -> str:
+    return pair.entry.checksum if pair.entry and pair.entry.state == State.STORE else ""
+
+
+def _is_the_same(pair: Pair) -> bool:
+    if places.is_url(pair.target) or (pair.entry and pair.entry.state == State.STORE):
+        return False
+    return places.size_of(pair.source) == places.size_of(pair.target) and places.checksum_of(
+        pair.source
+    ) == places.checksum_of(pair.target)
+
+
+def _is_readable(location: str) -> bool:
+    with reading(location):
+        return formats.detect(location) is not None
+
+
+def _check_copy(pair: Pair, result: FileCheck) -> None:
+    result.verdict, result.reason = Verdict.COPIED, (pair.entry.reason or None) if pair.entry else None
+    with suppress(NextpixError):  # a copy is right even if its source is damaged
+        if pair.follows_links and isinstance(formats.detect(pair.source), StoreFormat):
+            with formats.open_source(pair.source) as source:
+                if any(map(outside.points_outside, source.nodes.values())):
+                    with formats.open_source(pair.target) as target:
+                        _check_pointers(target, result, pair, source, is_copy=True)
+
+
+def _compare(pair: Pair, result: FileCheck, options: Options, watch: Watch, sheet: Sheet | None) -> None:
+    with formats.open_source(pair.source, pair.alone) as source:
+        own = DigestCheck(source, as_is=True, listed_checksum=pair.listed_checksum)
+        if accounts.is_restored_from(pair.target, source, own, options.resources, watch):
+            result.verdict = own.origin.verdict if own.origin else None
+        else:
+            with _open_target(pair.target, pair.alone) as target:
+                checks.against_source(source, target, result, options.resources, watch, sheet)
+                accounts.check(source, own, target, _listed(pair), result, options.resources, watch)
+                _check_pointers(target, result, pair, source)
+        own.finish(options.resources, watch)
+        result.problems += [Note(note.path, f"in the source, {note.text}") for note in own.differences]
+
+
+def _open_target(location: str, alone: bool = False) -> Source:
+    if os.path.isdir(location) and formats.detect(location) is formats.FOLDER:
+        raise NextpixError(formats.NOT_A_STORE)
+    return formats.open_source(location, alone)
+
+
+@contextmanager
+def _reporting(result: FileCheck, watch: Watch) -> Iterator[None]:
+    try:
+        yield
+    except (NextpixError, OSError) as error:
+        result.problems.append(Note("", str(error)))
+    watch.finish()
+
+
+def _check_pointers(
+    target: Source, result: FileCheck, pair: Pair, source: Source | None = None, is_copy: bool = False
+) -> None:
+    resolved_before = (
+        {dataclasses.replace(one, file=None) for one in outside.pointers(source) if one.file}
+        if source
+        else set()
+    )
+    doubtful = set()
+    for pointer in outside.pointers(target):
+        if pointer in resolved_before:
+            notes = result.unverified if is_copy else result.problems
+            text = "resolves from the source but not from the target; convert that file too"
+        elif pointer.file is None:
+            notes, text = result.notes if is_copy else result.unverified, "does not resolve"
+        elif any(places.is_inside(pointer.file, original) for original in pair.originals):
+            notes, text = result.unverified, f"still leads to the original, {pointer.file}; do not delete it"
+        elif not places.is_inside(pointer.file, pair.root):
+            notes, text = result.notes, f"leads to {pointer.file}, which was not checked; keep that file"
+        else:
+            continue
+        notes.append(Note(pointer.path, f"its {pointer.what} {text}"))
+        doubtful.add(pointer.path)
+    for array in result.arrays:
+        array.status = "not verified" if array.path in doubtful else array.status

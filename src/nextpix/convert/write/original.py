@@ -1,0 +1,59 @@
+"""Restoring by a recipe: the file, or the folder of files, that a store was made from."""
+
+import shutil
+from pathlib import Path
+
+from nextpix.convert import lossy
+from nextpix.convert.content.nodes import Array, Note, Source
+from nextpix.convert.content.status import give
+from nextpix.convert.formats import loss_file
+from nextpix.convert.options import Resources
+from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
+from nextpix.convert.recipes.recipe import FileRecipe, Recipe
+from nextpix.convert.write.task import UnfinishedError
+from nextpix.convert.write.workspace import Workspace
+
+
+def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources, watch: Watch) -> list[Note]:
+    """Returns a note for each file that has not come back as it should."""
+    needed, free = sum(file.size for file in recipe.files), shutil.disk_usage(built.parent).free
+    if needed > free:
+        raise UnfinishedError(f"it needs {needed} bytes, and the disk has {free}")
+    watch.total = sum(array.nbytes for array in store.arrays)
+    differences = []
+    for file in recipe.files:
+        path = built / file.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "w+b") as output:
+            if rebuild(recipe, file, store, resources, watch, output, built.parent) != file.rebuilt_sha256:
+                differences.append(Note(file.name, OTHER_FILE))
+        if file.name and (loss := loss_of(file, store)):
+            loss_file.beside(path).write_bytes(loss)
+    return differences
+
+
+def give_statuses(recipe: Recipe, built: Path) -> None:
+    for file in recipe.files:
+        if file.status is not None:
+            give(built / file.name, file.status)
+
+
+def loss_of(file: FileRecipe, store: Source) -> bytes | None:
+    arrays = {name: store.nodes.get(path) for name, path in file.arrays.items()}
+    losses = {
+        name: steps
+        for name, one in arrays.items()
+        if isinstance(one, Array) and (steps := lossy.history(one))
+    }
+    return loss_file.to_bytes(losses) if losses else None
+
+
+def publish_loss(recipe: Recipe, store: Source, built: Path, workspace: Workspace) -> Path | None:
+    """Before the file itself, which must never be there without it."""
+    if recipe.files[0].name or not (loss := loss_of(recipe.files[0], store)):
+        return None
+    (path := workspace.folder / "loss").write_bytes(loss)
+    shutil.copymode(built, path)
+    workspace.place(path, loss_file.beside(workspace.target))
+    return loss_file.beside(workspace.target)

@@ -1,0 +1,164 @@
+"""`--remove-sources` deletes only what its target is proven to hold."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from convert.samples import content_of, hdf5_file, image, run
+from convert.trees import description
+
+import nextpix.hdf5  # noqa: F401
+from nextpix import SettingsError
+from nextpix.convert import convert, restore, verify
+
+PLANE = image((96, 96))
+REMOVING = {"remove_sources": True, "level": "fast", "jobs": 1}
+
+
+def make_tree(root):
+    (root / "run").mkdir(parents=True)
+    tifffile.imwrite(root / "run/a.tif", PLANE)
+    (root / "twin.tif").hardlink_to(root / "run/a.tif")
+    (root / "triplet.tif").hardlink_to(root / "run/a.tif")
+    (root / "latest.tif").symlink_to("run/a.tif")
+    hdf5_file(root / "data.same.h5", x=PLANE)
+    hdf5_file(root / "master.h5", x=h5py.ExternalLink("data.same.h5", "/x"))
+    zarr.create_array(root / "s.same.zarr", data=PLANE, compressors=None)
+    return root
+
+
+def files_in(root):
+    return sorted(
+        str(path.relative_to(root)) for path in root.rglob("*") if path.is_symlink() or not path.is_dir()
+    )
+
+
+def killed_at(step, *arguments):
+    """Runs in a fork, which dies just before its `step`th change to the disk. Returns whether it did."""
+
+    def work():
+        count = itertools.count(1)
+
+        def hook(event, details):
+            is_change = event in ("os.rename", "os.remove", "os.rmdir", "os.symlink", "os.link", "os.mkdir")
+            is_list = event == "open" and str(details[0]).endswith("contents") and details[2] & os.O_APPEND
+            if (is_change or is_list) and next(count) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.addaudithook(hook)
+        convert(*arguments, **REMOVING)
+
+    process = multiprocessing.get_context("fork").Process(target=work, daemon=True)  # so it has no workers
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whole_tree", [True, False])
+def test_a_kill_at_any_step_loses_nothing(tmp_path, whole_tree):
+    convert(make_tree(tmp_path / "warm") / "s.same.zarr", tmp_path / "warm.zarr", level="fast")
+    for step in itertools.count(1):
+        tree, archive = make_tree(tmp_path / f"{step}/in"), tmp_path / f"{step}/out"
+        source, target = (tree, archive) if whole_tree else (tree / "s.same.zarr", archive / "s.same.zarr")
+        before = description(source)
+        was_killed = killed_at(step, source, target)
+        assert convert(source, target, **REMOVING).ok and verify(target).ok
+        assert files_in(tree) == [] if whole_tree else not list(tree.glob("s.*"))
+        back = tmp_path / f"{step}/back" / source.name
+        assert restore(target, back).ok and description(back) == before
+        assert not list(archive.rglob("*partial"))
+        if not was_killed:
+            break
+    assert step > (50 if whole_tree else 12)
+
+
+def test_a_dry_run_changes_nothing(tmp_path, capsys):
+    before = description(make_tree(tmp_path / "in").parent)
+    status, output = run(
+        capsys,
+        "convert",
+        tmp_path / "in",
+        tmp_path / "out",
+        "--remove-sources",
+        "--dry-run",
+        "--abs-error",
+        "x=1",
+    )
+    assert status == 0 and output.count("source KEPT") == 3 and output.count("source would be removed") == 4
+    assert description(tmp_path) == before
+
+
+def test_a_lossy_target_keeps_its_source_and_all_that_belongs_with_it(tmp_path):
+    tree = make_tree(tmp_path / "in")
+    convert(tree, tmp_path / "out", abs_error={"x": 1}, **REMOVING)
+    assert files_in(tree) == ["data.same.h5", "latest.tif", "master.h5"]
+    convert(tree, tmp_path / "out", abs_error={"x": 1}, allow_loss=True, **REMOVING)
+    assert files_in(tree) == [] and verify(tmp_path / "out").ok
+    assert np.array_equal(zarr.open_array(tmp_path / "out/latest.zarr"), PLANE)
+
+
+def test_a_target_that_does_not_verify_keeps_its_unit(tmp_path):
+    tree = make_tree(tmp_path / "in")
+    convert(tree, tmp_path / "out", level="fast")
+    (tmp_path / "out/run/a.zarr/c/0/0").unlink()
+    with h5py.File(tmp_path / "out/data.same.h5", "r+") as file:
+        file["x"][0, 0] += 1
+    report = convert(tree, tmp_path / "out", **REMOVING)
+    assert [file.source for file in report.files if file.source_removed] == [str(tree / "s.same.zarr")]
+    assert files_in(tree) == [
+        "data.same.h5",
+        "latest.tif",
+        "master.h5",
+        "run/a.tif",
+        "triplet.tif",
+        "twin.tif",
+    ]
+
+
+def test_nothing_is_deleted_through_a_symbolic_link(tmp_path):
+    far = make_tree(tmp_path / "far")
+    (tmp_path / "in").mkdir()
+    for name in ("run", "s.same.zarr", "data.same.h5"):
+        (tmp_path / "in" / name).symlink_to(far / name)
+    (tmp_path / "root").symlink_to(far)
+    before = description(far)
+    for source, target in (("in", "1"), ("root", "2"), ("root/", "3"), ("in/data.same.h5", "4.h5")):
+        assert convert(f"{tmp_path}/{source}", tmp_path / target, **REMOVING).ok
+    assert description(far) == before
+
+
+def test_a_target_whose_source_is_gone_is_never_replaced_or_dropped(tmp_path):
+    tree, out = make_tree(tmp_path / "in"), tmp_path / "out"
+    convert(tree, out, **REMOVING)
+    before = content_of(out)
+    assert convert(tree, out, overwrite=True, **REMOVING).ok and content_of(out) == before
+    tifffile.imwrite(tree / "run/a.tif", PLANE + 1)
+    np.save(tree / "run/a.npy", PLANE + 2)
+    zarr.create_array(tree / "twin.zarr", data=PLANE + 3)
+    report = convert(tree, out, overwrite=True, **REMOVING)
+    assert [file.status for file in report.files] == ["converted", "failed", "failed"]
+    with pytest.raises(SettingsError, match="only copy"):
+        convert(tree / "run/a.tif", out / "run/a.zarr", overwrite=True)
+    assert np.array_equal(zarr.open_array(out / "twin.zarr"), PLANE) and (out / "run/a.npy.zarr").exists()
+    assert (tree / "run/a.tif").exists() and verify(out).ok
+
+
+def test_the_target_and_the_list_are_flushed_before_the_source_goes(tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    np.save(source := tmp_path / "in/a.npy", PLANE)
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)  # so that it all happens here
+    flushed, real = set(), os.fsync
+    monkeypatch.setattr(
+        os, "fsync", lambda number: (source.exists() and flushed.add(os.fstat(number).st_ino)) or real(number)
+    )
+    convert(tmp_path / "in", tmp_path / "new/out", **REMOVING)
+    assert not source.exists() and {path.stat().st_ino for path in tmp_path.glob("new/**/*")} <= flushed
