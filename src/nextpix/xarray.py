@@ -97,30 +97,43 @@ def _meaning(variable: xarray.Variable) -> dict[str, Any]:
         narrows = dtype.kind != variable.dtype.kind or dtype.itemsize < variable.dtype.itemsize
         # Packing suits the file that it came from. xarray would wrap other data that is appended or saved
         # with this encoding, without a word.
-        if (narrows or meaning.keys() & _PACKING) and not _needs_packing(variable, meaning):
-            return {}
+        if narrows or meaning.keys() & _PACKING:
+            return _widened(variable, meaning) if _needs_packing(variable, meaning) else {}
     return meaning
 
 
 def _needs_packing(variable: xarray.Variable, meaning: dict[str, Any]) -> bool:
-    """A valid range in packed units stays in the attributes, where it could mask the unpacked values."""
-    low, high = _whole_range(variable)
-    first, last = _unpacked(variable, (low, high))
-    if low <= first and last <= high:
+    """A valid range in packed units stays in the attributes, where it may mask other values than it did."""
+    (low, high), (first, last) = _whole_range(variable), _unpacked_range(variable)
+    if [low, high] == [first, last]:
         return False
-    return bool(((variable < low) | (variable > high)).any()) and xarray_private.survives(variable, meaning)
+    differs = ((variable < low) | (variable > high)) != ((variable < first) | (variable > last))
+    return bool(differs.any()) and xarray_private.survives(variable, meaning)
+
+
+def _widened(variable: xarray.Variable, meaning: dict[str, Any]) -> dict[str, Any]:
+    """The same scale and offset in a type that does not overflow. xarray would unpack int32 as float64."""
+    if np.dtype(meaning.get("dtype", variable.dtype)).kind == "f":
+        return meaning
+    low, high = _whole_range(variable)
+    kept = ("scale_factor", "add_offset", *(["_Unsigned"] if high < low else []))
+    wide = {"dtype": np.dtype(np.int64), "_FillValue": np.iinfo(np.int64).min}
+    return {key: meaning[key] for key in kept if key in meaning} | wide
 
 
 def _whole_range(variable: xarray.Variable) -> tuple[float, float]:
     """The valid range, as far as it is declared in whole numbers, as that of packed values is."""
     limits: Any = [np.ravel(variable.attrs.get(key, ())) for key in ("valid_range", "valid_min", "valid_max")]
     both, low, high = (list(map(int, values if values.dtype.kind in "iu" else ())) for values in limits)
-    return min(both + low, default=-math.inf), max(both + high, default=math.inf)
+    return max(both[:1] + low, default=-math.inf), min(both[1:] + high, default=math.inf)
 
 
-def _unpacked(variable: xarray.Variable, numbers: tuple[float, ...]) -> list[float]:
+def _unpacked_range(variable: xarray.Variable) -> list[float]:
     """In order, and rounded as xarray rounded the variable's own values."""
-    values = np.array(numbers, variable.dtype if variable.dtype.kind == "f" else float)
+    low, high = _whole_range(variable)
+    if high < low and "_Unsigned" in variable.encoding:  # it is stored with a sign, like the values
+        high += 1 << 8 * np.dtype(variable.encoding["dtype"]).itemsize
+    values = np.array([low, high], variable.dtype if variable.dtype.kind == "f" else float)
     values *= np.ravel(variable.encoding.get("scale_factor", 1))[0]
     values += np.ravel(variable.encoding.get("add_offset", 0))[0]
     return sorted(values.tolist())
@@ -142,9 +155,16 @@ def _for_stored_values(
     settings: Settings, described: Variable, variable: xarray.Variable, entry: dict[str, Any]
 ) -> Settings:
     if settings.loss and packing(variable.encoding) != packing(entry):  # its range meant the packed values
-        ends = filter(math.isfinite, _unpacked(variable, _whole_range(variable)))
+        ends = filter(math.isfinite, _unpacked_range(variable))
         settings = replace(settings, limits=(*(settings.limits or ()), *ends))
-    return in_stored_units(settings, replace(described, dtype=np.dtype(entry.get("dtype", variable.dtype))))
+    stored = in_stored_units(settings, replace(described, dtype=np.dtype(entry.get("dtype", variable.dtype))))
+    if packing(entry) == (1, 0):
+        return stored
+    # Readers unpack it as coarsely as before it was widened.
+    narrow = in_stored_units(
+        settings, replace(described, dtype=np.dtype(variable.encoding.get("dtype", float)))
+    )
+    return replace(stored, abs_error=narrow.abs_error, rel_error=narrow.rel_error)
 
 
 def _for_zarr(settings: Settings, chunks: Shape, shards: Shape | None, zarr_format: int) -> dict[str, Any]:

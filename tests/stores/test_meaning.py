@@ -133,6 +133,31 @@ def test_the_writers_read_the_attributes(tmp_path, kind, is_filled_later):
     assert ((result == 77) == (stored == 77)).all() and np.abs(result - stored).max() == 20
 
 
+@pytest.mark.parametrize("source", ["netCDF4", "h5py", "zarr", "masked"])
+def test_a_writer_keeps_the_no_data_value_of_its_source(tmp_path, source):
+    stored = (WAVES[0] * 500).astype("i2")
+    stored[:5] = 77
+    if source == "zarr":
+        data = zarr.create_array({}, data=stored, fill_value=77)
+    elif source == "masked":
+        data = np.ma.masked_equal(stored, 77)
+    elif source == "h5py":
+        data = h5py.File(tmp_path / "a.h5", "w").create_dataset("v", data=stored, fillvalue=77)
+    else:
+        file = pytest.importorskip("netCDF4").Dataset(tmp_path / "a.nc", "w")
+        data = file.createVariable(
+            "v", "i2", [file.createDimension(name, 48) for name in "yx"], fill_value=77
+        )
+        data[:] = stored
+    result = nextpix.zarr.create_array({}, data=data, abs_error=20)[...]
+    assert ((result == 77) == (stored == 77)).all() and np.abs(result - stored).max() == 20
+
+
+def test_a_writer_does_not_drop_a_mask():
+    with pytest.raises(nextpix.SettingsError, match="mask would be lost"):
+        nextpix.zarr.create_array({}, data=np.ma.masked_less(WAVES, 0))
+
+
 @pytest.mark.parametrize(
     "fences", [{"valid_range": (None, 2.1)}, {"valid_range": (-3, 9), "limits": [0.1, 7]}]
 )

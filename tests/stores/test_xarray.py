@@ -7,6 +7,7 @@ from stores.kit import largest_error, picture, users_model
 import nextpix
 import nextpix.hdf5.storage
 import nextpix.zarr.storage
+from nextpix.convert import restore
 from nextpix.stores import xarray_private
 from nextpix.stores.named_chunks import choose_grid
 from nextpix.xarray import encoding
@@ -116,12 +117,46 @@ def test_packing_stays_if_a_valid_range_needs_it(kind, tmp_path):
     packing = {"dtype": "u2", "scale_factor": 0.002, "add_offset": 200.0, "_FillValue": 0}
     packed = packed_file(tmp_path / "a.nc", 260.0, {"valid_range": np.uint16([7500, 65535])}, **packing)
     got = save(packed, tmp_path / "a", kind, abs_error=0.1)
-    assert got["t"].encoding["dtype"] == "u2" and 0.09 < largest_error(got["t"], packed["t"]) <= 0.1
+    assert got["t"].encoding["scale_factor"] == 0.002 and 0.09 < largest_error(got["t"], packed["t"]) <= 0.1
 
     packed["t"].values[1] *= 1000.001  # no longer fits its packing
     xr.testing.assert_equal(save(packed, tmp_path / "b", kind), packed)
     harmless = packed_file(tmp_path / "c.nc", 260.0, {"valid_range": np.uint16([1, 65535])}, **packing)
     assert "scale_factor" not in encoding(harmless)["t"]
+
+
+@pytest.mark.parametrize("kind", ["zarr3", "zarr2"])
+def test_packing_that_stays_cannot_overflow(kind, tmp_path):
+    packing = {"dtype": "u2", "scale_factor": 0.002, "add_offset": 200.0, "_FillValue": 0}
+    first = packed_file(tmp_path / "a.nc", 260.0, {"valid_range": np.uint16([7500, 65535])}, **packing)
+    later = (first * 300 - 78_000).round()
+    later["t"].values[0, 0, :2] = 200, np.nan  # packed, the first is the old fill value
+    save(first, tmp_path / "a", kind)
+    later.to_zarr(tmp_path / "a", append_dim="time")
+    xr.testing.assert_allclose(xr.open_zarr(tmp_path / "a"), xr.concat([first, later], "time"), 0, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes"),
+    [
+        (np.uint8([0, 37, 99, 100, 251, 254, 255]), {"valid_range": np.uint8([0, 100])}),  # sea ice and land
+        (
+            np.int16([0, 1000, 30_000, -20_000, -6, -1]),
+            {"valid_range": np.int16([0, -6]), "_Unsigned": "true"},
+        ),
+    ],
+)
+def test_a_range_in_packed_units_masks_what_it_did(stored, attributes, tmp_path):
+    netcdf4 = pytest.importorskip("netCDF4")
+    attributes = attributes | {"scale_factor": np.float32(0.01), "_FillValue": stored[-1]}
+    xr.Dataset({"t": (("y", "x"), np.resize(stored, (20, 30)), attributes)}).to_netcdf(tmp_path / "a.nc")
+    original = xr.load_dataset(tmp_path / "a.nc")
+    xr.testing.assert_identical(save(original, tmp_path / "exact.nc", "netcdf"), original)
+    save(original, tmp_path / "b.nc", "netcdf", abs_error={"t": 0.035})
+    restore(tmp_path / "b.nc", tmp_path / "c.nc")
+    with netcdf4.Dataset(tmp_path / "a.nc") as before, netcdf4.Dataset(tmp_path / "c.nc") as after:
+        assert (after["t"][:].mask == before["t"][:].mask).all()
+        assert 0 < np.abs(after["t"][:] - before["t"][:]).max() <= 0.035
 
 
 def test_a_range_in_packed_units_still_holds_for_unpacked_values(tmp_path):

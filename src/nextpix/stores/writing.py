@@ -14,7 +14,7 @@ from nextpix.settings import Settings
 from nextpix.stores.chunk_grid import ChunkGrid
 from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, check_lengths, choose_chunks
 from nextpix.stores.conventions import Variable, keeping_meaning
-from nextpix.stores.loss import loss_attributes, loss_steps, refuse_write_once
+from nextpix.stores.loss import keeping_fill, loss_attributes, loss_steps, refuse_write_once
 
 _READ_BYTES = 128 << 20
 # An array made without data is filled piece by piece, and each write encodes whole chunks.
@@ -45,6 +45,10 @@ class NewArray:
             refuse_write_once(settings, writer)
         elif not (hasattr(data, "shape") and isinstance(getattr(data, "dtype", None), np.dtype)):
             data = np.asarray(data)
+        if np.ma.is_masked(data):  # as netCDF4 reads them, with the fill value under the mask
+            hidden = data.data[data.mask]
+            if ((hidden != data.fill_value) & (hidden == hidden)).any():
+                raise SettingsError("the array's mask would be lost; pass `array.filled(no_data_value)`")
         shape = check_lengths("shape", data.shape if shape is None else shape, least=0)
         if data is not None and shape != tuple(data.shape):
             raise SettingsError(f"shape is {shape}, but the data has shape {data.shape}")
@@ -56,8 +60,9 @@ class NewArray:
         chunks = chosen if is_open else check_lengths("chunks", chunks, len(shape))
         check_chunk(chunks, dtype, settings)
         if settings.loss:
-            described = {**getattr(data, "attrs", {}), **(attributes or {})}
+            described = {**_attributes_of(data), **(attributes or {})}
             settings = keeping_meaning(settings, Variable(name, shape, dtype, described))
+            settings = keeping_fill(settings, getattr(data, "fillvalue", getattr(data, "fill_value", None)))
         self.data, self.dtype, self.settings = data, dtype, settings
         self.shape, self.chunks, self.maxshape = shape, chunks, maxshape
 
@@ -70,7 +75,7 @@ class NewArray:
     def attributes(self) -> dict[str, str]:
         if self.data is None:
             return {}
-        return loss_attributes([*loss_steps(getattr(self.data, "attrs", {})), self.settings.loss])
+        return loss_attributes([*loss_steps(_attributes_of(self.data)), self.settings.loss])
 
     def write(self, chunk_grid: ChunkGrid, store: Callable[[Blobs], None], skip_fill: bool) -> None:
         """Hand `store` each chunk, or each shard's chunks. None stands for one that holds only fill."""
@@ -116,6 +121,11 @@ class NewArray:
         if not is_as_declared and not np.can_cast(block.dtype, self.dtype):
             raise SettingsError(f"the data is declared as {self.data.dtype}, but reads as {block.dtype}")
         return block
+
+
+def _attributes_of(data: Any) -> Mapping[str, Any]:
+    """Those of an h5py, zarr, xarray or netCDF4 array."""
+    return data.__dict__ if hasattr(data, "ncattrs") else getattr(data, "attrs", {})
 
 
 def _chunks_of(data: Any) -> Shape | None:
