@@ -45,12 +45,27 @@ def test_flags_stay(dtype, flags, loss):
     assert (result != frame).mean() > 0.3
 
 
-@pytest.mark.parametrize(("mean", "share"), [(0.05, 0.001), (0.3, 0.1), (2, 0.2), (20, 0.5)])
+@pytest.mark.parametrize(
+    ("mean", "share"), [(0.05, 0.001), (0.3, 0.1), (0.3, 0.2), (1, 0.3), (2, 0.2), (20, 0.5)]
+)
 def test_scattered_flags_stay_among_low_counts(mean, share):
     frame = np.where(np.random.default_rng(1).random((48, 48)) < share, -1, counts(mean, "i4"))
     once = through(frame, abs_error=2)
     assert ((once == -1) == (frame == -1)).all()
     assert_exact(through(once, abs_error=2), once)
+
+
+@pytest.mark.parametrize("place", [np.s_[7], np.s_[:, 9]])
+def test_a_dead_line_stays_in_a_frame_whose_noise_has_the_same_value(place):
+    frame = counts(25, "i2") - 22
+    frame[place] = -2
+    assert (through(through(frame, abs_error=3), abs_error=3)[place] == -2).all()
+
+
+def test_a_grid_of_bad_pixels_is_no_noise():
+    frame = counts(0.5, "i4")
+    frame[::2, ::2] = -2
+    assert ((through(frame, abs_error=2) == -2) == (frame == -2)).all()
 
 
 @pytest.mark.parametrize("bound", [0.5, 1, 2, 20])
@@ -80,18 +95,31 @@ def test_a_shallow_counter_saturates_too(dtype, full, loss):
 
 
 @pytest.mark.parametrize(
-    "array", [counts(400, "i2") - 400, counts(2, "i2") - 2, counts(1, "u2"), field((48, 48)).astype("f4") * 9]
+    "array",
+    [
+        *(
+            counts(400, "i2") - 400,
+            np.resize([-2, 0, 1, -1, 2, 0, -1], (48, 48)),
+            counts(1, "u2"),
+            field((48, 48)).astype("f4") * 9,
+        ),
+        *(counts(25, "i2") - 33, -counts(1.5, "i2"), (field((48, 48)) * 30 - 20).clip(None, 0).astype("i2")),
+    ],
 )
 def test_the_same_values_round_as_any_other_where_they_are_ordinary(array):
     assert_exact(through(array, abs_error=2), round_to_bound(array, Settings(abs_error=2)))
 
 
 @pytest.mark.parametrize("loss", [{"abs_error": 4}, {"abs_error": 100}, {"rms_error": 50}])
-@pytest.mark.parametrize("top", ["patch", "slope"])
+@pytest.mark.parametrize("top", ["patch", "slope", "pixel", "all"])
 def test_uint16_stored_as_int16_does_not_wrap(loss, top):
     image = counts(300, "u2")
     if top == "patch":
         image[10:30, 10:30] = 65535 - counts(3, "u2", (20, 20))
+    elif top == "pixel":
+        image[5, 5] = 65532
+    elif top == "all":
+        image = 65515 - image // 8
     else:
         image[10:30], image[30:] = np.linspace(20_000, 65533, 48), counts(3, "u2", (18, 48))
     result = through(image.view("i2"), **loss).view("u2")

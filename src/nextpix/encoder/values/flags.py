@@ -13,6 +13,7 @@ _FEWEST_BITS = 4  # a maximum of 3 or 7 is a low count, not a full well
 _USUAL_BITS = 8  # shallower wells are rare, so only a count that reaches the top suggests one
 _NETCDF_FILL = 9.969209968386869e36  # what was never written holds this, and no attribute need say so
 _NEAR_ZERO = 16
+_SHORTEST_LINE = 32
 _NOISY_EDGES = 0.22  # as when one sample in eight is picked at random
 
 
@@ -26,7 +27,7 @@ def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Numb
         return extremes
     lowest, highest = ends
     flags = extremes + _saturation(highest, values.dtype)
-    if lowest >= 0 or highest < -_NEAR_ZERO:
+    if lowest >= 0 or (highest < -_NEAR_ZERO and values.dtype != np.int16):
         return flags
     are_flags = _has_negative_flags(values, lowest) or _is_unsigned_in_disguise(values, lowest, highest, keep)
     return [*flags, -2, -1] if are_flags else flags
@@ -87,11 +88,22 @@ def _has_negative_flags(values: np.ndarray, lowest: Number) -> bool:
             return any(count(flag) > 2 * count(-flag) + _NEAR_ZERO for flag in (-1, -2)) or any(
                 map(count, beside)
             )
-    gaps, bad, zeros, ones = map(count, (-1, -2, 0, 1))
-    if lowest < -2 and gaps + bad <= 2 * (count(-4) + ones) + _NEAR_ZERO:  # no lattice has points at -4 and 1
+    if _fills_a_line(flagged):
+        return True
+    suspects = int(np.count_nonzero(flagged))
+    if lowest < -2 and suspects <= 2 * (count(-4) + count(1)) + _NEAR_ZERO:  # no lattice has points there
         return False
-    is_one_hump = gaps + bad <= min(8 * zeros, 16 * ones) and 5 * zeros**2 >= 4 * gaps * ones
-    return not (is_one_hump and _is_speckled(flagged))
+    if not _is_speckled(flagged):
+        return True
+    has_tail = 64 * _count_from(values, -_NEAR_ZERO, -2) > suspects
+    is_mirrored = suspects <= 2 * _count_from(values, 1, 3) and _count_from(values, 3, _NEAR_ZERO) <= 2
+    return not (has_tail or (is_mirrored and count(-1) >= count(-2) / 2))  # noise, unlike counts
+
+
+def _fills_a_line(mask: np.ndarray) -> bool:
+    """As the gap between two modules does, or a dead column."""
+    axes = (axis for axis in range(mask.ndim)[-2:] if mask.shape[axis] >= _SHORTEST_LINE)
+    return any(mask.all(axis).any() for axis in axes)
 
 
 def _is_speckled(mask: np.ndarray) -> bool:
@@ -107,8 +119,9 @@ def _is_unsigned_in_disguise(
     """Java has no uint16, so its brightest pixels are stored just below zero, and must not round to black."""
     if values.dtype != np.int16:
         return False
-    if _count_from(values, -_NEAR_ZERO, 0) > _NEAR_ZERO + 8 * _count_from(values, 1, _NEAR_ZERO):
-        return True
+    below, above = _count_from(values, -_NEAR_ZERO, 0), _count_from(values, 1, _NEAR_ZERO)
+    if abs(highest) > _NEAR_ZERO and below >= 32 * above:
+        return True  # unlike signed data, it does not pass through zero
     if highest - lowest < 1 << 15:
         return False
     halves = values >> 1  # their differences fit
