@@ -8,7 +8,7 @@ import numpy as np
 from nextpix.encoder.bounded import may_be_smaller_exact, round_chunk, scales_to_try
 from nextpix.encoder.draft import Coded, Judge, Pending
 from nextpix.encoder.levels import LEVELS
-from nextpix.encoder.plain import encode_shuffled, encoding_plainly
+from nextpix.encoder.plain import encode_plainly, encode_thoroughly, encoding_plainly, may_be_smaller_plainly
 from nextpix.encoder.reductions import reduce
 from nextpix.encoder.segments import draft_segment, encode_predicted, segment_shape
 from nextpix.format import header
@@ -30,6 +30,9 @@ class _Candidate(NamedTuple):
     def size(self) -> int:
         return len(self.description) + self.body.size
 
+    def to_chunk(self) -> bytes:
+        return header.assemble(self.body.format, self.description, self.samples, self.body.pieces)
+
 
 @delays_forks
 @with_subnormals
@@ -42,17 +45,21 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
         )
         return _Candidate(description, coded, decoded)
 
-    def candidates() -> Iterator[_Candidate]:
-        with encoding_plainly(samples, array.dtype) as plainly:
-            if is_predictable(samples):
-                yield from (candidate(*body) for body in _predicted_bodies(samples, settings))
-            yield candidate(plainly())
+    def predicted() -> _Candidate:
+        return min((candidate(*body) for body in _predicted_bodies(samples, settings)), key=_Candidate.size)
 
-    best = min(candidates(), key=_Candidate.size)
-    is_hurried = LEVELS[settings.level].is_hurried
-    if not is_hurried and (shuffled := encode_shuffled(samples, array.dtype, best.size())):
-        best = min(best, candidate(shuffled), key=_Candidate.size)
-    return header.assemble(best.body.format, best.description, best.samples, best.body.pieces)
+    if not is_predictable(samples):
+        best = candidate(encode_plainly(samples, array.dtype))
+    elif LEVELS[settings.level].is_hurried:
+        best = predicted()
+        if not may_be_smaller_plainly(samples, array.dtype, best.size()):
+            return best.to_chunk()
+        best = min(best, candidate(encode_plainly(samples, array.dtype)), key=_Candidate.size)
+    else:
+        with encoding_plainly(samples, array.dtype) as plainly:
+            best = min(predicted(), candidate(plainly()), key=_Candidate.size)
+    thorough = map(candidate, encode_thoroughly(samples, array.dtype, best.size()))
+    return min([best, *thorough], key=_Candidate.size).to_chunk()
 
 
 def _samples_of(array: np.ndarray) -> np.ndarray:

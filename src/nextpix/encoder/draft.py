@@ -108,8 +108,10 @@ def _encode_payload(pending: Pending, settings: Settings) -> Coded:
 
 
 def _encode_by_network(pending: Pending, settings: Settings) -> Coded:
-    role, planes, top, gaps, hints, *_ = pending
+    role, planes, top, gaps, hints, base, _ = pending
     model, version = model_for(role, settings), format_for(settings)
+    if role == "intensity" and (base or planes.dtype != np.int32):
+        planes = np.subtract(planes, planes.dtype.type(base), dtype=np.int32, casting="unsafe")
     payload = _PREDICTORS[role].encode(planes, top, model, gaps, *hints)
     return Coded(
         [bytes([METHOD_CODES["network"]] if version > 1 else []), payload], frozenset([model]), version

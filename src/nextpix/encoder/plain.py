@@ -7,12 +7,17 @@ import numpy as np
 from numcodecs import zstd
 
 from nextpix.encoder.draft import Coded
+from nextpix.encoder.repeats import repeated_share
 from nextpix.format.codes import RAW, SHUFFLED, ZSTANDARD
 from nextpix.format.plain import shuffle
 from nextpix.runtime.threads import OrderedPool, thread_count
 
-_EFFORT, _SHUFFLED_EFFORT = 1, 9  # Zstandard's levels
+_EFFORT, _HIGH_EFFORT = 1, 9  # Zstandard's levels
 _SMALLEST_SAMPLED = 1 << 15  # bytes
+_LEAST_SAMPLE = 1 << 12  # bytes
+_MARGIN = 1.08  # for what a sample misjudges
+_REPEATS_PER_SEEN = 6  # a short copy is seen only if it starts at a place that is looked at
+_NOTABLE_REPEATS = 0.04
 _LARGE = 1 << 22  # bytes
 
 
@@ -29,10 +34,7 @@ def encode_plainly(samples: np.ndarray, dtype: np.dtype) -> Coded:
 
 @contextmanager
 def encoding_plainly(samples: np.ndarray, dtype: np.dtype) -> Iterator[Callable[[], Coded]]:
-    """Gives a function that returns `encode_plainly`'s result. For a large chunk it is made meanwhile.
-
-    No sample can stand in for this: short repeats that lie far apart show only in the whole.
-    """
+    """Gives a function that returns `encode_plainly`'s result. For a large chunk it is made meanwhile."""
     if samples.nbytes < _LARGE or thread_count() == 1:
         yield lambda: encode_plainly(samples, dtype)
     else:
@@ -41,20 +43,36 @@ def encoding_plainly(samples: np.ndarray, dtype: np.dtype) -> Iterator[Callable[
             yield lambda: next(pool.results())
 
 
-def encode_shuffled(samples: np.ndarray, dtype: np.dtype, size: int) -> Coded | None:
-    """For samples that look like noise but have a pattern in their bytes. None unless it may beat `size`."""
-    if dtype.itemsize == 1 or not _SMALLEST_SAMPLED <= samples.nbytes < 2 * size:
-        return None
-    sample = shuffle(_bytes_of(_an_eighth(samples.reshape(-1)), dtype), dtype.itemsize)
+def may_be_smaller_plainly(samples: np.ndarray, dtype: np.dtype, size: int) -> bool:
+    """Than a predictor's `size`. Zstandard is slower than the row coder, so it runs only if this is so."""
+    if samples.nbytes < _SMALLEST_SAMPLED:
+        return True
+    sample = _bytes_of(_sample(samples.reshape(-1), min(samples.nbytes // _LEAST_SAMPLE, 64)), dtype)
+    expected = min(len(zstd.compress(sample, _EFFORT)) / sample.size, 1) * samples.nbytes
+    room = 1 - _MARGIN * size / expected
+    return not (room > 0 and room > _REPEATS_PER_SEEN * repeated_share(samples, size))
+
+
+def encode_thoroughly(samples: np.ndarray, dtype: np.dtype, size: int) -> Iterator[Coded]:
+    """Slow ways to beat `size`, for samples that look like noise but have repeats or patterned bytes."""
+    if not _SMALLEST_SAMPLED <= samples.nbytes < 2 * size:
+        return
+    raw, has_repeats = _bytes_of(samples, dtype), repeated_share(samples, size) > _NOTABLE_REPEATS
+    if has_repeats:
+        yield Coded([bytes([ZSTANDARD]), zstd.compress(raw, _HIGH_EFFORT)])
+    if dtype.itemsize > 1 and (has_repeats or _shuffled_estimate(samples, dtype) <= 1.03 * size):
+        yield Coded([bytes([SHUFFLED]), zstd.compress(shuffle(raw, dtype.itemsize), _HIGH_EFFORT)])
+
+
+def _shuffled_estimate(samples: np.ndarray, dtype: np.dtype) -> float:
+    sample = shuffle(_bytes_of(_sample(samples.reshape(-1), 8), dtype), dtype.itemsize)
     # Zstandard may find repeats between the parts, or do better with a table for each.
     apart = sum(len(zstd.compress(part, _EFFORT)) for part in np.split(sample, dtype.itemsize))
-    if min(apart, len(zstd.compress(sample, _EFFORT))) * samples.nbytes > 1.03 * size * sample.size:
-        return None
-    shuffled = shuffle(_bytes_of(samples, dtype), dtype.itemsize)
-    return Coded([bytes([SHUFFLED]), zstd.compress(shuffled, _SHUFFLED_EFFORT)])
+    return min(apart, len(zstd.compress(sample, _EFFORT))) / sample.size * samples.nbytes
 
 
-def _an_eighth(flat: np.ndarray) -> np.ndarray:
-    pieces = min(flat.nbytes // _SMALLEST_SAMPLED, 16)
+def _sample(flat: np.ndarray, share: int) -> np.ndarray:
+    """One in `share`, from the middles of up to sixteen pieces."""
+    pieces = min(flat.nbytes // (share * _LEAST_SAMPLE // 8) or 1, 16)
     length = len(flat) // pieces
-    return flat[: pieces * length].reshape(pieces, length)[:, length * 7 // 16 : length * 9 // 16].ravel()
+    return flat[: pieces * length].reshape(pieces, length)[:, length // 2 :][:, : length // share].ravel()

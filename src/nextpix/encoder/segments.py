@@ -101,9 +101,9 @@ def encode_boxes(
     values: np.ndarray, steps: Shape, encode_box: Callable[[Region], Coded]
 ) -> tuple[int, Coded]:
     """(flag, bytes). The last box needs no length."""
-    first, *others = boxes = list(tiles(whole(values.shape), steps))
-    if not others:
-        return 0, encode_box(first)
+    if steps == values.shape:
+        return 0, encode_box(())
+    boxes = list(tiles(whole(values.shape), steps))
     *coded, last = map_segments(encode_box, boxes, values, math.prod(steps))
     return CUT, join([varint(*steps), *(each.as_section() for each in coded), last])
 

@@ -1,5 +1,7 @@
 """Chooses a segment's image axes, and whether its pixels are best coded as whole colours."""
 
+import functools
+
 import numpy as np
 
 from nextpix.encoder.draft import Judge
@@ -50,6 +52,7 @@ def choose_stacking(segment: np.ndarray, judge: Judge) -> Stacking:
     return stacking
 
 
+@functools.lru_cache(32)
 def _choose_axes(shape: Shape) -> tuple[int, ...]:
     """The last two that are long enough make the image. Channels behind them stack innermost."""
     lengths = [min(length, _SHORT) for length in shape]

@@ -56,10 +56,10 @@ def decode_body(
 def _decode_predicted(
     reader: Reader, flags: int, shape: Shape, dtype: np.dtype, predictors: Predictors
 ) -> np.ndarray:
-    segments = _read_boxes(reader, flags, shape)
-    if len(segments) == 1:
-        return np.asarray(decode_segment(segments[0][1], shape, dtype, predictors), order="C")
-    values = np.empty(shape, dtype)
+    if not flags & CUT:
+        _check_size(shape)
+        return np.asarray(decode_segment(reader.rest(), shape, dtype, predictors), order="C")
+    segments, values = _read_boxes(reader, flags, shape), np.empty(shape, dtype)
 
     def fill(segment: tuple[Region, memoryview]) -> None:
         box, stored = segment
@@ -86,10 +86,14 @@ def _decode_transformed(
 
 def _read_boxes(reader: Reader, flags: int, shape: Shape) -> list[tuple[Region, memoryview]]:
     steps = _read_smaller_shape(reader, shape) if flags & CUT else shape
-    if math.prod(steps) > LARGEST_SEGMENT:
-        raise damaged(f"a segment holds at most {LARGEST_SEGMENT} samples")
+    _check_size(steps)
     stored = [reader.section() for _ in range(grid.count(shape, steps) - 1)]
     return list(zip(tiles(whole(shape), steps), [*stored, reader.rest()], strict=True))
+
+
+def _check_size(segment: Shape) -> None:
+    if math.prod(segment) > LARGEST_SEGMENT:
+        raise damaged(f"a segment holds at most {LARGEST_SEGMENT} samples")
 
 
 def _read_smaller_shape(reader: Reader, shape: Shape) -> Shape:

@@ -48,3 +48,10 @@ def blockwise(
 def for_kernels(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """A strided or read-only array would be another type to numba, and compile a kernel again."""
     return np.require(array, dtype, ["C", "A", "W"])
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Flat, and of one type to numba whether or not the user's array may be written."""
+    flat = array.ravel().view()
+    flat.flags.writeable = False
+    return flat

@@ -17,11 +17,14 @@ from nextpix.format.predictors.rows.passes import SPAN, TAPS_BY_DEPTH
 from nextpix.format.predictors.rows.symbols import FLOOR
 from nextpix.format.values.lists import write_list
 from nextpix.grid import Shape
-from nextpix.runtime.buffers import aligned_empty
+from nextpix.runtime.buffers import aligned_empty, read_only
+from nextpix.runtime.intrinsics import bit_length
+from nextpix.runtime.jit import kernel
+from nextpix.runtime.simd import get
 
 _MOST_CHANNELS = 4  # up to this many planes may be unlike each other, and each gets its own weights
 _SMALL = 1 << 13  # samples, which cannot pay for many taps
-_TURNING_RATIO = 4
+_TURNING_BITS = 2
 
 
 def accepts(shape: Shape) -> bool:
@@ -70,8 +73,15 @@ def _is_better_turned(planes: np.ndarray) -> bool:
     count, height, width = planes.shape
     if not accepts((count, width, height)):
         return False
-    places = scattered(planes.size, 128) - np.array([[0], [1], [width]])
-    here, west, north = planes.take(places, mode="wrap").astype(np.float32)
-    return bool(
-        np.log2((np.abs(here - north) + 1) / (np.abs(here - west) + 1)).mean() > np.log2(_TURNING_RATIO)
-    )
+    return _turning_gain(read_only(planes), scattered(planes.size - width, 128), width) > _TURNING_BITS
+
+
+@kernel
+def _turning_gain(flat: np.ndarray, places: np.ndarray, width: int) -> float:
+    """How many more bits a step down takes than a step to the right."""
+    bits = 0
+    for at in places:
+        here = np.int64(get(flat, at))
+        down, right = np.int64(get(flat, at + width)) - here, np.int64(get(flat, at + 1)) - here
+        bits += bit_length(abs(down) + 1) - bit_length(abs(right) + 1)
+    return bits / max(len(places), 1)

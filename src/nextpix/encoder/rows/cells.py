@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpix.format.predictors.rows.passes import SPAN
-from nextpix.runtime.buffers import aligned_empty
+from nextpix.runtime.buffers import aligned_empty, read_only
 from nextpix.runtime.intrinsics import count_bits
 from nextpix.runtime.jit import kernel
 from nextpix.runtime.packing import deinterleave
@@ -17,8 +17,7 @@ def to_cells(planes: np.ndarray, base: int, live: np.ndarray) -> tuple[np.ndarra
     """int32 (rows, 2, spans * LANES): value << 8 | 1, or 0 for no pixel. And how each span changed."""
     if planes.itemsize > 4:
         planes, base = np.subtract(planes, planes.dtype.type(base), dtype=np.int32, casting="unsafe"), 0
-    flat = np.ascontiguousarray(planes).reshape(-1).view()
-    flat.flags.writeable = False  # so that one kernel serves the user's arrays and our own
+    flat = read_only(planes)
     cells = aligned_empty(live.size * SPAN, np.int32).reshape(len(live), 2, -1)
     changes = np.empty(live.shape[::-1], np.uint8)
     _spread(flat, *planes.shape[1:], base, live, cells, changes, np.zeros(SPAN, flat.dtype))

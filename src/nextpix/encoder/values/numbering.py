@@ -8,6 +8,7 @@ import numpy as np
 
 from nextpix.encoder.draft import Judge, Pending
 from nextpix.encoder.sampling import either, sample_of
+from nextpix.encoder.values.glance import glance
 from nextpix.encoder.values.histogram import Histogram, find_histogram
 from nextpix.encoder.values.markers import find_markers
 from nextpix.encoder.values.split import choose_split
@@ -34,6 +35,9 @@ def choose_numbering(
     frequent: Callable[[], np.ndarray | None],
 ) -> Numbering:
     """`frequent` finds further samples to set aside if the keys have to be split."""
+    may_be_counts = scale.code == WHOLE
+    if judge.hurried and scale.per_binade is None and (pending := glance(keys, gaps, may_be_counts, judge)):
+        return _linear(pending.base, 1, pending)
     histogram = find_histogram(keys, gaps, thorough=scale.dtype.kind != "f")
     if histogram is not None:
         if len(histogram.keys) <= 2:
@@ -43,7 +47,9 @@ def choose_numbering(
         texture = look_at(histogram)
         if not judge.for_sweep and judge.decide("category", category_score(texture, judge.hurried)):
             return _as_categories(histogram, gaps, reverse=False)
-        if (markers := find_markers(histogram, texture, scale.code == WHOLE, judge)) is not None:
+        if (
+            markers := find_markers(histogram.keys, histogram.counts, texture, may_be_counts, judge)
+        ) is not None:
             gaps, histogram = either(gaps, histogram.relabel(markers)), histogram.without(markers)
         if numbering := _as_intensities(histogram, gaps, scale.per_binade is None, judge):
             return numbering

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.encoder.values.histogram import Histogram
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import kernel
 from nextpix.runtime.simd import get
@@ -34,21 +35,30 @@ class Texture(NamedTuple):
 
 
 def look_at(histogram: Histogram) -> Texture:
-    """Flat planes are searched until enough changes have been seen."""
-    width = histogram.ids.shape[-1] if histogram.ids.shape[-2] > 1 else 2
     ranks = histogram.table_of(np.arange(len(histogram.keys), dtype=np.int32))
-    return Texture(
-        *_look(histogram.ids.reshape(-1), ranks, width, int(histogram.slots[histogram.counts.argmax()]))
-    )
+    background, fewest = int(histogram.slots[histogram.counts.argmax()]), histogram.ids.size // (32 * _SPAN)
+    return Texture(*_look(read_only(histogram.ids), ranks, _width_of(histogram.ids), background, fewest))
+
+
+def look_at_keys(keys: np.ndarray, background: int) -> Texture:
+    """With the distances between the keys themselves, and at fewer places."""
+    return Texture(*_look(read_only(keys), None, _width_of(keys), background, 0))
+
+
+def _width_of(planes: np.ndarray) -> int:
+    return planes.shape[-1] if planes.shape[-2] > 1 else 2
 
 
 @kernel
-def _look(ids: np.ndarray, ranks: np.ndarray, width: int, background: int) -> tuple[int, ...]:
+def _look(
+    ids: np.ndarray, ranks: np.ndarray | None, width: int, background: int, fewest: int
+) -> tuple[int, ...]:
+    """Flat planes are searched until enough changes have been seen."""
     seen = changes = novel = jumps = change_bits = backgrounds = rims = rim_bits = 0
     spans = (len(ids) - width - 2) // _SPAN + 1
     span = 0
     for turn in range(spans):
-        if turn >= max(_FEWEST_SPANS, spans // 32) and changes >= _ENOUGH_CHANGES:
+        if turn >= max(_FEWEST_SPANS, fewest) and changes >= _ENOUGH_CHANGES:
             break
         span = (span + _STRIDE) % spans
         start = width + 1 + span * _SPAN
@@ -60,7 +70,10 @@ def _look(ids: np.ndarray, ranks: np.ndarray, width: int, background: int) -> tu
             backgrounds += get(ids, index) == background
         for index in range(start, end if differences else start):
             here, west, north = get(ids, index), get(ids, index - 1), index - width
-            distance = abs(get(ranks, here) - get(ranks, west))
+            if ranks is None:
+                distance = abs(np.int64(here) - np.int64(west))
+            else:
+                distance = abs(get(ranks, here) - get(ranks, west))
             is_rim = (here == background) != (west == background)
             changes += distance > 0
             novel += (
