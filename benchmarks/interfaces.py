@@ -12,15 +12,19 @@ import functools
 import json
 import math
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import dask
 import h5py
+import hdf5plugin
+import numcodecs
 import numpy as np
 import psutil
 import xarray
@@ -35,7 +39,10 @@ import nextpix.zarr
 from nextpix.runtime.threads import limit_threads
 
 COMMAND = str(Path(sys.executable).with_name("nextpix"))
-FRAME = (1, 512, 512)
+SIDE = 1024
+FRAME, FRAMES = (1, SIDE, SIDE), 16
+BLOSC = {"cname": "zstd", "clevel": 1}  # with bytes shuffled; its time through an interface shows what that costs
+DIRECT = "encode, decode"
 Pair = tuple[Callable[[], object], Callable[[], object]]  # write, read
 
 
@@ -63,7 +70,7 @@ class Data:
         return array
 
     def frames(self, count: int) -> np.ndarray:
-        return self.of_shape((512 * count, 512)).reshape(count, 512, 512)
+        return self.of_shape((SIDE * count, SIDE)).reshape(count, SIDE, SIDE)
 
 
 def pieces(array: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -86,16 +93,20 @@ def best_seconds(*jobs: Callable[[], object], rounds: int = 3) -> list[float]:
 
 def cpu_seconds() -> float:
     """Of this process and its children, living or not."""
+    global _clock_cost
+    start = time.process_time()
     tasks = [
         task
         for child in psutil.Process().children(True)
         for task in Path(f"/proc/{child.pid}/task").iterdir()
     ]
     living = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-    return time.process_time() + living + sum(os.times()[2:4])
+    own = start - _clock_cost
+    _clock_cost += time.process_time() - start  # listing the children takes milliseconds
+    return own + living + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-CLOCK = time.perf_counter
+CLOCK, _clock_cost = time.perf_counter, 0.0
 
 
 def run(*command: str, **environment: str) -> str:
@@ -113,46 +124,65 @@ def direct(chunks: list[np.ndarray], encode: Callable, decode: Callable) -> tupl
     blobs = [encode(chunk) for chunk in chunks]
     for chunk, blob in zip(chunks, blobs, strict=True):
         assert np.array_equal(np.ravel(decode(blob)), chunk.ravel())
-    return (lambda: list(map(encode, chunks)), lambda: list(map(decode, blobs))), sum(map(len, blobs))
+    # Results are dropped at once, so that the calls never wait for fresh memory.
+    pair = lambda: deque(map(encode, chunks), 0), lambda: deque(map(decode, blobs), 0)
+    return pair, sum(map(len, blobs))
 
 
-def through_zarr(name: str, frames: np.ndarray, **options: object) -> Pair:
-    array = zarr.create_array(name, shape=frames.shape, dtype=frames.dtype, chunks=FRAME, **options)
+def through_zarr(frames: np.ndarray, **options: object) -> Pair:
+    layout = {"shape": frames.shape, "dtype": frames.dtype, "chunks": FRAME}
+    array = zarr.create_array(tempfile.mkdtemp(dir="."), **layout, **options)
     return lambda: array.__setitem__(..., frames), lambda: array[...]
 
 
-def through_h5py(frames: np.ndarray, level: str, writer: bool = False) -> Pair:
+def through_h5py(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
+    path = Path(tempfile.mkdtemp(dir="."), "frames.h5")
+
     def write() -> None:
-        with h5py.File("frames.h5", "w") as file:
-            if writer:
-                nextpix.hdf5.create_dataset(file, "x", frames, chunks=FRAME, level=level)
-            else:
-                file.create_dataset("x", data=frames, chunks=FRAME, **nextpix.hdf5.Nextpix(level=level))
+        with h5py.File(path, "w") as file:
+            create(file, "x", data=frames, chunks=FRAME, **codec)
 
     def read() -> np.ndarray:
-        with h5py.File("frames.h5") as file:
+        with h5py.File(path) as file:
             return file["x"][...]
 
     return write, read
 
 
-def appending(frames: np.ndarray, level: str) -> Pair:
+def appending(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
     """Frame by frame, flushing each for SWMR readers."""
-    layout = {"shape": (0, 512, 512), "dtype": frames.dtype, "maxshape": (None, 512, 512)}
+    layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "maxshape": (None, SIDE, SIDE)}
+    path = Path(tempfile.mkdtemp(dir="."), "live.h5")
 
     def write() -> None:
-        with h5py.File("live.h5", "w", libver="latest") as file:
-            dataset = nextpix.hdf5.create_dataset(file, "x", **layout, level=level)
+        with h5py.File(path, "w", libver="latest") as file:
+            dataset = create(file, "x", **layout, **codec)
             file.swmr_mode = True
             for count, frame in enumerate(frames, 1):
                 dataset.resize(count, axis=0)
                 dataset[-1] = frame
                 dataset.flush()
 
-    def read() -> list[np.ndarray]:
-        with h5py.File("live.h5", swmr=True) as file:
+    def read() -> np.ndarray:
+        with h5py.File(path, swmr=True) as file:
             dataset = file["x"]
-            return [dataset.refresh() or dataset[n] for n in range(len(frames))]
+            return deque((dataset.refresh() or dataset[n] for n in range(len(frames))), 1)[0]
+
+    return write, read
+
+
+def appending_to_zarr(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
+    layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "overwrite": True}
+    path = tempfile.mkdtemp(dir=".")
+
+    def write() -> None:
+        array = create(path, **layout, **codec)
+        for frame in frames:
+            array.append(frame[None])
+
+    def read() -> np.ndarray:
+        array = zarr.open_array(path)
+        return deque((array[n] for n in range(len(frames))), 1)[0]
 
     return write, read
 
@@ -164,7 +194,7 @@ codec = dict(compression=52824, compression_opts={})
 for line in sys.stdin:
     with h5py.File("plugin.h5", line[0]) as file:
         if line[0] == "w":
-            file.create_dataset("x", data=frames, chunks=(1, 512, 512), **codec)
+            file.create_dataset("x", data=frames, chunks=(1, *frames.shape[1:]), **codec)
         else:
             assert file["x"][...][-1, -1, -1] == frames[-1, -1, -1]
     print(flush=True)
@@ -196,39 +226,66 @@ def through_xarray(frames: np.ndarray, level: str) -> Pair:
     )
 
 
+def routes(frames: np.ndarray, level: str) -> dict[str, Pair]:
+    old = nextpix.numcodecs.Nextpix(level=level)
+    new = {"serializer": nextpix.zarr.Nextpix(level=level), "compressors": None}
+    write_zarr = functools.partial(nextpix.zarr.create_array, level=level, overwrite=True)
+    return {
+        DIRECT: direct(list(frames), functools.partial(nextpix.encode, level=level), nextpix.decode)[0],
+        "numcodecs": direct(list(frames), old.encode, old.decode)[0],
+        "zarr, format 2": through_zarr(frames, compressors=old, zarr_format=2),
+        "zarr, format 3": through_zarr(frames, **new),
+        "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
+        "zarr, appending": appending_to_zarr(frames, write_zarr, maxshape=(None, SIDE, SIDE)),
+        "zarr writer": (lambda: write_zarr("w.zarr", frames), lambda: zarr.open_array("w.zarr")[...]),
+        "h5py": through_h5py(frames, h5py.Group.create_dataset, **nextpix.hdf5.Nextpix(level=level)),
+        "h5py, appending with SWMR": appending(frames, nextpix.hdf5.create_dataset, level=level),
+        "HDF5 writer": through_h5py(frames, nextpix.hdf5.create_dataset, level=level),
+        "xarray with dask": through_xarray(frames, level),
+    }
+
+
+def routes_of_blosc(frames: np.ndarray) -> dict[str, Pair]:
+    numcodecs.blosc.use_threads = False
+    old, new = numcodecs.Blosc(**BLOSC), {"compressors": zarr.codecs.BloscCodec(**BLOSC, shuffle="shuffle")}
+    create, for_h5py = h5py.Group.create_dataset, hdf5plugin.Blosc(**BLOSC)
+    return {
+        DIRECT: direct(list(frames), old.encode, lambda blob: np.frombuffer(old.decode(blob), frames.dtype))[0],
+        "zarr, format 2": through_zarr(frames, compressors=old, zarr_format=2),
+        "zarr, format 3": through_zarr(frames, **new),
+        "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
+        "zarr, appending": appending_to_zarr(frames, zarr.create_array, chunks=FRAME, **new),
+        "h5py": through_h5py(frames, create, **for_h5py),
+        "h5py, appending with SWMR": appending(frames, create, chunks=FRAME, **for_h5py),
+    }
+
+
 def interfaces(data: Data, level: str) -> None:
-    frames = data.frames(32)
+    frames = data.frames(FRAMES)
     np.save("frames.npy", frames)
-    old, new = nextpix.numcodecs.Nextpix(level=level), nextpix.zarr.Nextpix(level=level)
-    encode = functools.partial(nextpix.encode, level=level)
-    write_zarr = functools.partial(nextpix.zarr.create_array, chunks=FRAME, level=level, overwrite=True)
     with through_plugin(level) as plugin, dask.config.set(scheduler="synchronous"), limit_threads(1):
-        pairs = {
-            "encode, decode": direct(list(frames), encode, nextpix.decode)[0],
-            "numcodecs": direct(list(frames), old.encode, old.decode)[0],
-            "zarr 2": through_zarr("2.zarr", frames, compressors=old, zarr_format=2),
-            "zarr 3": through_zarr("3.zarr", frames, serializer=new, compressors=None),
-            "shards": through_zarr("s.zarr", frames, serializer=new, compressors=None, shards=(8, 512, 512)),
-            "zarr writer": (lambda: write_zarr("w.zarr", frames), lambda: zarr.open_array("w.zarr")[...]),
-            "h5py": through_h5py(frames, level),
-            "HDF5 writer": through_h5py(frames, level, writer=True),
-            "h5py, appending with SWMR": appending(frames, level),
-            "native plugin": plugin,
-            "xarray with dask": through_xarray(frames, level),
-        }
+        ours, peers = routes(frames, level) | {"native plugin": plugin}, routes_of_blosc(frames)
         with one_core():
-            writes, reads = (best_seconds(*jobs) for jobs in zip(*pairs.values(), strict=True))
-        for name in list(pairs)[2:]:
-            assert name == "native plugin" or np.array_equal(pairs[name][1](), frames), name
+            times, peer_times = milliseconds_a_frame(ours), milliseconds_a_frame(peers)
+        for name, (_, read) in ours.items():
+            if name not in (DIRECT, "numcodecs", "native plugin"):
+                assert np.array_equal(read(), frames[-1] if "appending" in name else frames), name
     rows = [
         [
             name,
-            *(f"{frames.size / s / 1e6:.1f} ({best / s:.0%})" for s, best in [(w, writes[0]), (r, reads[0])]),
+            *(f"{own:.2f} ({best / own:.0%})" for own, best in zip(times[name], times[DIRECT], strict=True)),
+            " / ".join(f"{added:.2f}" for added in times[name] - times[DIRECT]),
+            " / ".join(f"{added:.2f}" for added in peer_times[name] - peer_times[DIRECT]) if name in peers else "",
         ]
-        for name, w, r in zip(pairs, writes, reads, strict=True)
+        for name in times
     ]
-    print(f"Level {level}, 512x512 chunks, one core: million samples a second (share of the direct call).\n")
-    print_table(["interface", "writing", "reading"], rows)
+    print(f"Level {level}, {SIDE}x{SIDE}, one core: milliseconds a frame (share of the direct call's speed).\n")
+    print_table(["interface", "writing", "reading", "added, writing / reading", "added to Blosc"], rows)
+
+
+def milliseconds_a_frame(pairs: dict[str, Pair]) -> dict[str, np.ndarray]:
+    seconds = [best_seconds(*jobs, rounds=5) for jobs in zip(*pairs.values(), strict=True)]
+    return dict(zip(pairs, np.transpose(seconds) * 1000 / FRAMES, strict=True))
 
 
 @contextlib.contextmanager
