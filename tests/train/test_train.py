@@ -42,6 +42,17 @@ def test_the_gain_is_in_real_bytes_of_the_data_held_back():
     assert trained.gain.trained == len(nextpix.encode(values[180:], abs_error=0.01, model=trained.model))
 
 
+@pytest.mark.parametrize(("data", "start"), [(PHOTO, "intensity-fast"), (PHOTO > 100, "category-fast")])
+def test_level_fast_trains_a_network_and_compares_it_with_none_too(data, start):
+    trained = train([data] * 10, level="fast", seconds=1e-6)
+    blobs = [nextpix.encode(data, level="fast", model=model) for model in (start, trained.model, None)]
+    assert trained.gain[1:] == tuple(map(len, blobs)) and f"{len(blobs[2]):,} with no model" in str(
+        trained.gain
+    )
+    used = [[model["sha256"] for model in nextpix.info(blob)["models"]] for blob in blobs[1:]]
+    assert used == [[trained.model.sha256], []]
+
+
 def test_training_starts_from_the_shipped_model():
     shipped = nextpix.load_model("sweep-mnist-binary")
     digits = shipped.sample(300, 0)

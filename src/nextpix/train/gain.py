@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nextpix
+from nextpix.encoder.levels import LEVELS
 from nextpix.format.models import Model
 
 _AUTOENCODER_PSNR = 40  # decibels
@@ -16,6 +17,7 @@ class Gain(NamedTuple):
     measure: str  # smaller is better
     shipped: float
     trained: float
+    without_network: float | None = None  # where the level uses none unless it is given one
 
     @property
     def saving(self) -> float:
@@ -24,7 +26,10 @@ class Gain(NamedTuple):
 
     def __str__(self) -> str:
         verdict = f"{abs(self.saving):.1%} {'better' if self.saving >= 0 else 'worse'}"
-        return f"{self.measure}: {self.trained:,.7g} against {self.shipped:,.7g} as shipped, {verdict}"
+        text = f"{self.measure}: {self.trained:,.7g} against {self.shipped:,.7g} as shipped, {verdict}"
+        if self.without_network is None:
+            return text
+        return f"{text}; {self.without_network:,.7g} with no model, which at this level is much faster"
 
 
 def measure(
@@ -38,11 +43,14 @@ def measure(
         return Gain("mean squared error", errors[0] / count, errors[1] / count)
     is_lossy = model.role == "autoencoder"
     each = [settings | ({"rms_error": _rms_error(array)} if is_lossy else {}) for array in arrays]
-    sizes = [
-        sum(len(nextpix.encode(array, model=rival, **own)) for array, own in zip(arrays, each, strict=True))
-        for rival in (shipped, model)
-    ]
-    return Gain(f"bytes at {_AUTOENCODER_PSNR} dB" if is_lossy else "bytes", *sizes)
+
+    def size(rival: Model | None) -> int:
+        return sum(len(nextpix.encode(a, model=rival, **own)) for a, own in zip(arrays, each, strict=True))
+
+    if is_lossy:
+        return Gain(f"bytes at {_AUTOENCODER_PSNR} dB", size(shipped), size(model))
+    needs_no_network = shipped is not None and LEVELS[settings["level"]].format > 1
+    return Gain("bytes", size(shipped), size(model), size(None) if needs_no_network else None)
 
 
 def _squared_error(array: np.ndarray, model: Model | None, **settings: Any) -> float:

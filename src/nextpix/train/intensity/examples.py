@@ -21,9 +21,9 @@ class Pool(NamedTuple):
 
 
 def planes_of(array: np.ndarray, settings: Settings) -> Iterator[tuple[np.ndarray, int, np.ndarray | None]]:
-    for role, planes, top, gaps, _ in predictor_inputs(array, settings):
-        if role == "intensity":
-            yield planes, top, gaps
+    for pending in predictor_inputs(array, settings):
+        if pending.role == "intensity":
+            yield pending.planes, pending.top, pending.gaps
 
 
 def gather(
