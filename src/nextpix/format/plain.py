@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numcodecs import zstd
 
 from nextpix.format.codes import RAW, SHUFFLED
 from nextpix.format.fields import Reader, damaged
@@ -30,6 +29,8 @@ def decode_plainly(form: int, stored: memoryview, shape: Shape, dtype: np.dtype)
     else:
         if _stated_size(stored) != size:
             raise damaged(f"its Zstandard frame does not hold {size} bytes")
+        from numcodecs import zstd  # here, since it is slow to import and few chunks need it
+
         raw = np.zeros(size, np.uint8)
         try:
             zstd.decompress(stored, raw)
