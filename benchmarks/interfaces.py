@@ -41,7 +41,10 @@ from nextpix.runtime.threads import limit_threads
 COMMAND = str(Path(sys.executable).with_name("nextpix"))
 SIDE = 1024
 FRAME, FRAMES = (1, SIDE, SIDE), 16
-BLOSC = {"cname": "zstd", "clevel": 1}  # with bytes shuffled; its time through an interface shows what that costs
+BLOSC = {
+    "cname": "zstd",
+    "clevel": 1,
+}  # with bytes shuffled; its time through an interface shows what that costs
 DIRECT = "encode, decode"
 Pair = tuple[Callable[[], object], Callable[[], object]]  # write, read
 
@@ -250,7 +253,9 @@ def routes_of_blosc(frames: np.ndarray) -> dict[str, Pair]:
     old, new = numcodecs.Blosc(**BLOSC), {"compressors": zarr.codecs.BloscCodec(**BLOSC, shuffle="shuffle")}
     create, for_h5py = h5py.Group.create_dataset, hdf5plugin.Blosc(**BLOSC)
     return {
-        DIRECT: direct(list(frames), old.encode, lambda blob: np.frombuffer(old.decode(blob), frames.dtype))[0],
+        DIRECT: direct(list(frames), old.encode, lambda blob: np.frombuffer(old.decode(blob), frames.dtype))[
+            0
+        ],
         "zarr, format 2": through_zarr(frames, compressors=old, zarr_format=2),
         "zarr, format 3": through_zarr(frames, **new),
         "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
@@ -275,11 +280,15 @@ def interfaces(data: Data, level: str) -> None:
             name,
             *(f"{own:.2f} ({best / own:.0%})" for own, best in zip(times[name], times[DIRECT], strict=True)),
             " / ".join(f"{added:.2f}" for added in times[name] - times[DIRECT]),
-            " / ".join(f"{added:.2f}" for added in peer_times[name] - peer_times[DIRECT]) if name in peers else "",
+            " / ".join(f"{added:.2f}" for added in peer_times[name] - peer_times[DIRECT])
+            if name in peers
+            else "",
         ]
         for name in times
     ]
-    print(f"Level {level}, {SIDE}x{SIDE}, one core: milliseconds a frame (share of the direct call's speed).\n")
+    print(
+        f"Level {level}, {SIDE}x{SIDE}, one core: milliseconds a frame (share of the direct call's speed).\n"
+    )
     print_table(["interface", "writing", "reading", "added, writing / reading", "added to Blosc"], rows)
 
 

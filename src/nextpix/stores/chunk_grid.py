@@ -12,6 +12,8 @@ from nextpix.grid import Shape
 from nextpix.settings import Settings
 from nextpix.stores.loss import keeping_fill
 
+_GLANCE_STEP = 31
+
 
 @dataclass(frozen=True)
 class ChunkGrid:
@@ -30,14 +32,6 @@ class ChunkGrid:
             block[grid.whole(piece.shape)] = piece
         return encode_chunk(block, keeping_fill(settings, self.fill), self.order)
 
-    def is_fill(self, piece: np.ndarray) -> bool:
-        """Whether an unwritten chunk would read as `piece`, bit for bit."""
-        if self.fill is None:
-            return False
-        fill = np.array(self.fill, piece.dtype).tobytes()
-        first = piece[(slice(1),) * piece.ndim + (...,)]
-        return first.tobytes() == fill and piece.tobytes() == fill * piece.size
-
     def read_shape(self, source_chunks: Shape, most_bytes: int) -> Shape:
         """Whole chunks that cover one of the source's, so that reading decodes few of those twice."""
         counts = list(grid.counts(source_chunks, self.chunks))
@@ -45,3 +39,12 @@ class ChunkGrid:
         while math.prod(counts) > most_chunks:
             counts[counts.index(max(counts))] = -(-max(counts) // 2)
         return tuple(count * length for count, length in zip(counts, self.chunks, strict=True))
+
+
+def is_fill(piece: np.ndarray, fill: Any) -> bool:
+    """Whether an unwritten chunk would read as `piece`, bit for bit."""
+    if fill is None:
+        return False
+    sample = np.array(fill, piece.dtype).tobytes()
+    glance = piece[(slice(None, None, _GLANCE_STEP),) * piece.ndim + (...,)]
+    return all(part.tobytes() == sample * part.size for part in (glance, piece))

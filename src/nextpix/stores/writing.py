@@ -11,7 +11,7 @@ from nextpix.errors import SettingsError
 from nextpix.grid import Index, Region, Shape
 from nextpix.runtime.threads import OrderedPool, thread_count
 from nextpix.settings import Settings
-from nextpix.stores.chunk_grid import ChunkGrid
+from nextpix.stores.chunk_grid import ChunkGrid, is_fill
 from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, check_lengths, choose_chunks
 from nextpix.stores.conventions import Variable, keeping_meaning
 from nextpix.stores.loss import keeping_fill, loss_attributes, loss_steps, refuse_write_once
@@ -85,7 +85,7 @@ class NewArray:
         finished: dict[Index, bytes | None] = {}
 
         def encode(region: Region, piece: np.ndarray, completes: bool) -> tuple[Index, bytes | None, bool]:
-            is_skipped = skip_fill and chunk_grid.is_fill(piece)
+            is_skipped = skip_fill and is_fill(piece, chunk_grid.fill)
             blob = None if is_skipped else chunk_grid.encode(piece, self.settings)
             return grid.index_of(region, chunk_grid.chunks), blob, completes
 

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from nextpix.grid import Shape
-from nextpix.stores.creation import frames_of
+from nextpix.stores.creation import arguments_of, frames_of
 
 _Result = TypeVar("_Result")
 
@@ -117,6 +117,15 @@ def _unsharded(codecs: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
             yield from _unsharded(entry["configuration"].get("codecs", ()))
         else:
             yield entry
+
+
+def covered_chunks() -> set[int]:
+    """The ids of the byte setters whose chunks the current write covers, up to the array's edge.
+
+    zarr knows them, but does not tell a codec that does its own writing. Empty if unknown.
+    """
+    batch = arguments_of("zarr", "write_batch").get("batch_info", ())
+    return {id(setter) for setter, *_, is_covered in batch if is_covered is True}
 
 
 def sync(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
