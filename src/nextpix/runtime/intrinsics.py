@@ -5,10 +5,11 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from nextpix.runtime.emitter import I64, Emitter, Operand, operation
+from nextpix.runtime.emitter import I32, I64, Emitter, Operand, operation
 from nextpix.runtime.simd import FLOATS, LANES
 
 _SINGLES, _DOUBLES = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), ir.DoubleType()))
+TILE = 32  # rows of `transpose_tile`; more would not fit the registers of AVX2
 _ZERO_IS_ALLOWED = ir.IntType(1)(0)
 
 
@@ -50,11 +51,34 @@ def load_triples(code: Emitter, array: Operand, index: Operand) -> Any:
     return code.context.make_tuple(code.builder, types.UniTuple(FLOATS, 3), columns)
 
 
-@operation(lambda array, index, limit: types.int64 if array.dtype == types.uint16 else None)
-def count_at_most(code: Emitter, array: Operand, index: Operand, limit: Operand) -> Any:
-    """How many of 64 uint16 items are at most `limit`."""
-    items, limits = code.read(array, index, 64), code.broadcast(code.cast(limit, types.uint16), 64)
-    return code.builder.ctpop(code.builder.bitcast(code.builder.icmp_unsigned("<=", items, limits), I64))
+def _counter(length: int) -> Any:
+    @operation(lambda array, index, limit: types.int64 if array.dtype == types.uint16 else None)
+    def count(code: Emitter, array: Operand, index: Operand, limit: Operand) -> Any:
+        """How many of `length` uint16 items are at most `limit`."""
+        items, limits = (
+            code.read(array, index, length),
+            code.broadcast(code.cast(limit, types.uint16), length),
+        )
+        bits = code.builder.bitcast(code.builder.icmp_unsigned("<=", items, limits), ir.IntType(length))
+        return code.builder.ctpop(code.builder.zext(bits, I64))
+
+    return count
+
+
+count_at_most, count_at_most_of_32 = _counter(64), _counter(32)
+
+
+@operation(lambda array, index: types.int32 if array.dtype == types.uint16 else None)
+def get_pair(code: Emitter, array: Operand, index: Operand) -> Any:
+    """Two uint16 items as one number, with the first in its lower half."""
+    return code.builder.bitcast(code.read(array, index, 2), I32)
+
+
+@operation(FLOATS)
+def load_alternating(code: Emitter, array: Operand, index: Operand) -> Any:
+    """Two float32 items, eight times over."""
+    pair = code.builder.bitcast(code.read(array, index, 2), ir.DoubleType())
+    return code.builder.bitcast(code.broadcast(pair, LANES // 2), _SINGLES)
 
 
 def _transposed(code: Emitter, rows: list[Any]) -> list[Any]:
@@ -78,7 +102,7 @@ def transpose_square(code: Emitter, array: Operand, index: Operand) -> None:
 
 
 def _tile_transposer(read: int, written: int) -> Any:
-    """From rows of `read` bytes to rows of `written`, 16 and 64. A pitch is the distance between two rows."""
+    """From rows of `read` bytes to rows of `written`, 16 and TILE. A pitch is the step between two rows."""
 
     @operation(types.void)
     def transpose(
@@ -95,7 +119,7 @@ def _tile_transposer(read: int, written: int) -> Any:
 
         rows = [code.read(source, start, read, skip(number, pitch)) for number in range(written)]
         rows = _transposed(code, [joined(*rows[number::16]) for number in range(16)])
-        for at in range(0, 64, written):
+        for at in range(0, TILE, written):
             for number, row in enumerate(rows):
                 part = code.shuffle(row, row, range(at, at + written))
                 code.write(target, target_start, part, skip(at + number, target_pitch))
@@ -103,4 +127,4 @@ def _tile_transposer(read: int, written: int) -> Any:
     return transpose
 
 
-transpose_tile, transpose_tile_back = _tile_transposer(64, 16), _tile_transposer(16, 64)
+transpose_tile, transpose_tile_back = _tile_transposer(TILE, 16), _tile_transposer(16, TILE)

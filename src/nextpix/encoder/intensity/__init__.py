@@ -10,12 +10,13 @@ from nextpix.format.predictors.intensity import bytes_of_gaps, walk_blocks
 from nextpix.format.predictors.intensity.fronts import TALLEST_STRIP
 from nextpix.format.predictors.intensity.preamble import Preamble
 from nextpix.runtime.buffers import for_kernels
+from nextpix.runtime.simd import LANES
 
 
 def encode(planes: np.ndarray, top: int, model: Model, gaps: np.ndarray | None = None) -> bytes:
     """Samples under `gaps` are not coded."""
     planes, gap_bytes, preamble = prepare(planes, model, gaps)
-    coder = rans.new_encoder(planes.size, 64 * planes.size)
+    coder = rans.new_encoder(planes.size + LANES, 64 * planes.size)
     walk_blocks(coder, planes, gap_bytes, top, model, preamble)
     return preamble.to_bytes() + rans.finish(coder, mixture.ways_for(planes.size))
 

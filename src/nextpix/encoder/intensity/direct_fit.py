@@ -8,7 +8,7 @@ import numpy as np
 
 from nextpix.encoder.intensity.least_squares import fit_robustly, sample_taps
 from nextpix.format.models import Model
-from nextpix.format.models.roles.intensity import DEPTHS, VALUE
+from nextpix.format.models.roles.intensity import DEPTHS
 from nextpix.format.predictors.intensity.fronts import TALLEST_STRIP
 from nextpix.format.predictors.intensity.preamble import LARGEST_CORRECTION, PHASES, Preamble
 from nextpix.runtime.simd import LANES
@@ -43,12 +43,13 @@ class _Sampler:
     def draw(self, plane: int, phase: int, salt: int = 0) -> tuple[np.ndarray, int]:
         """(weights + 1, samples): what the weights multiply, then the target; and the columns in use."""
         cells, stride = _pairs(self.model, min(plane, DEPTHS - 1)), self.model.params["fit_stride"]
-        pixels, width = self.pixels(plane), len(cells) // 2
+        pixels, width = self.pixels(plane), 1 + len(cells) // 2
         own = pixels if phase < 0 else pixels // PHASES
         count = min(own, max(own // stride, _SAMPLES_PER_TAP * width), _MOST_SAMPLES // stride)
         table = np.zeros((width + 1, (-(-count // LANES) | 1) * LANES), np.float32)
         first = plane * self.planes[0].size
-        count = sample_taps(self.planes, self.gaps, cells, first, pixels, count, phase, salt, table)
+        steps = np.array([cells @ [-self.planes[0].size, self.planes.shape[2], 1]] * 2)
+        count = sample_taps(self.planes, self.gaps, cells, steps, first, pixels, count, phase, salt, table)
         left = table[0, :count]
         if self.centre < 0 and count:
             self.centre = int(left.mean(dtype=np.float64))  # float32 could round it past the top
@@ -104,11 +105,8 @@ def _by_phase(sampler: _Sampler, pooled: list[_Fit]) -> list[list[_Fit]] | None:
 
 @functools.lru_cache(maxsize=16)
 def _pairs(model: Model, depth: int) -> np.ndarray:
-    """(cells, 3): the left pixel, the taps' pairs, and the pixel itself."""
-    cells = np.vstack(
-        [[VALUE, 0, 0, -1], model.tensors["direct_taps"][depth].reshape(-1, 4), [VALUE, 0, 0, 0]]
-    )
-    return np.ascontiguousarray(cells[:, 1:], np.int64)
+    """(cells, 3): the taps' pairs, without the channel."""
+    return np.ascontiguousarray(model.tensors["direct_taps"][depth].reshape(-1, 4)[:, 1:], np.int64)
 
 
 def _fit_set(table: np.ndarray, count: int, prior: np.ndarray, pixels: int) -> _Fit:

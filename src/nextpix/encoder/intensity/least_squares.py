@@ -13,8 +13,31 @@ _ROUNDING = 0.5  # residuals below this are all about as cheap
 
 
 @inline
-def _clamped_sample(shape: tuple[int, int, int], z: int, y: int, x: int) -> int:
-    return (z * shape[1] + max(min(y, shape[1] - 1), 0)) * shape[2] + max(min(x, shape[2] - 1), 0)
+def _aim_near_edge(shape: tuple[int, int, int], cells: np.ndarray, y: int, x: int, steps: np.ndarray) -> None:
+    """The flat steps from a pixel to its cells, kept within the plane and before the pixel."""
+    _, rows, columns = shape
+    for k in range(len(cells)):
+        down = max(min(y + get(cells, 3 * k + 1), rows - 1), 0) - y
+        right = max(min(x + get(cells, 3 * k + 2), columns - 1), 0) - x
+        put(steps, k, min((down - get(cells, 3 * k) * rows) * columns + right, -1))
+
+
+@inline
+def _touches_gap(gaps: np.ndarray, sample: int, steps: np.ndarray) -> bool:
+    spoiled = get(gaps, sample) | get(gaps, sample - 1)
+    for k in range(len(steps)):
+        spoiled |= get(gaps, sample + get(steps, k))
+    return spoiled != 0
+
+
+@inline
+def _copy_taps(planes: np.ndarray, sample: int, steps: np.ndarray, table: np.ndarray, column: int) -> None:
+    taps, left = len(steps) // 2, get(planes, sample - 1)
+    put(table, column, left)
+    for tap in range(taps):
+        first, second = sample + get(steps, 2 * tap), sample + get(steps, 2 * tap + 1)
+        put(table, (tap + 1) * table.shape[1] + column, get(planes, first) - get(planes, second))
+    put(table, (taps + 1) * table.shape[1] + column, get(planes, sample) - left)
 
 
 @kernel
@@ -22,6 +45,7 @@ def sample_taps(
     planes: np.ndarray,
     gaps: np.ndarray,
     cells: np.ndarray,
+    steps: np.ndarray,
     first: int,
     pixels: int,
     count: int,
@@ -29,7 +53,10 @@ def sample_taps(
     salt: int,
     table: np.ndarray,
 ) -> int:
-    """Fill the columns of `table` with the left pixel, the taps, and the change from the left pixel."""
+    """Fill the columns of `table` with the left pixel, the taps, and the change from the left pixel.
+
+    `steps` is (2, cells): the flat steps from a pixel to its cells, then room for those of one near an edge.
+    """
     _, rows, columns = planes.shape
     top, side = min(REACH - 1, rows // 4), min(REACH - 1, columns // 4)
     found = 0
@@ -43,27 +70,13 @@ def sample_taps(
             sample = (z * rows + y) * columns + x
         if not (top <= y < rows and max(side, 1) <= x < columns - side):
             continue
-        inside = REACH <= y < rows - 1 and REACH <= x < columns - REACH
-        spoiled, left, previous = 0, 0, 0
-        for k in range(len(cells)):
-            back, down, right = get(cells, 3 * k), get(cells, 3 * k + 1), get(cells, 3 * k + 2)
-            if inside:
-                at = sample + (down - back * rows) * columns + right
-            else:
-                at = _clamped_sample(planes.shape, z - back, y + down, x + right)
-                at = sample - 1 if at >= sample and k + 1 < len(cells) else at
-            value = get(planes, at)
-            spoiled |= get(gaps, at) if gaps.size else 0
-            if k == 0:
-                left = value
-                put(table, found, value)
-            elif k % 2 == 0:
-                put(table, k // 2 * table.shape[1] + found, previous - value)
-            previous = value
-        put(table, (len(table) - 1) * table.shape[1] + found, previous - left)
-        found += spoiled == 0
-    for k in range(len(table) if found < table.shape[1] else 0):
-        put(table, k * table.shape[1] + found, 0)
+        near_edge = not (REACH <= y < rows - 1 and REACH <= x < columns - REACH)
+        own = steps[int(near_edge)]
+        if near_edge:
+            _aim_near_edge(planes.shape, cells, y, x, own)
+        if not (gaps.size and _touches_gap(gaps, sample, own)):
+            _copy_taps(planes, sample, own, table, found)
+            found += 1
     return found
 
 

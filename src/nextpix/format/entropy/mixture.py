@@ -13,7 +13,7 @@ from nextpix.format.entropy import coder as rans
 from nextpix.format.entropy.coder import TOTAL, Coder
 from nextpix.runtime import simd
 from nextpix.runtime.buffers import aligned_copy, aligned_zeros
-from nextpix.runtime.intrinsics import count_at_most
+from nextpix.runtime.intrinsics import count_at_most, count_at_most_of_32, get_pair
 from nextpix.runtime.jit import inline, int64
 from nextpix.runtime.simd import LANES, Vec, floats, get, ints, load, maximum, minimum, put, store, where
 
@@ -25,11 +25,12 @@ NORMAL_REACH = 6  # `normal_cdf` samples the range from -6 to 6 evenly
 LARGEST_SHIFT = 22
 _FARTHEST_MEAN = 24  # bins outside 0..top; any farther, and no ordinary symbol would be in range
 _PREFETCH_ROWS = 16  # tuning only
+_FIRST_USUAL = 16  # tuning only: the 32 symbols from here are nearly all that occur, and fill a cache line
 
 CAPACITY = 1024  # rows; part of the format, since a predictor learns after each batch
 PITCH = CAPACITY + 80  # room for a vector's overrun; not a power of two, which would crowd the cache
 FIELDS = 9
-TABLE, FIRST_BIN, SHIFT, LOWEST, HIGHEST, SYMBOL, SIZE, BIN, VALUE = (
+TABLE, FIRST_BIN, SHIFT, LOWEST, HIGHEST, SYMBOL, SIZE, BIN, EDGES = (
     PITCH * field for field in range(FIELDS)
 )
 
@@ -51,14 +52,14 @@ def build_starts(normal_cdf: np.ndarray, components: np.ndarray, scales: np.ndar
     """
     shares = _mixture_cdf(normal_cdf, components, _standard_edges(scales))
     shares[..., 0] = 0
-    return flat_table(np.floor(np.minimum(shares, 1) * (TOTAL - SYMBOLS)) + np.arange(SYMBOLS))
+    return _centred_table(np.floor(np.minimum(shares, 1) * (TOTAL - SYMBOLS)) + np.arange(SYMBOLS))
 
 
 def build_densities(normal_cdf: np.ndarray, components: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Like `build_starts`: the density at each symbol's lower edge, times the scale and TOTAL / 2."""
     edges = _standard_edges(scales)
     below, above = (_mixture_cdf(normal_cdf, components, edges + step) for step in (-1 / 16, 1 / 16))
-    return flat_table(np.minimum(np.floor((above - below) * (4 * TOTAL) + 0.5), TOTAL - 1))
+    return _centred_table(np.minimum(np.floor((above - below) * (4 * TOTAL) + 0.5), TOTAL - 1))
 
 
 def _standard_edges(scales: np.ndarray) -> np.ndarray:
@@ -81,6 +82,10 @@ def _mixture_cdf(normal_cdf: np.ndarray, components: np.ndarray, points: np.ndar
 
 def flat_table(items: np.ndarray) -> np.ndarray:
     return aligned_copy(np.append(items, 0).astype(np.uint16))
+
+
+def _centred_table(items: np.ndarray) -> np.ndarray:
+    return flat_table(np.append(np.zeros(_FIRST_USUAL), items))[_FIRST_USUAL:]
 
 
 @inline
@@ -108,12 +113,47 @@ def place(
 
 
 @inline
-def _folded(starts: np.ndarray, batch: np.ndarray, row: int, symbol: int) -> tuple[int, int]:
+def look_up_edges(table: np.ndarray, batch: np.ndarray, count: int) -> None:
+    """Fetch a table's items for `edges`. The loop does nothing else, so that its cache misses overlap."""
+    for row in range(count):
+        put(batch, EDGES + row, get_pair(table, get(batch, TABLE + row) + get(batch, SYMBOL + row)))
+
+
+@inline
+def edges(batch: np.ndarray, at: int, last: int) -> tuple[Vec, Vec]:
+    """The items below and above sixteen symbols. They are 0 and `last` at the ends of the range."""
+    symbol, both = load(batch, SYMBOL + at), load(batch, EDGES + at)
+    below = where(symbol == load(batch, LOWEST + at), 0, both & 0xFFFF)
+    return below, where(symbol == load(batch, HIGHEST + at), last, both >> 16 & 0xFFFF)
+
+
+@inline
+def _encode_symbols(
+    coder: Coder, starts: np.ndarray, batch: np.ndarray, values: np.ndarray, count: int
+) -> None:
+    for at in range(0, count, LANES):
+        symbol = (load(values, at) >> load(batch, SHIFT + at)) - load(batch, FIRST_BIN + at)
+        store(
+            batch, SYMBOL + at, maximum(minimum(symbol, load(batch, HIGHEST + at)), load(batch, LOWEST + at))
+        )
+    look_up_edges(starts, batch, count)
+    position = get(coder.registers, rans.POSITION)
+    for at in range(0, count, LANES):
+        start, end = edges(batch, at, TOTAL)
+        store(batch, SIZE + at, end - start)
+        store(coder.words, position + at, rans.pack_interval(start, end - start))
+    put(coder.registers, rans.POSITION, position + count)
+
+
+@inline
+def _find_symbol(starts: np.ndarray, batch: np.ndarray, row: int, state: int) -> tuple[int, int]:
     """(start, size), once the symbols out of range have joined the nearest one within."""
-    lowest, highest = get(batch, LOWEST + row), get(batch, HIGHEST + row)
-    symbol = max(min(symbol, highest), lowest)
-    at = get(batch, TABLE + row) + symbol
-    start, end = int64(get(starts, at)), int64(get(starts, at + 1))
+    table, lowest, highest = get(batch, TABLE + row), get(batch, LOWEST + row), get(batch, HIGHEST + row)
+    passed = _FIRST_USUAL + count_at_most_of_32(starts, table + _FIRST_USUAL, state)
+    if passed % 32 == _FIRST_USUAL:  # none of them, or all
+        passed = count_at_most(starts, table, state)
+    symbol = max(min(passed - 1, highest), lowest)
+    start, end = int64(get(starts, table + symbol)), int64(get(starts, table + symbol + 1))
     start = 0 if symbol == lowest else start
     end = TOTAL if symbol == highest else end
     put(batch, SYMBOL + row, symbol)
@@ -122,28 +162,15 @@ def _folded(starts: np.ndarray, batch: np.ndarray, row: int, symbol: int) -> tup
 
 
 @inline
-def _encode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: int) -> None:
-    position = get(coder.registers, rans.POSITION)
-    for row in range(count):
-        symbol = (get(batch, VALUE + row) >> get(batch, SHIFT + row)) - get(batch, FIRST_BIN + row)
-        start, size = _folded(starts, batch, row, symbol)
-        put(coder.words, position + row, rans.pack_interval(start, size))
-    put(coder.registers, rans.POSITION, position + count)
-
-
-@inline
 def _decode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: int) -> None:
     registers = coder.registers
     position, turn = get(registers, rans.POSITION), get(registers, rans.TURN)
     last_way = get(registers, rans.LAST_WAY)
     for row in range(count):
-        ahead = get(batch, TABLE + row + _PREFETCH_ROWS)
-        simd.prefetch(starts, ahead)
-        simd.prefetch(starts, ahead + SYMBOLS // 2)
+        simd.prefetch(starts, get(batch, TABLE + row + _PREFETCH_ROWS) + CENTRE)
         way = rans.STATE + (turn + row & last_way)
         state = get(registers, way)
-        symbol = count_at_most(starts, get(batch, TABLE + row), state) - 1
-        start, size = _folded(starts, batch, row, symbol)
+        start, size = _find_symbol(starts, batch, row, state)
         position, state = rans.advance(coder.words, position, state, start, size)
         put(registers, way, state)
     put(registers, rans.POSITION, position)
@@ -151,29 +178,29 @@ def _decode_symbols(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: 
 
 
 @inline
-def _code_escapes(coder: Coder, batch: np.ndarray, at: int, escapes: int) -> None:
+def _code_escapes(coder: Coder, batch: np.ndarray, values: np.ndarray, at: int, escapes: int) -> None:
     """Move the bins of the rows from `at` whose bit is set in `escapes` out to where their values lie."""
     for lane in range(LANES):
         if escapes >> lane & 1:
             row = at + lane
             outwards = 1 if get(batch, SYMBOL + row) else -1
             edge = get(batch, BIN + row)
-            distance = ((get(batch, VALUE + row) >> get(batch, SHIFT + row)) - edge) * outwards
+            distance = ((get(values, row) >> get(batch, SHIFT + row)) - edge) * outwards
             put(batch, BIN + row, edge + rans.code_gamma(coder, distance) * outwards)
 
 
 @inline
-def _code_low_bits(coder: Coder, batch: np.ndarray, at: int, count: int) -> None:
+def _code_low_bits(coder: Coder, batch: np.ndarray, values: np.ndarray, at: int, count: int) -> None:
     position = get(coder.registers, rans.RAW_POSITION)
     for row in range(at, at + count):
-        shift, value = int64(get(batch, SHIFT + row)), get(batch, VALUE + row)
-        put(batch, VALUE + row, rans.raw_field(coder.decoding, coder.raw, position, shift, value))
+        shift, value = int64(get(batch, SHIFT + row)), get(values, row)
+        put(values, row, rans.raw_field(coder.decoding, coder.raw, position, shift, value))
         position += shift
     put(coder.registers, rans.RAW_POSITION, position)
 
 
 @inline
-def _code_remainders(coder: Coder, batch: np.ndarray, count: int, top: int) -> None:
+def _code_remainders(coder: Coder, batch: np.ndarray, values: np.ndarray, count: int, top: int) -> None:
     """What the symbols leave open. Most groups of sixteen rows have no escape, and many no low bits."""
     for at in range(0, count, LANES):
         symbol, shift = load(batch, SYMBOL + at), load(batch, SHIFT + at)
@@ -181,21 +208,23 @@ def _code_remainders(coder: Coder, batch: np.ndarray, count: int, top: int) -> N
         real = simd.lane_numbers() < count - at
         escapes = simd.mask_bits(((symbol == 0) | (symbol == SYMBOLS - 1)) & real)
         if escapes:
-            _code_escapes(coder, batch, at, escapes)
+            _code_escapes(coder, batch, values, at, escapes)
         if simd.mask_bits((shift > 0) & real):
-            _code_low_bits(coder, batch, at, min(count - at, LANES))
-        value = load(batch, BIN + at) << shift | load(batch, VALUE + at) & ((1 << shift) - 1)
-        store(batch, VALUE + at, simd.clamp(value, 0, top))
+            _code_low_bits(coder, batch, values, at, min(count - at, LANES))
+        value = load(batch, BIN + at) << shift | load(values, at) & ((1 << shift) - 1)
+        store(values, at, simd.clamp(value, 0, top))
 
 
 @inline
-def code_batch(coder: Coder, starts: np.ndarray, batch: np.ndarray, count: int, top: int) -> None:
-    """Code the field VALUE of `count` rows. A stream of several ways must hold no other symbols.
+def code_batch(
+    coder: Coder, starts: np.ndarray, batch: np.ndarray, values: np.ndarray, count: int, top: int
+) -> None:
+    """Code the int32 `values` of `count` rows. A stream of several ways must hold no other symbols.
 
-    A row takes one symbol and at most 64 raw bits.
+    A row takes one symbol and at most 64 raw bits. `values` and the encoder need `LANES` spare places.
     """
     if coder.decoding:
         _decode_symbols(coder, starts, batch, count)
     else:
-        _encode_symbols(coder, starts, batch, count)
-    _code_remainders(coder, batch, count, top)
+        _encode_symbols(coder, starts, batch, values, count)
+    _code_remainders(coder, batch, values, count, top)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextpix.encoder.intensity import prepare
-from nextpix.format.entropy import mixture
 from nextpix.format.models import Model
 from nextpix.format.predictors.intensity import walk_blocks
-from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows
+from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, PITCH, Rows
 from nextpix.format.predictors.intensity.last_layer import LastLayer
-from nextpix.format.predictors.intensity.walk import Connection, code_rows
+from nextpix.format.predictors.intensity.walk import Connection, code_batches
+from nextpix.runtime.jit import inline
 from nextpix.runtime.simd import get, put
 
 
@@ -22,23 +22,29 @@ class Recorder(NamedTuple):
     targets: np.ndarray  # float32 (examples, 4): value, top, prediction, scale
 
 
-@code_rows.register
-def _note_examples(
-    recorder: Recorder, network: Connection, layer: LastLayer, rows: Rows, count: int, top: int, front: int
-) -> None:
-    width = network.inputs.shape[1]
-    for row in range(count):
+@inline
+def _note_examples(recorder: Recorder, rows: Rows, first: int, count: int, top: int) -> None:
+    width = len(rows.inputs)
+    for row in range(first, first + count):
         noted, passed = get(recorder.counts, 0), get(recorder.counts, 1)
         put(recorder.counts, 1, passed + 1)
         if passed % recorder.every or get(rows.guesses, GUESS_GAP + row) or noted == len(recorder.inputs):
             continue
         for k in range(width):
-            put(recorder.inputs, noted * width + k, get(network.inputs, row * width + k))
-        put(recorder.targets, 4 * noted, get(rows.batch, mixture.VALUE + row))
+            put(recorder.inputs, noted * width + k, get(rows.inputs, k * PITCH + row))
+        put(recorder.targets, 4 * noted, get(rows.values, row))
         put(recorder.targets, 4 * noted + 1, top)
         put(recorder.targets, 4 * noted + 2, get(rows.guesses, GUESS_MEAN + row))
         put(recorder.targets, 4 * noted + 3, get(rows.guesses, GUESS_SCALE + row))
         put(recorder.counts, 0, noted + 1)
+
+
+@code_batches.register
+def _note_batches(
+    recorder: Recorder, network: Connection, layer: LastLayer, rows: Rows, batches: int, top: int
+) -> None:
+    for number in range(batches):
+        _note_examples(recorder, rows, rows.batches[number, 0], rows.batches[number, 1], top)
 
 
 def record(

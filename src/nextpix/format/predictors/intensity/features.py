@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.format.entropy import mixture
-from nextpix.format.entropy.mixture import PITCH
 from nextpix.format.models.roles.intensity import (
     DEPTHS,
     DIRECT,
@@ -19,13 +18,17 @@ from nextpix.format.models.roles.intensity import (
     VALUE,
 )
 from nextpix.format.predictors.intensity import local_fit
-from nextpix.format.predictors.intensity.fronts import Ring, Run, cell, contrast, slot_start
+from nextpix.format.predictors.intensity.fronts import Ring, Run, cell, contrast, note, recall, slot_start
 from nextpix.format.predictors.intensity.local_fit import LocalFit
 from nextpix.format.predictors.intensity.tables import Formulas
 from nextpix.runtime import simd
+from nextpix.runtime.buffers import aligned_zeros
+from nextpix.runtime.intrinsics import load_alternating
 from nextpix.runtime.jit import inline
 from nextpix.runtime.simd import LANES, Vec, clamp, floats, get, ints, load, magnitude, put, store, where
 
+MOST_ROWS = 2 * mixture.CAPACITY  # that wait for the network; tuning only
+PITCH = MOST_ROWS + 80  # as `mixture.PITCH`
 GUESSES = 3
 GUESS_MEAN, GUESS_SCALE, GUESS_GAP = (PITCH * field for field in range(GUESSES))
 # Added to each trail, so that it cannot decay into subnormals, which are slow on many CPUs.
@@ -37,20 +40,39 @@ class Image(NamedTuple):
     gaps: np.ndarray  # uint8 of the same shape, or empty
     top: int
     centre: int
-    weights: np.ndarray  # see `Preamble.weights`
+    weights: np.ndarray  # see `paired_weights`
 
 
 class Rows(NamedTuple):
     """The pixels that go through the network together."""
 
+    columns: np.ndarray  # uint8 (hidden units + inputs) * PITCH, flat: the network's output, then `inputs`
     inputs: np.ndarray  # uint8 (inputs, PITCH)
+    values: np.ndarray  # int32 (PITCH,)
     guesses: np.ndarray  # float32 (GUESSES, PITCH)
     batch: np.ndarray  # see `mixture`
+    batches: np.ndarray  # int64 (MOST_ROWS // LANES, 3): the first row, count and front of those that wait
+
+
+def new_rows(inputs: int, hidden: int) -> Rows:
+    columns = aligned_zeros((hidden + inputs, PITCH), np.uint8)
+    values, guesses = aligned_zeros((PITCH,), np.int32), aligned_zeros((GUESSES, PITCH), np.float32)
+    batches = np.zeros((MOST_ROWS // LANES, 3), np.int64)
+    return Rows(columns.ravel(), columns[hidden:], values, guesses, mixture.new_batch(), batches)
+
+
+def paired_weights(weights: np.ndarray) -> np.ndarray:
+    """(sets, phases, weights, 2): each of `Preamble.weights` beside that of the next pixel of a run.
+
+    A run's columns are all even or all odd, and its rows alternate.
+    """
+    return np.stack([weights, weights[:, [2, 3, 0, 1]] if weights.shape[1] > 1 else weights], axis=-1)
 
 
 @inline
 def _squashed(difference: Vec, softness: Vec) -> Vec:
-    return ints(difference * 127.0 / (magnitude(difference) + softness) + 128.5)
+    # The limits are never passed, but with them the bytes are packed in fewer steps.
+    return clamp(ints(difference * 127.0 / (magnitude(difference) + softness) + 128.5), 0, 255)
 
 
 @inline
@@ -75,16 +97,12 @@ def _mark_gaps(image: Image, ring: Ring, at: int, run: Run) -> None:
 
 @inline
 def _direct_path(image: Image, ring: Ring, run: Run, cells: int, lane: int, left: Vec) -> Vec:
-    sets, phases, width = image.weights.shape
-    # A run's columns are all even or all odd, and its rows alternate.
-    first = min(run.plane, sets - 1) * phases
-    own = (first + ((2 * run.row + (run.column & 1)) & (phases - 1))) * width
-    other = (first + ((2 * run.row + 2 + (run.column & 1)) & (phases - 1))) * width
-    odd = simd.lane_numbers() & 1 == 1
-    change = (image.centre - left) * where(odd, floats(get(image.weights, other)), get(image.weights, own))
-    for tap in range(1, width):
-        weight = where(odd, floats(get(image.weights, other + tap)), get(image.weights, own + tap))
-        change += contrast(ring, cells + 2 * tap - 2, lane) * weight
+    sets, phases, width, _ = image.weights.shape
+    phase = (2 * run.row + (run.column & 1)) & (phases - 1)
+    first = (min(run.plane, sets - 1) * phases + phase) * 2 * width
+    change = (image.centre - left) * load_alternating(image.weights, first)
+    for tap in range(0, 2 * width - 2, 2):
+        change += contrast(ring, cells + tap, lane) * load_alternating(image.weights, first + 2 + tap)
     return left + change
 
 
@@ -130,20 +148,20 @@ def predict_run(
     formulas: Formulas, image: Image, ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: int
 ) -> int:
     """Append a run's pixels to the rows, and return the new count. Sixteen gaps together take no rows."""
-    lanes, depth = ring.cells.shape[2], min(run.plane, DEPTHS - 1)
-    now, before, cells = slot_start(ring, front), slot_start(ring, front - 1), depth * ring.offsets.shape[1]
-    _mark_gaps(image, ring, now + UNKNOWN * lanes + run.lane, run)
+    depth = min(run.plane, DEPTHS - 1)
+    cells = depth * ring.offsets.shape[1]
+    _mark_gaps(image, ring, slot_start(ring, front, UNKNOWN) + run.lane, run)
     for k in range(0, run.length, LANES):
         lane = run.lane + k
-        unknown = load(ring.cells, now + UNKNOWN * lanes + lane)
+        unknown = recall(ring, front, UNKNOWN, lane)
         if _all_gaps(unknown, run.length - k):
             continue
-        direct = _direct_path(image, ring, run, cells, lane, load(ring.cells, before + VALUE * lanes + lane))
-        store(ring.cells, now + DIRECT * lanes + lane, direct)
+        direct = _direct_path(image, ring, run, cells, lane, recall(ring, front - 1, VALUE, lane))
+        note(ring, front, DIRECT, lane, direct)
         mean = clamp(direct + local_fit.correction(fit, ring, run, cells, lane), 0.0, image.top)
         scale = _scale(formulas, ring, depth, cells, lane)
-        store(ring.cells, now + PREDICTION * lanes + lane, mean)
-        store(ring.cells, now + SCALE * lanes + lane, scale)
+        note(ring, front, PREDICTION, lane, mean)
+        note(ring, front, SCALE, lane, scale)
         store(rows.guesses, GUESS_MEAN + at, mean)
         store(rows.guesses, GUESS_SCALE + at, scale)
         store(rows.guesses, GUESS_GAP + at, unknown)
@@ -157,7 +175,7 @@ def exchange_samples(
     decoding: bool, image: Image, ring: Ring, rows: Rows, front: int, run: Run, at: int
 ) -> int:
     """Copy a run's samples into its rows or, when decoding, out of them."""
-    unknown = slot_start(ring, front) + UNKNOWN * ring.cells.shape[2] + run.lane
+    unknown = slot_start(ring, front, UNKNOWN) + run.lane
     step = image.samples.shape[2] - 2
     for k in range(0, run.length, LANES):
         if _all_gaps(load(ring.cells, unknown + k), run.length - k):
@@ -165,42 +183,48 @@ def exchange_samples(
         sample, count = run.sample + k * step, min(LANES, run.length - k)
         if decoding:
             for n in range(count):
-                put(image.samples, sample + n * step, get(rows.batch, mixture.VALUE + at + n))
+                put(image.samples, sample + n * step, get(rows.values, at + n))
         else:
             for n in range(count):
-                put(rows.batch, mixture.VALUE + at + n, get(image.samples, sample + n * step))
+                put(rows.values, at + n, get(image.samples, sample + n * step))
         at += count
     return at
 
 
 @inline
-def _handed_down(ring: Ring, before: int) -> Vec:
+def _handed_down(ring: Ring, front: int, channel: int, lane: int) -> Vec:
     """The mean of a channel at the left and the upper right neighbour."""
-    return (load(ring.cells, before) + load(ring.cells, before - 1)) * 0.5
+    return (
+        recall(ring, front - 1, channel, lane) + recall(ring, front - 1, channel, lane - 1)
+    ) * 0.5 + _TRACE
+
+
+@inline
+def _extend_trail(formulas: Formulas, ring: Ring, front: int, run: Run, trail: int) -> None:
+    parents = min(run.plane, DEPTHS - 1) * ring.offsets.shape[1] + formulas.trail_parents + 2 * trail
+    first, second = get(ring.offsets, parents), get(ring.offsets, parents + 1)
+    source = slot_start(ring, front, get(formulas.trail_sources, trail))
+    target, rate = slot_start(ring, front, FIRST_TRAIL + trail), get(formulas.trail_rates, trail)
+    for lane in range(run.lane, run.lane + run.length, LANES):
+        old = (load(ring.cells, first + lane) + load(ring.cells, second + lane)) * 0.5
+        store(ring.cells, target + lane, old + (load(ring.cells, source + lane) + _TRACE - old) * rate)
 
 
 @inline
 def remember_run(formulas: Formulas, ring: Ring, rows: Rows, front: int, run: Run, at: int) -> int:
     """Enter a run's coded pixels, from row `at`, into the ring. Gaps take on their surroundings."""
-    cells, lanes = ring.cells, ring.cells.shape[2]
-    parents = min(run.plane, DEPTHS - 1) * ring.offsets.shape[1] + formulas.trail_parents
     for k in range(0, run.length, LANES):
         lane = run.lane + k
-        now, before = slot_start(ring, front) + lane, slot_start(ring, front - 1) + lane
-        unknown = load(cells, now + UNKNOWN * lanes)
+        unknown = recall(ring, front, UNKNOWN, lane)
         known = unknown == 0.0
-        value = floats(load(rows.batch, mixture.VALUE + at))
-        residual = value - load(cells, now + PREDICTION * lanes)
-        inherited = _handed_down(ring, before + VALUE * lanes) + _TRACE
-        store(cells, now + VALUE * lanes, where(known, value, inherited))
-        store(cells, now + RESIDUAL * lanes, where(known, residual, 0.0))
-        inherited = _handed_down(ring, before + MAGNITUDE * lanes) + _TRACE
-        store(cells, now + MAGNITUDE * lanes, where(known, magnitude(residual), inherited))
-        for trail in range(len(formulas.trail_rates)):
-            old = (cell(ring, parents + 2 * trail, lane) + cell(ring, parents + 2 * trail + 1, lane)) * 0.5
-            new = load(cells, now + get(formulas.trail_sources, trail) * lanes) + _TRACE
-            rate = get(formulas.trail_rates, trail)
-            store(cells, now + (FIRST_TRAIL + trail) * lanes, old + (new - old) * rate)
+        value = floats(load(rows.values, at))
+        residual = value - recall(ring, front, PREDICTION, lane)
+        size = where(known, magnitude(residual), _handed_down(ring, front, MAGNITUDE, lane))
+        note(ring, front, VALUE, lane, where(known, value, _handed_down(ring, front, VALUE, lane)))
+        note(ring, front, RESIDUAL, lane, where(known, residual, 0.0))
+        note(ring, front, MAGNITUDE, lane, size)
         if not _all_gaps(unknown, run.length - k):
             at += min(LANES, run.length - k)
+    for trail in range(len(formulas.trail_rates)):
+        _extend_trail(formulas, ring, front, run, trail)
     return at

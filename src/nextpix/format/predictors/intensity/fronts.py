@@ -2,8 +2,9 @@
 
 A plane is cut into strips, which run in lockstep. Every row is a *lane*. Row y of a strip in plane z
 codes its column x in front x + 2y + 5z, so a front's pixels do not depend on each other, and a strip's
-share of a front is a run of adjacent lanes. The *ring* holds the channels of the last few fronts as
-(slot, channel, lane), which makes any neighbour of sixteen pixels one vector load.
+share of a front is a run of adjacent lanes. The *ring* holds the channels of the last few fronts,
+each as a row of lanes, which makes any neighbour of sixteen pixels one vector load. A channel has only as
+many rows, its *slots*, as the model looks back at it, so that the ring stays in the cache.
 """
 
 from typing import NamedTuple
@@ -32,9 +33,10 @@ class Block(NamedTuple):
 
 
 class Ring(NamedTuple):
-    cells: np.ndarray  # float32 (slots, channels, lanes)
+    cells: np.ndarray  # float32 (slots of all channels, lanes)
     blank: np.ndarray  # float32 (channels,): what lies before a strip's first pixel
-    origins: np.ndarray  # int32 (depths, 2, cells): each of the model's cells as fronts back and flat offset
+    slots: np.ndarray  # int32 (channels, 2): each channel's first slot, and their count less one
+    origins: np.ndarray  # int32 (depths, 3, cells): the model's cells as fronts back, last slot and offset
     offsets: np.ndarray  # int32 (depths, cells): the same as flat offsets from a lane, in the current front
 
 
@@ -104,20 +106,20 @@ def run_of(block: Block, front: int, plane: int, strip: int) -> Run:
 
 
 @inline
-def slot_start(ring: Ring, front: int) -> int:
-    slots, channels, lanes = ring.cells.shape
-    return (front & (slots - 1)) * channels * lanes
+def slot_start(ring: Ring, front: int, channel: int) -> int:
+    first, last = get(ring.slots, 2 * channel), get(ring.slots, 2 * channel + 1)
+    return (first + (front & last)) * ring.cells.shape[1]
 
 
 @inline
 def aim_at_front(ring: Ring, front: int) -> None:
-    slots, channels, lanes = ring.cells.shape
     depths, cells = ring.offsets.shape
     for depth in range(depths):
         for at in range(0, cells, LANES):
-            slot = (front - load(ring.origins, 2 * depth * cells + at)) & (slots - 1)
-            within = load(ring.origins, (2 * depth + 1) * cells + at)
-            store(ring.offsets, depth * cells + at, slot * (channels * lanes) + within)
+            origin = 3 * depth * cells + at
+            slot = (front - load(ring.origins, origin)) & load(ring.origins, origin + cells)
+            offset = slot * ring.cells.shape[1] + load(ring.origins, origin + 2 * cells)
+            store(ring.offsets, depth * cells + at, offset)
 
 
 @inline
@@ -127,26 +129,40 @@ def extend_borders(ring: Ring, block: Block, front: int, plane: int, strip: int)
     Right of the image a cell repeats its left neighbour, and left of it its upper right one. Above and
     below, it repeats the edge row's cell of the same front.
     """
-    cells, lanes = ring.cells, ring.cells.shape[2]
+    cells, lane = ring.cells, strip_lane(block, plane, strip)
     time, rows = front - PLANE_LAG * plane, min(block.strip_rows, block.rows - strip * block.strip_rows)
-    now = slot_start(ring, front) + strip_lane(block, plane, strip)
-    before = slot_start(ring, front - 1) + strip_lane(block, plane, strip)
     right = rows_between(time, rows, block.columns, block.columns + REACH)
     left = rows_between(time, rows, -REACH, 0)
     for channel in range(VALUE, len(ring.blank)):
         if DIRECT <= channel < FIRST_TRAIL:
             continue
-        to, source, blank = now + channel * lanes, before + channel * lanes, get(ring.blank, channel)
-        copies = channel != UNKNOWN
-        for row in range(right[0], right[1]):
-            put(cells, to + row, get(cells, source + row) if copies else blank)
-        for row in range(max(left[0], 1), left[1]):
-            put(cells, to + row, get(cells, source + row - 1) if copies else blank)
+        to, source = slot_start(ring, front, channel) + lane, slot_start(ring, front - 1, channel) + lane
+        copies, blank = channel != UNKNOWN, get(ring.blank, channel)
+        for k in range(REACH // 2):  # a row lags two columns, so a side holds no more cells than these
+            row = right[0] + k
+            if row < right[1]:
+                put(cells, to + row, get(cells, source + row) if copies else blank)
+            row = left[0] + k
+            if row < left[1]:
+                put(cells, to + row, get(cells, source + row - 1) if copies and row > 0 else blank)
         if time < 0:
             put(cells, to, blank)
-        for row in range(1, REACH + 1):
-            put(cells, to - row, get(cells, to) if copies else blank)
-        put(cells, to + rows, get(cells, to + rows - 1) if copies else blank)
+        if time < block.columns + 2 * REACH:
+            above = get(cells, to) if copies else blank
+            for row in range(1, REACH + 1):
+                put(cells, to - row, above)
+        if block.planes > 1:
+            put(cells, to + rows, get(cells, to + rows - 1) if copies else blank)
+
+
+@inline
+def recall(ring: Ring, front: int, channel: int, lane: int) -> Vec:
+    return load(ring.cells, slot_start(ring, front, channel) + lane)
+
+
+@inline
+def note(ring: Ring, front: int, channel: int, lane: int, content: Vec) -> None:
+    store(ring.cells, slot_start(ring, front, channel) + lane, content)
 
 
 @inline

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.format.entropy import mixture
-from nextpix.format.entropy.mixture import PITCH
-from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, Rows
+from nextpix.format.predictors.intensity.features import GUESS_GAP, GUESS_MEAN, GUESS_SCALE, PITCH, Rows
 from nextpix.format.predictors.intensity.tables import Head
 from nextpix.runtime import simd
-from nextpix.runtime.intrinsics import transpose_tile_back
+from nextpix.runtime.intrinsics import TILE, transpose_tile_back
 from nextpix.runtime.jit import inline
 from nextpix.runtime.simd import LANES, Vec, clamp, floats, get, ints, load, magnitude, minimum, store
 
@@ -25,7 +24,6 @@ class LastLayer(NamedTuple):
 
     head: Head
     hidden: np.ndarray  # uint8 (rows, hidden units), from the network
-    columns: np.ndarray  # uint8 (hidden units + inputs, PITCH); `Rows.inputs` is its lower part
     weights: np.ndarray  # float32 (outputs, width)
     # The rest serves learning.
     levels: np.ndarray  # int32 (PITCH,): the level of each row's table
@@ -34,11 +32,10 @@ class LastLayer(NamedTuple):
     per_row: np.ndarray  # float32 (LEARNING_OUTPUTS, PITCH): the likelihood's slopes
 
 
-def new_last_layer(head: Head, hidden: np.ndarray, columns: np.ndarray) -> LastLayer:
+def new_last_layer(head: Head, hidden: np.ndarray) -> LastLayer:
     return LastLayer(
         head,
         hidden,
-        columns,
         head.weights.copy(),
         np.zeros(PITCH, np.int32),
         np.diag(head.learning_priors),
@@ -48,12 +45,12 @@ def new_last_layer(head: Head, hidden: np.ndarray, columns: np.ndarray) -> LastL
 
 
 @inline
-def _outputs(layer: LastLayer, at: int) -> tuple[Vec, Vec, Vec, Vec]:
+def _outputs(layer: LastLayer, columns: np.ndarray, at: int) -> tuple[Vec, Vec, Vec, Vec]:
     head, width, weights = layer.head, layer.weights.shape[1], layer.weights
     shift, widening = floats(get(head.bias, 0)), floats(get(head.bias, 1))
     tail, skew = floats(get(head.bias, 2)), floats(get(head.bias, 3))
     for unit in range(width):
-        hidden = floats(load(layer.columns, unit * PITCH + at))
+        hidden = floats(load(columns, unit * PITCH + at))
         shift += hidden * get(weights, unit)
         widening += hidden * get(weights, width + unit)
         tail += hidden * get(weights, 2 * width + unit)
@@ -67,19 +64,21 @@ def _pick(output: Vec, choices: int) -> Vec:
 
 
 @inline
-def place_distributions(layer: LastLayer, rows: Rows, count: int, top: int) -> None:
+def place_distributions(layer: LastLayer, rows: Rows, first: int, count: int, top: int) -> None:
+    """Fill `rows.batch` for `count` rows, from row `first`."""
     head, width = layer.head, layer.hidden.shape[1]
-    for row in range(0, count, 64):
+    for row in range(first, first + count, TILE):
         for unit in range(0, width, 16):
             transpose_tile_back(
-                layer.hidden, row * width + unit, width, layer.columns, unit * PITCH + row, PITCH
+                layer.hidden, row * width + unit, width, rows.columns, unit * PITCH + row, PITCH
             )
     for at in range(0, count, LANES):
-        shift, widening, tail, skew = _outputs(layer, at)
-        scale = load(rows.guesses, GUESS_SCALE + at)
-        mean = load(rows.guesses, GUESS_MEAN + at) + clamp(shift, -_LARGEST_OUTPUT, _LARGEST_OUTPUT) * scale
+        row = first + at
+        shift, widening, tail, skew = _outputs(layer, rows.columns, row)
+        scale = load(rows.guesses, GUESS_SCALE + row)
+        mean = load(rows.guesses, GUESS_MEAN + row) + clamp(shift, -_LARGEST_OUTPUT, _LARGEST_OUTPUT) * scale
         octaves = clamp(simd.rough_log2(scale) + widening, -_LARGEST_OUTPUT, _LARGEST_OUTPUT)
         level = ints(octaves * mixture.LEVELS_PER_OCTAVE + (head.unit_level + 0.5))
         shape = _pick(tail, head.tails) * head.skews + _pick(skew, head.skews)
-        gap = load(rows.guesses, GUESS_GAP + at) != 0.0
+        gap = load(rows.guesses, GUESS_GAP + row) != 0.0
         store(layer.levels, at, mixture.place(rows.batch, at, mean, level, shape, head.levels, top, gap))

@@ -6,7 +6,7 @@ A Kalman filter sets the size of each step. Its covariance is updated from a sam
 import numpy as np
 
 from nextpix.format.entropy import mixture
-from nextpix.format.entropy.mixture import PITCH
+from nextpix.format.predictors.intensity.features import PITCH
 from nextpix.format.predictors.intensity.last_layer import LEARNING_OUTPUTS, LastLayer
 from nextpix.format.predictors.intensity.tables import Head
 from nextpix.runtime import simd
@@ -23,14 +23,10 @@ _ROUGH_ONE = (127 << 23) - (3 << 17)
 @inline
 def _find_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int) -> None:
     """How each coded symbol's log likelihood changes with the mean and with the log scale."""
-    for row in range(count):
-        at = get(batch, mixture.TABLE + row) + get(batch, mixture.SYMBOL + row)
-        put(layer.per_row, row, get(head.densities, at))
-        put(layer.per_row, PITCH + row, get(head.densities, at + 1))
+    mixture.look_up_edges(head.densities, batch, count)
     for at in range(0, count, LANES):
-        symbol = load(batch, mixture.SYMBOL + at)
-        below = where(symbol == load(batch, mixture.LOWEST + at), 0.0, load(layer.per_row, at))
-        above = where(symbol == load(batch, mixture.HIGHEST + at), 0.0, load(layer.per_row, PITCH + at))
+        symbol, densities = load(batch, mixture.SYMBOL + at), mixture.edges(batch, at, 0)
+        below, above = floats(densities[0]), floats(densities[1])
         per_size = 2.0 / floats(load(batch, mixture.SIZE + at))
         per_scale = simd.reinterpret(((head.unit_level - load(layer.levels, at)) << 20) + _ROUGH_ONE)
         edge = floats(symbol - mixture.CENTRE) - floats(load(batch, mixture.TABLE + at) >> 6 & 7) * 0.125
@@ -42,11 +38,11 @@ def _find_slopes(head: Head, layer: LastLayer, batch: np.ndarray, count: int) ->
 
 
 @inline
-def _observe(layer: LastLayer, row: int, rows: int) -> None:
+def _observe(layer: LastLayer, columns: np.ndarray, row: int, rows: int) -> None:
     """Shrink the covariance as if this row had been seen `rows` times."""
     width, covariance = layer.weights.shape[1], layer.covariance
     for j in range(width):
-        put(layer.scratch, width + j, get(layer.columns, j * PITCH + row))
+        put(layer.scratch, width + j, get(columns, j * PITCH + row))
     spread = floats(0.0)
     for k in range(0, width, LANES):
         even, odd = floats(0.0), floats(0.0)
@@ -62,34 +58,42 @@ def _observe(layer: LastLayer, row: int, rows: int) -> None:
 
 
 @inline
-def _sum_gradient(layer: LastLayer, count: int, output: int) -> None:
-    for unit in range(0, layer.weights.shape[1], 2):  # two at a time, to hide the additions' latency
-        first, second = floats(0.0), floats(0.0)
+def _sum_gradients(layer: LastLayer, columns: np.ndarray, count: int) -> None:
+    """For the mean and for the scale, into the two rows of the scratch."""
+    width = layer.weights.shape[1]
+    for unit in range(0, width, 2):  # two at a time, to hide the additions' latency
+        by_mean = by_scale = next_by_mean = next_by_scale = floats(0.0)
         for at in range(0, count, LANES):
-            slope = load(layer.per_row, output * PITCH + at)
-            first += floats(load(layer.columns, unit * PITCH + at)) * slope
-            second += floats(load(layer.columns, (unit + 1) * PITCH + at)) * slope
-        put(layer.scratch, unit, total(first))
-        put(layer.scratch, unit + 1, total(second))
+            mean_slope, scale_slope = load(layer.per_row, at), load(layer.per_row, PITCH + at)
+            hidden = floats(load(columns, unit * PITCH + at))
+            by_mean += hidden * mean_slope
+            by_scale += hidden * scale_slope
+            hidden = floats(load(columns, (unit + 1) * PITCH + at))
+            next_by_mean += hidden * mean_slope
+            next_by_scale += hidden * scale_slope
+        put(layer.scratch, unit, total(by_mean))
+        put(layer.scratch, unit + 1, total(next_by_mean))
+        put(layer.scratch, width + unit, total(by_scale))
+        put(layer.scratch, width + unit + 1, total(next_by_scale))
 
 
 @inline
-def learn(layer: LastLayer, batch: np.ndarray, count: int, front: int) -> None:
+def learn(layer: LastLayer, columns: np.ndarray, batch: np.ndarray, count: int, front: int) -> None:
     head, width, covariance = layer.head, layer.weights.shape[1], layer.covariance
     drift = get(head.learning_rates, DRIFT) * np.float32(count)
     for j in range(width):
         put(covariance, j * width + j, get(covariance, j * width + j) + drift * get(head.learning_priors, j))
     for first in range(0, count, head.learning_stride):
         rows = min(head.learning_stride, count - first)
-        _observe(layer, first + front * 37 % rows, rows)
+        _observe(layer, columns, first + front * 37 % rows, rows)
 
     _find_slopes(head, layer, batch, count)
+    _sum_gradients(layer, columns, count)
     for output in range(LEARNING_OUTPUTS):
-        _sum_gradient(layer, count, output)
         for k in range(0, width, LANES):
             step = floats(0.0)
             for j in range(width):
-                step += load(covariance, j * width + k) * get(layer.scratch, j)
+                step += load(covariance, j * width + k) * get(layer.scratch, output * width + j)
             step *= get(head.learning_rates, GAINS + output)
             weights = load(layer.weights, output * width + k) + step
             store(layer.weights, output * width + k, clamp(weights, -_LARGEST_WEIGHT, _LARGEST_WEIGHT))

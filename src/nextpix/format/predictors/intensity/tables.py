@@ -7,7 +7,17 @@ import numpy as np
 
 from nextpix.format.entropy import mixture
 from nextpix.format.models import Model
-from nextpix.format.models.roles.intensity import DEPTHS, FIRST_TRAIL, OUTPUTS, ZERO, fronts_back
+from nextpix.format.models.roles.intensity import (
+    DEPTHS,
+    DIRECT,
+    FIRST_TRAIL,
+    OUTPUTS,
+    PREDICTION,
+    SCALE,
+    UNKNOWN,
+    ZERO,
+    fronts_back,
+)
 from nextpix.format.predictors.intensity.fronts import SPARE_LANES, Block, Ring, lanes_for
 from nextpix.runtime.buffers import aligned_zeros
 from nextpix.runtime.simd import LANES
@@ -86,21 +96,27 @@ def _cell_groups(model: Model) -> list[np.ndarray]:
 
 
 @functools.lru_cache(maxsize=64)
-def _ring_origins(model: Model, lanes: int, plane_lanes: int, depths: int) -> tuple[int, np.ndarray]:
-    """The slots that the ring needs, and its `origins`."""
+def _ring_layout(model: Model, lanes: int, plane_lanes: int, depths: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ring's `slots` and `origins`."""
     cells = np.concatenate(_cell_groups(model), axis=1, dtype=np.int32)[:depths]
     cells = np.pad(cells, [(0, 0), (0, -cells.shape[1] % LANES), (0, 0)])
     absent = (cells[..., 1] > np.arange(depths)[:, None]) | (cells[..., 0] == ZERO)
     cells[absent] = 0
     channel, planes, rows, _ = np.moveaxis(cells, -1, 0)
     back = fronts_back(cells)
-    origins = np.stack([back, channel * lanes - planes * plane_lanes + rows], axis=1)
-    return 1 << max(int(back.max()), 4).bit_length(), np.ascontiguousarray(origins, np.int32)
+    # Borders and gaps look one front back, and the local fit two rows up.
+    farthest = np.ones(FIRST_TRAIL + len(model.tensors["trail_rates"]), np.int32)
+    farthest[[ZERO, DIRECT, PREDICTION, SCALE]], farthest[UNKNOWN] = 0, 4
+    np.maximum.at(farthest, channel, back)
+    counts = np.array([1 << fronts.bit_length() for fronts in farthest.tolist()])
+    first, last = np.cumsum(counts) - counts, counts - 1
+    origins = np.stack([back, last[channel], first[channel] * lanes - planes * plane_lanes + rows], axis=1)
+    return np.stack([first, last], axis=1, dtype=np.int32), np.ascontiguousarray(origins, np.int32)
 
 
 def new_ring(model: Model, block: Block, blank: np.ndarray) -> Ring:
     lanes = lanes_for(block)
     plane_lanes = -(-block.rows // block.strip_rows) * (block.strip_rows + SPARE_LANES)
-    slots, origins = _ring_origins(model, lanes, plane_lanes, min(block.planes, DEPTHS))
-    cells = aligned_zeros((slots, FIRST_TRAIL + len(model.tensors["trail_rates"]), lanes), np.float32)
-    return Ring(cells, blank, origins, np.empty_like(origins[:, 0], order="C"))
+    slots, origins = _ring_layout(model, lanes, plane_lanes, min(block.planes, DEPTHS))
+    cells = aligned_zeros((int(slots[-1].sum()) + 1, lanes), np.float32)
+    return Ring(cells, blank, slots, origins, np.empty_like(origins[:, 0], order="C"))
