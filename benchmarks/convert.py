@@ -2,12 +2,13 @@
 
     python benchmarks/convert.py CORPUS [SECTION...]
 
-The sections are memory, threads, overhead, small, estimate and cluster; each takes under a minute or so.
+The sections are memory, threads, overhead, tiffs, small, estimate and cluster; each takes a minute or a few.
 Run the timed ones on an idle machine with at least two cores. `small` needs h5repack.
 """
 
 import argparse
 import contextlib
+import filecmp
 import functools
 import os
 import subprocess
@@ -19,10 +20,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import tifffile
+from tables import print_table
 
 import nextpix
 from nextpix import grid
-from nextpix.convert import convert, estimate, verify
+from nextpix.convert import convert, estimate, restore, verify
 from nextpix.runtime.threads import limit_threads
 
 COMMAND = [sys.executable, "-m", "nextpix"]
@@ -30,9 +33,8 @@ SIDE = 1024
 
 
 def table(title, heading, rows):
-    print(f"\n### {title}\n\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print(f"### {title}\n")
+    print_table(heading, rows)
 
 
 def seconds(function, *arguments, **options):
@@ -110,39 +112,74 @@ def threads(corpus, folder, frames):
     )
 
 
+def cpu_seconds():
+    """Of this process, and of the workers that have ended."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
+def timed(function, *arguments, **options):
+    started = cpu_seconds()
+    return seconds(function, *arguments, **options), cpu_seconds() - started
+
+
+def encode_and_check(arrays, level="default"):
+    with limit_threads(1):
+        for array in arrays:
+            assert np.array_equal(nextpix.decode(nextpix.encode(array, level=level)), array)
+
+
 def overhead(corpus, folder, frames):
     source = stack_file(folder / "stack.h5", corpus, frames)
-    warm_up(corpus, folder)
     with h5py.File(source) as file:
         stack = file["frames"][...]
-
-    def encode_and_check():
-        with limit_threads(1):
-            for frame in stack[:, None]:
-                assert np.array_equal(nextpix.decode(nextpix.encode(frame)), frame)
-
-    def timed(function, *arguments, **options):
-        started = time.process_time()
-        return seconds(function, *arguments, **options), time.process_time() - started
+    tifffile.imwrite(folder / "stack.tif", stack)
 
     def rows():
-        direct, direct_cpu = timed(encode_and_check)
-        for name in ("overhead.h5", "overhead.zarr"):
-            wall, cpu = timed(convert, source, folder / name, jobs=1, overwrite=True)
-            yield (
-                Path(name).suffix[1:],
-                f"{direct:.2f} s",
-                f"{wall:.2f} s",
-                f"{direct / wall:.0%}",
-                f"{direct_cpu / cpu:.0%}",
-            )
+        for level in ("default", "fast"):
+            warm_up(corpus, folder, level=level)
+            direct, direct_cpu = timed(encode_and_check, stack[:, None], level)
+            for first, second in (("h5", "h5"), ("h5", "zarr"), ("tif", "zarr")):
+                pair = folder / f"stack.{first}", folder / f"overhead-{level}-{first}.{second}"
+                wall, cpu = timed(convert, *pair, level=level, jobs=1)
+                times = f"{direct:.2f} s", f"{wall:.2f} s", f"{direct / wall:.0%}", f"{direct_cpu / cpu:.0%}"
+                yield level, f"{first} to {second}", *times
 
-    heading = ("target", "encode and check in memory", "convert -j 1", "speed kept", "by CPU time")
+    heading = (
+        "level",
+        "conversion",
+        "encode and check in memory",
+        "convert -j 1",
+        "speed kept",
+        "by CPU time",
+    )
     table(f"The converter against the codec alone, warm ({frames} frames of {SIDE}x{SIDE})", heading, rows())
 
 
+def tiffs(corpus, folder, frames, count=5000):
+    crops = [
+        planes(corpus)[k % len(planes(corpus))][k % 800 :, k * 7 % 800 :][:128, :128] for k in range(count)
+    ]
+    for number, crop in enumerate(crops):
+        (folder / f"tree/{number // 500}").mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / f"tree/{number // 500}/{number}.tif", crop)
+    warm_up(corpus, folder)
+    encode_and_check(crops[:50])
+    steps = {
+        "encode and check in memory": lambda: encode_and_check(crops),
+        "convert -j 1": lambda: convert(folder / "tree", folder / "one", jobs=1),
+        "convert -j 2": lambda: convert(folder / "tree", folder / "two", jobs=2),
+        "verify -j 2, by itself": lambda: verify(folder / "two", jobs=2),
+        "restore -j 2": lambda: restore(folder / "two", folder / "back", jobs=2),
+    }
+    rows = (
+        (name, *(f"{1000 * part / count:.1f} ms" for part in timed(step))) for name, step in steps.items()
+    )
+    table(f"For each of {count:,} TIFFs of 128x128, warm", ("step", "time", "CPU time"), rows)
+    assert filecmp.cmp(folder / "tree/0/0.tif", folder / "back/0/0.tif", shallow=False)
+
+
 def small(corpus, folder, frames):
-    def timed(command):
+    def best_of_three(command):
         runs = []
         for _ in range(3):
             before = os.times()
@@ -156,8 +193,10 @@ def small(corpus, folder, frames):
                 for k in range(10_000):
                     values = planes(corpus)[0][k % 1000 :, k // 1000 * 16 :][:16, :16]
                     file.create_dataset(f"group{k // 100}/data{k}", data=values).attrs.update(attributes)
-            theirs = timed(["h5repack", folder / "many.h5", folder / "repacked.h5"])
-            ours = timed([*COMMAND, "convert", folder / "many.h5", folder / "converted.h5", "--overwrite"])
+            theirs = best_of_three(["h5repack", folder / "many.h5", folder / "repacked.h5"])
+            ours = best_of_three(
+                [*COMMAND, "convert", folder / "many.h5", folder / "converted.h5", "--overwrite"]
+            )
             yield (
                 len(attributes),
                 f"{theirs[0]:.2f} s",
@@ -259,6 +298,7 @@ SECTIONS = {
     "memory": memory,
     "threads": threads,
     "overhead": overhead,
+    "tiffs": tiffs,
     "small": small,
     "estimate": estimates,
     "cluster": cluster,

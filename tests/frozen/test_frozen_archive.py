@@ -9,7 +9,7 @@ import zarr
 from frozen.store_digest import ARCHIVE, ARCHIVE_VALUES, digests_in_archive
 from reference import digest as plain
 
-from nextpix.convert import verify
+from nextpix.convert import info, restore, verify
 
 pytestmark = pytest.mark.skipif(zarr.__version__.startswith("2."), reason="verifying needs zarr-python 3")
 
@@ -83,3 +83,10 @@ def test_the_specification_gives_its_digests_and_its_list(archive):
     for name in STORES:
         stored, computed = (plain.of_zarr if name.endswith(".zarr") else plain.of_hdf5)(archive / name)
         assert computed == {"objects": stored["objects"], "files": stored["files"]}
+
+
+def test_it_restores(archive, tmp_path_factory):
+    back = tmp_path_factory.mktemp("back")
+    assert restore(archive, back).ok and verify(archive, back).ok
+    assert not any(store.needs_nextpix for store in info(back))
+    assert digests_in_archive(back) == json.loads(ARCHIVE_VALUES.read_bytes())

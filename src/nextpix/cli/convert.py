@@ -160,8 +160,8 @@ def _finish(report: "Report", json: bool) -> None:
 
 def _print_file(file: "FileReport") -> None:
     said = dict.fromkeys(word for word in (file.status, file.verdict) if word not in (None, "converted"))
-    reason = f" ({file.reason})" if file.reason else ""
-    say(f"{file.source} -> {file.target}" + f": {', '.join(map(str, said))}" * bool(said) + reason)
+    why = f" ({file.reason})" if file.reason else ""
+    say(f"{file.source} -> {file.target}" + f": {', '.join(map(str, said))}" * bool(said) + why)
     is_long = len(file.arrays) > _MOST_ROWS
     listed = [
         array

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from nextpix.convert.formats import FORMATS
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape
 from nextpix.runtime.threads import allowed_cores
@@ -19,7 +20,6 @@ _PROGRAM_BYTES = 300 << 20  # Python with numba and onnxruntime loaded
 _PARENT_BYTES = 50 << 20  # the process that hands out a batch's files
 _WORKER_BYTES = 64 << 20  # the codec's working arrays, besides copies of the chunk
 _USUAL_BUFFER_BYTES = 384 << 20
-_FORMATS = {"hdf5": "hdf5", "h5": "hdf5", "zarr": "zarr", "zarr2": "zarr2", "zarr3": "zarr3", "tiff": "tiff"}
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,13 @@ class Options:
         psnr: float | Mapping[str, float] | None = None,
         **settings: Any,
     ) -> Options:
-        if to is not None and (to := _FORMATS.get(str(to).lower().removeprefix("ome-"), "")) == "":
-            raise SettingsError("the format must be hdf5, zarr, zarr2, zarr3 or, to restore, tiff")
+        to = None if to is None else str(to).lower().removeprefix("ome-").replace("h5", "hdf5")
         if to in ("zarr2", "zarr3"):
             if zarr_format not in (None, int(to[-1])):
                 raise SettingsError(f"{to} is not zarr format {zarr_format}")
             to, zarr_format = "zarr", int(to[-1])
+        if to not in (None, *(names := [format.name for format in FORMATS if format.suffixes])):
+            raise SettingsError(f"the format must be one of {', '.join(names)}, zarr2 and zarr3, not {to!r}")
         if zarr_format not in (None, 2, 3):
             raise SettingsError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
         if access not in (None, *ACCESS):

@@ -195,7 +195,7 @@ def _mark(path: str, about: os.stat_result, root: str) -> str:
 
 def _checksum(file: Any) -> str:
     with file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def is_inside(path: str, folder: str) -> bool:

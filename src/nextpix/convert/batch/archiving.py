@@ -45,6 +45,8 @@ class Archiving:
         for item in self.tree.items:
             if item.name.endswith(BEING_REMOVED) and self._is_settled(item.name.removesuffix(BEING_REMOVED)):
                 self.leftovers.append(Path(item.source))
+            elif item.kind is ItemKind.LOST and self._is_settled(item.name):
+                continue  # the source is an archive, whose list still has what was removed from it
             else:  # the first name of a file that was being removed may be gone
                 self.items.append(
                     dataclasses.replace(item, same_as=None) if self._is_settled(item.name) else item

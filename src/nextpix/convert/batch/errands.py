@@ -80,7 +80,8 @@ def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
     report.differences += differences
     report.source_checksum = checksum
     if report.status != "converted":
-        discard_unfinished(errand.target)
+        for target in {errand.target, Path(report.target)}:
+            discard_unfinished(target)
     return report
 
 

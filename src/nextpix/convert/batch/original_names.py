@@ -30,7 +30,8 @@ def errands_for(everything: list[Item], root: Path, to: str | None, workers: Wor
     items = {item.name: item for item in everything if item.kind is not ItemKind.FOLDER}
     originals = _originals(everything, workers)
     asked = formats.named(to) if to else None
-    errands, renamed = {}, {}
+    errands: Errands = {}
+    renamed: dict[str, Format] = {}
     for item in items.values():
         data = items.get(item.same_as or item.leads_to or item.name, item)
         name, format = originals[item.name][0], originals[data.name][1]

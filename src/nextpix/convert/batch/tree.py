@@ -144,8 +144,8 @@ class Tree:
                 dataclasses.replace(item, error="it is an unfinished conversion; finish or delete it")
             )
         elif source.endswith(BEING_REMOVED):
-            error = "it is what is left of a source that was being removed; run that command again"
-            self.items.append(dataclasses.replace(item, error=error))
+            left = "it is what is left of a source that was being removed; run that command again"
+            self.items.append(dataclasses.replace(item, error=left))
         elif stat.S_ISREG(about.st_mode):
             first = (
                 self._first_names.setdefault((about.st_dev, about.st_ino), name)

@@ -95,7 +95,7 @@ def _own(path: Path, status: FileStatus, mode: int) -> None:
     if now.st_gid != status.group:
         mode = _for_another_group(mode) & ~stat.S_ISGID
     with _if_allowed():
-        path.chmod(mode if now.st_uid == status.owner else mode & ~stat.S_ISUID)
+        path.chmod(mode if now.st_uid == status.owner else mode & ~stat.S_ISUID | stat.S_IRUSR)
 
 
 def _for_another_group(mode: int) -> int:

@@ -83,6 +83,7 @@ def _frames(picture: ImageFile) -> int:
 
 
 def _described(picture: ImageFile) -> Array:
+    """All but its reader."""
     from PIL import ImageMode
 
     is_animated = _frames(picture) > 1
@@ -102,8 +103,8 @@ def _described(picture: ImageFile) -> Array:
         shape=shape,
         dtype=np.dtype(mode.typestr),
         codec=str(picture.format).lower(),
-        reader=np.empty,
-    )  # type: ignore[arg-type]
+        reader=lambda region: np.empty(0),
+    )
 
 
 def _png_header(file: IO[bytes]) -> tuple[int, int]:
@@ -168,7 +169,7 @@ def _pixel_chunks(file: IO[bytes]) -> tuple[int, int]:
 
 
 def _place_bmp(source: FileSource, array: Array, picture: ImageFile) -> None:
-    method, _, offset, arguments = picture.tile[0] if picture.format == "BMP" else (None,) * 4
+    method, _, offset, arguments = picture.tile[0] if picture.format == "BMP" else ("", None, 0, None)
     if method != "raw" or not isinstance(arguments, tuple) or arguments[0] not in _BMP_BITS:
         return
     bits, (stride, direction) = _BMP_BITS[arguments[0]], arguments[1:3]

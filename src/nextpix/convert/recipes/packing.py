@@ -145,7 +145,7 @@ def _unpack_png(parts: Parts, packed: Packed) -> Iterator[bytes]:
         for half in range(halves):
             band = _as_png(np.hstack([rows[:, :1], rows[:, 1 + half :: halves]]), pixel_bytes // halves)
             values = imagecodecs.png_decode(band)
-            if not np.array_equal(values, PngImageFile(io.BytesIO(band))):
+            if not np.array_equal(values, np.asarray(PngImageFile(io.BytesIO(band)))):
                 raise ValueError("libpng and Pillow read other pixels from it")
             result[:, half::halves] = values.reshape(count + 1, -1)
         above = result[-1].tobytes()

@@ -112,4 +112,4 @@ def _gives(
 
 def _sha256(location: str) -> str:
     with places.open_binary(location) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

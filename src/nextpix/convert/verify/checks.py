@@ -166,7 +166,7 @@ def against_digest(
         result.problems += changed_objects(target, stored)
         result.unverified += added_objects(target, stored)
     watch.total = sum(map(blocks.written_bytes, target.arrays))
-    taps = {}
+    taps: dict[str, ValueTap] = {}
     recipe = Recipe.of(stored)
     for array in target.arrays if recipe else ():  # so that the recipe's reads serve the digest too
         with suppress(CorruptDataError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +12,9 @@ import xxhash
 
 from nextpix.convert import lossy, places
 from nextpix.convert.content.nodes import Note, Source, show
-from nextpix.convert.content.origin import Origin, Verdict
+from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import give, give_to_store, status_of
-from nextpix.convert.content.stored_json import without_defaults
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.formats import open_source
@@ -25,10 +23,11 @@ from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.proving import Proof
-from nextpix.convert.recipes.recipe import RECIPE, RECIPE_LEFT_OUT
+from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT
 from nextpix.convert.reports import ArrayReport, FileReport
 from nextpix.convert.verify.own_digest import DigestCheck
 from nextpix.convert.write import original
+from nextpix.convert.write.account import account, refuse_early
 from nextpix.convert.write.store import StoreWriter
 from nextpix.convert.write.task import BetterCopiedError, Task, changed_meanwhile
 from nextpix.convert.write.workspace import Workspace
@@ -43,7 +42,7 @@ def conversion_id(checksum: str, options: Options) -> str:
 
 def write(task: Task, options: Options, watch: Watch, client: Any = None, checksum: str = "") -> FileReport:
     """`checksum` is the source's, if it has just been taken."""
-    stamp, checksum = places.stamp_of(task.source), checksum or places.checksum_of(task.source)
+    stamp, checksum = places.stamp_of(task.source), checksum or _checksum_of(task.source, options)
     with open_source(task.source, task.alone) as source:
         writing = _Writing(task, source, options, watch, checksum, stamp)
         if writing.wants_the_original():
@@ -58,6 +57,15 @@ def write(task: Task, options: Options, watch: Watch, client: Any = None, checks
             )
     writing.report.bytes_after = places.size_of(str(task.target))
     return writing.report
+
+
+def _checksum_of(source: str, options: Options) -> str:
+    """A few arrays are not worth reading all of a large store for, and its digest vouches for them."""
+    return (
+        str(places.stamp_of(source))
+        if options.only and not places.is_url(source)
+        else places.checksum_of(source)
+    )
 
 
 def pointer_notes(source: Source, target: Path, root: Path) -> Iterator[Note]:
@@ -158,11 +166,13 @@ class _Writing:
         if options.restoring and task.alone and not options.to and origin and origin.format == format.name:
             zarr_format = options.zarr_format or origin.zarr_format or zarr_format
         view = translate(self.source, format, zarr_format, options.only, lossy=options.is_lossy)
-        self._refuse_early(view)
-        has_recipe = not options.restoring and (
-            self.recipe is not None or isinstance(self.source, FileSource)
-        )
-        writer = StoreWriter(view, options, self.watch, self.report, reads_all_back=has_recipe)
+        if not options.restoring:
+            refuse_early(task, view, origin, options.exact)
+        elif task.alone and self.recipe and not (options.to or options.only):
+            self.own.finish(options.resources, self.watch)
+            raise BetterCopiedError("it was a nextpix store already; restore it by itself for its own source")
+        has_recipe = self.recipe is not None or isinstance(self.source, FileSource)
+        writer = StoreWriter(view, options, self.watch, self.report, has_recipe and not options.restoring)
         conversion = conversion_id(self.checksum, options)
         with (
             Workspace(task.target, writer.layout_id(conversion, *self.companions)) as workspace,
@@ -175,19 +185,11 @@ class _Writing:
                     self._finish_restoring(view)
                 else:
                     with writer.reading_back(written, record):
-                        self._account(
-                            record,
-                            Proof(
-                                view, written, writer.rounded, workspace.folder, options.resources, self.watch
-                            ),
-                        )
+                        self._account(record, view, written, writer.rounded, workspace)
             built = target.seal(None if options.restoring else record)
-            if (
-                task.must_gain
-                and self.own.record is None
-                and (size := places.size_of(str(built))) >= self.report.bytes_before
-            ):
-                raise BetterCopiedError(f"it would grow, from {self.report.bytes_before} to {size} bytes")
+            before, after = self.report.bytes_before, places.size_of(str(built))
+            if task.must_gain and self.own.record is None and after >= before:
+                raise BetterCopiedError(f"it would grow, from {before} to {after} bytes")
             self._ready(built)
             self._publish(workspace, built)
         self.report.checksum = record.checksum or None
@@ -197,72 +199,14 @@ class _Writing:
         if self.report.links_to_other_files and not task.alone:
             self.report.notes += pointer_notes(view, task.target, task.target)
 
-    def _refuse_early(self, view: View) -> None:
-        """What is known before any chunk is coded."""
-        task, options, source = self.task, self.options, self.source
-        if options.restoring:
-            if task.alone and self.recipe and not (options.to or options.only):
-                self.own.finish(options.resources, self.watch)
-                raise BetterCopiedError(
-                    "it was a nextpix store already; restore it by itself for its own source"
-                )
-            return
-        if task.alone and view.left_out:
-            named = "; ".join(f"{show(note.path)} {note.text}" for note in view.left_out[:3])
-            raise BetterCopiedError(f"converting would not keep all of it: {named}")
-        is_exact = self.origin is not None and self.origin.verdict == Verdict.EXACT
-        if isinstance(source, FileSource) and (task.must_gain or options.exact):
-            is_exact = True
-            for _, _, placement in source.files():
-                is_exact &= not placement.is_compressed
-                if placement.unplaced and task.must_gain:
-                    raise BetterCopiedError(placement.unplaced)
-        if options.exact and not is_exact:
-            raise BetterCopiedError("it would not come back byte for byte, as --exact asks")
-
-    def _account(self, record: Record, proof: Proof) -> None:
-        """Add the recipe and the verdict to the record."""
-        source, view, recipe = self.source, proof.view, None
+    def _account(
+        self, record: Record, view: View, written: Source, rounded: set[str], workspace: Workspace
+    ) -> None:
         self.own.finish(self.options.resources, self.watch)
-        if isinstance(source, FileSource):
-            recipe = proof.made_from(source, may_keep_twice=not self.task.must_gain)
-        elif self.recipe is not None:
-            try:
-                recipe, differences = proof.carried(self.recipe)
-            except CorruptDataError as error:
-                if not self.own.differences:
-                    raise
-                differences = [Note("", str(error))]
-            self.own.note(differences)
-        name = places.name_of(self.task.source)
-        first = self.origin or Origin(
-            name if places.stays_below(name) else "data",
-            source.format.name,
-            "",
-            source.zarr_format,
-            self.status,
-        )
-        was_lossy = first.verdict == Verdict.LOSSY or (
-            self.own.record and not self.origin and any(map(lossy.history, source.arrays))
-        )
-        if was_lossy or proof.rounded:
-            verdict = Verdict.LOSSY
-        else:
-            verdict = (
-                Verdict.EXACT
-                if recipe and all(file.is_exact for file in recipe.files)
-                else Verdict.SAME_CONTENT
-            )
-        altered = [
-            Note(note.path, f"in the store that this was made from, {note.text}")
-            for note in self.own.differences
-        ]
-        not_kept = tuple(dict.fromkeys([*first.not_kept, *view.left_out, *altered]))
-        record.origin = without_defaults(dataclasses.replace(first, verdict=verdict, not_kept=not_kept))
-        if recipe is not None:
-            record.origin[RECIPE], record.attachments[RECIPE] = recipe.to_json(), recipe.steps
-        self.report.verdict, self.report.notes = verdict, view.notes
-        self.report.left_out = [*first.not_kept, *view.left_out]
+        proof = Proof(view, written, rounded, workspace.folder, self.options.resources, self.watch)
+        self.report.verdict = account(record, self.task, proof, self.own, self.status).verdict
+        self.report.notes = view.notes
+        self.report.left_out = [*(self.origin.not_kept if self.origin else ()), *view.left_out]
 
     def _finish_restoring(self, view: View) -> None:
         self.own.finish(self.options.resources, self.watch, set(view.origins.values()))
@@ -276,7 +220,7 @@ class _Writing:
     def _ready(self, built: Path) -> None:
         source = self.task.source
         now = (
-            places.checksum_of(source),
+            _checksum_of(source, self.options),
             places.stamp_of(source),
             list(map(places.checksum_of, self.source.companions)),
         )

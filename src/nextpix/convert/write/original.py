@@ -28,8 +28,9 @@ def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources
         with open(path, "w+b") as output:
             if rebuild(recipe, file, store, resources, watch, output, built.parent) != file.rebuilt_sha256:
                 differences.append(Note(file.name, OTHER_FILE))
+    for file in recipe.files:  # last, since the folder may have held an older record
         if file.name and (loss := loss_of(file, store)):
-            loss_file.beside(path).write_bytes(loss)
+            loss_file.beside(built / file.name).write_bytes(loss)
     return differences
 
 

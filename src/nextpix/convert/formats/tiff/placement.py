@@ -48,7 +48,7 @@ def _can_be_placed(key: tifffile.TiffPage) -> bool:
 
 
 def _describe(key: tifffile.TiffPage) -> str:
-    name = getattr(key.compression, "name", key.compression)
+    name = str(getattr(key.compression, "name", key.compression))
     is_rare = key.compression not in (1, *PACKING_BY_COMPRESSION)
     return (
         name
