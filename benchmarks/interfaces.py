@@ -9,6 +9,7 @@ more is needed. Without, it is a photograph from scikit-image with shot noise.
 import argparse
 import contextlib
 import functools
+import hashlib
 import json
 import math
 import os
@@ -19,6 +20,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -27,17 +29,21 @@ import hdf5plugin
 import numcodecs
 import numpy as np
 import psutil
+import tifffile
 import xarray
 import zarr
 from corpus import JPEG_XL, PEERS, TIMED_GROUPS, round_trip
 from tables import print_table
+from typer.testing import CliRunner
 
 import nextpix.hdf5
 import nextpix.numcodecs
 import nextpix.xarray
 import nextpix.zarr
-from nextpix.runtime.threads import limit_threads
+from nextpix.cli import app
+from nextpix.runtime.threads import limit_threads, thread_count
 
+HERE = Path(__file__).resolve().parent
 COMMAND = str(Path(sys.executable).with_name("nextpix"))
 SIDE = 1024
 FRAME, FRAMES = (1, SIDE, SIDE), 16
@@ -45,6 +51,8 @@ BLOSC = {
     "cname": "zstd",
     "clevel": 1,
 }  # with bytes shuffled; its time through an interface shows what that costs
+STORES = Path("stores")
+UNIT = "`import numpy, numba, onnxruntime`"
 DIRECT = "encode, decode"
 Pair = tuple[Callable[[], object], Callable[[], object]]  # write, read
 
@@ -132,14 +140,26 @@ def direct(chunks: list[np.ndarray], encode: Callable, decode: Callable) -> tupl
     return pair, sum(map(len, blobs))
 
 
+def new_folder() -> str:
+    STORES.mkdir(exist_ok=True)
+    return tempfile.mkdtemp(dir=STORES)
+
+
+def remove_chunks() -> None:
+    """Replacing a file costs a file system more than writing a new one, and is not what users mostly do."""
+    for path in list(STORES.rglob("*")):
+        if path.is_file() and (path.name[0].isdigit() or path.suffix == ".h5"):
+            path.unlink()
+
+
 def through_zarr(frames: np.ndarray, **options: object) -> Pair:
     layout = {"shape": frames.shape, "dtype": frames.dtype, "chunks": FRAME}
-    array = zarr.create_array(tempfile.mkdtemp(dir="."), **layout, **options)
+    array = zarr.create_array(new_folder(), **layout, **options)
     return lambda: array.__setitem__(..., frames), lambda: array[...]
 
 
 def through_h5py(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
-    path = Path(tempfile.mkdtemp(dir="."), "frames.h5")
+    path = Path(new_folder(), "frames.h5")
 
     def write() -> None:
         with h5py.File(path, "w") as file:
@@ -155,7 +175,7 @@ def through_h5py(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
 def appending(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
     """Frame by frame, flushing each for SWMR readers."""
     layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "maxshape": (None, SIDE, SIDE)}
-    path = Path(tempfile.mkdtemp(dir="."), "live.h5")
+    path = Path(new_folder(), "live.h5")
 
     def write() -> None:
         with h5py.File(path, "w", libver="latest") as file:
@@ -176,7 +196,7 @@ def appending(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
 
 def appending_to_zarr(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
     layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "overwrite": True}
-    path = tempfile.mkdtemp(dir=".")
+    path = new_folder()
 
     def write() -> None:
         array = create(path, **layout, **codec)
@@ -195,7 +215,7 @@ import sys, h5py, numpy
 frames = numpy.load("frames.npy")
 codec = dict(compression=52824, compression_opts={})
 for line in sys.stdin:
-    with h5py.File("plugin.h5", line[0]) as file:
+    with h5py.File("stores/plugin.h5", line[0]) as file:
         if line[0] == "w":
             file.create_dataset("x", data=frames, chunks=(1, *frames.shape[1:]), **codec)
         else:
@@ -232,6 +252,7 @@ def through_xarray(frames: np.ndarray, level: str) -> Pair:
 def routes(frames: np.ndarray, level: str) -> dict[str, Pair]:
     old = nextpix.numcodecs.Nextpix(level=level)
     new = {"serializer": nextpix.zarr.Nextpix(level=level), "compressors": None}
+    written = new_folder()
     write_zarr = functools.partial(nextpix.zarr.create_array, level=level, overwrite=True)
     return {
         DIRECT: direct(list(frames), functools.partial(nextpix.encode, level=level), nextpix.decode)[0],
@@ -240,7 +261,7 @@ def routes(frames: np.ndarray, level: str) -> dict[str, Pair]:
         "zarr, format 3": through_zarr(frames, **new),
         "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
         "zarr, appending": appending_to_zarr(frames, write_zarr, maxshape=(None, SIDE, SIDE)),
-        "zarr writer": (lambda: write_zarr("w.zarr", frames), lambda: zarr.open_array("w.zarr")[...]),
+        "zarr writer": (lambda: write_zarr(written, frames), lambda: zarr.open_array(written)[...]),
         "h5py": through_h5py(frames, h5py.Group.create_dataset, **nextpix.hdf5.Nextpix(level=level)),
         "h5py, appending with SWMR": appending(frames, nextpix.hdf5.create_dataset, level=level),
         "HDF5 writer": through_h5py(frames, nextpix.hdf5.create_dataset, level=level),
@@ -271,7 +292,7 @@ def interfaces(data: Data, level: str) -> None:
     with through_plugin(level) as plugin, dask.config.set(scheduler="synchronous"), limit_threads(1):
         ours, peers = routes(frames, level) | {"native plugin": plugin}, routes_of_blosc(frames)
         with one_core():
-            times, peer_times = milliseconds_a_frame(ours), milliseconds_a_frame(peers)
+            peer_times, times = milliseconds_a_frame(peers), milliseconds_a_frame(ours)
         for name, (_, read) in ours.items():
             if name not in (DIRECT, "numcodecs", "native plugin"):
                 assert np.array_equal(read(), frames[-1] if "appending" in name else frames), name
@@ -292,8 +313,9 @@ def interfaces(data: Data, level: str) -> None:
     print_table(["interface", "writing", "reading", "added, writing / reading", "added to Blosc"], rows)
 
 
-def milliseconds_a_frame(pairs: dict[str, Pair]) -> dict[str, np.ndarray]:
-    seconds = [best_seconds(*jobs, rounds=5) for jobs in zip(*pairs.values(), strict=True)]
+def milliseconds_a_frame(pairs: dict[str, Pair], rounds: int = 5) -> dict[str, np.ndarray]:
+    writes, reads = zip(*pairs.values(), strict=True)
+    seconds = best_seconds(remove_chunks, *writes, rounds=rounds)[1:], best_seconds(*reads, rounds=rounds)
     return dict(zip(pairs, np.transpose(seconds) * 1000 / FRAMES, strict=True))
 
 
@@ -317,24 +339,29 @@ def one_core() -> Iterator[None]:
 
 def command(data: Data, level: str) -> None:
     """The converter checks what it writes, so its peer is encoding plus decoding."""
-    frames = data.frames(128)
-    np.save("many.npy", frames)
-    np.save("one.npy", frames[:1])
-    options = ["--chunks", "1,512,512", "--level", level, "-j", "1", "--overwrite"]
-    rows = []
+    frames = data.frames(2 * FRAMES)
+    np.save("in.npy", frames)
+    tifffile.imwrite("in.tif", frames)
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", data=frames, chunks=FRAME)
+
+    def convert(source: str, target: str) -> None:
+        options = ["--level", level, "-j", "1", "--overwrite"]
+        result = CliRunner().invoke(app, ["convert", source, target, *options])
+        assert result.exit_code == 0, result.output
+
+    def round_trips() -> None:
+        for frame in frames:
+            nextpix.decode(nextpix.encode(frame, level=level))
+
+    pairs = [("in.npy", "out.zarr"), ("in.tif", "out.zarr"), ("in.h5", "out.zarr"), ("in.h5", "out.h5")]
     with one_core(), limit_threads(1):
-        nextpix.decode(nextpix.encode(frames[0], level=level))
-        (peer,) = best_seconds(
-            lambda: [nextpix.decode(nextpix.encode(f, level=level)) for f in frames], rounds=1
-        )
-        for target in ("out.zarr", "out.h5"):
-            jobs = [
-                functools.partial(run, COMMAND, "convert", s, target, *options)
-                for s in ("one.npy", "many.npy")
-            ]
-            one, many = best_seconds(*jobs, rounds=1)
-            rows.append([target[4:], f"{one:.2f}", f"{peer * 127 / 128 / (many - one):.0%}"])
-    print_table(["nextpix convert to", "seconds for one chunk", "speed after that, of encode + decode"], rows)
+        peer, *seconds = best_seconds(round_trips, *(functools.partial(convert, *pair) for pair in pairs))
+    rows = [
+        [f"{source[3:]} to {target[4:]}", f"{own / len(frames) * 1000:.1f}", f"{peer / own:.0%}"]
+        for (source, target), own in zip(pairs, seconds, strict=True)
+    ]
+    print_table(["nextpix convert, once started", "milliseconds a frame", "speed, of encode + decode"], rows)
 
 
 def chunks(data: Data, level: str) -> None:
@@ -359,37 +386,32 @@ def chunks(data: Data, level: str) -> None:
     print_table(["chunk", "nextpix", JPEG_XL, "size against JPEG XL"], rows)
 
 
-_THREADED = """
-import hashlib, json, sys, time, numpy, zarr, nextpix, nextpix.zarr
-count, level = int(sys.argv[1]), sys.argv[2]
-zarr.config.set({"threading.max_workers": count})
-frames = numpy.load("frames.npy")
-large = frames.reshape(-1, 2048)
-codec = dict(serializer=nextpix.zarr.Nextpix(level=level), compressors=None, overwrite=True)
-array = zarr.create_array("t.zarr", shape=frames.shape, dtype=frames.dtype, chunks=(1, 512, 512), **codec)
-blob = nextpix.encode(large, level=level)
-jobs = {
-    "zarr, writing": lambda: array.__setitem__(..., frames),
-    "zarr, reading": lambda: array[...],
-    "the zarr writer": lambda: nextpix.zarr.create_array("w.zarr", frames, level=level, overwrite=True),
-    "one large chunk, encoding": lambda: nextpix.encode(large, level=level),
-    "one large chunk, decoding": lambda: nextpix.decode(blob),
-}
-def seconds(job):
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
-best = {name: min(seconds(job) for _ in range(3)) for name, job in jobs.items()}
-print(json.dumps([best, hashlib.sha256(blob).hexdigest()]))
-"""
+def threaded_jobs(level: str) -> None:
+    """Prints the seconds that each job takes on NEXTPIX_THREADS threads, in a process of its own."""
+    count, frames = thread_count(), np.load("frames.npy")
+    zarr.config.set({"threading.max_workers": count})
+    encode, large = functools.partial(nextpix.encode, level=level), frames.reshape(-1, 4 * SIDE)
+    blobs, blob, pool = list(map(encode, frames)), encode(large), ThreadPoolExecutor(count)
+    pairs = {
+        "the caller's own threads": (
+            lambda: deque(pool.map(encode, frames), 0),
+            lambda: deque(pool.map(nextpix.decode, blobs), 0),
+        ),
+        "one large chunk": (lambda: encode(large), lambda: nextpix.decode(blob)),
+    }
+    pairs |= {name: pair for name, pair in routes(frames, level).items() if "zarr" in name or "5" in name}
+    times = {name: list(pair) for name, pair in milliseconds_a_frame(pairs, rounds=3).items()}
+    print(json.dumps([times, hashlib.sha256(blob).hexdigest()]))
 
 
 def threads(data: Data, level: str) -> None:
-    np.save("frames.npy", data.frames(64))
-    runs = [run(sys.executable, "-c", _THREADED, count, level, NEXTPIX_THREADS=count) for count in "12"]
+    np.save("frames.npy", data.frames(FRAMES))
+    script = f"import interfaces; interfaces.threaded_jobs({level!r})"
+    runs = [python(script, NEXTPIX_THREADS=count, PYTHONPATH=str(HERE)) for count in "12"]
     (one, first_bytes), (two, second_bytes) = map(json.loads, runs)
     assert first_bytes == second_bytes
-    print_table(["job", "two threads against one"], [[name, f"{one[name] / two[name]:.2f}"] for name in one])
+    rows = [[name, *(f"{gain:.2f}" for gain in np.divide(one[name], two[name]))] for name in one]
+    print_table(["two threads against one", "writing", "reading"], rows)
 
 
 _PEAK = """
@@ -430,17 +452,19 @@ def startup(data: Data, level: str) -> None:
     python(decode)
     plugin = {"HDF5_PLUGIN_PATH": str(nextpix.hdf5.plugin.path())}
     jobs = {
+        UNIT: lambda: python(UNIT.strip("`")),
         "`nextpix --help`": lambda: run(COMMAND, "--help"),
         "first decode": lambda: python(decode),
         "first read with zarr": lambda: python("import zarr; zarr.open_array('first.zarr')[:]"),
         "first read with h5py": lambda: python(f"import h5py, nextpix.hdf5; {read}"),
         "first read through the plugin": lambda: python(f"import h5py; {read}", **plugin),
     }
-    seconds = dict(zip(jobs, best_seconds(*jobs.values(), rounds=2), strict=True))
+    seconds = dict(zip(jobs, best_seconds(*jobs.values()), strict=True))
     (seconds["first decode, numba's cache cold"],) = best_seconds(
         lambda: python(decode, NUMBA_CACHE_DIR=os.path.abspath("empty")), rounds=1
     )
-    print_table(["a new process", "seconds"], [[name, f"{value:.2f}"] for name, value in seconds.items()])
+    rows = [[name, f"{value:.2f}", f"{value / seconds[UNIT]:.1f}"] for name, value in seconds.items()]
+    print_table(["a new process", "seconds", "against those imports"], rows)
 
 
 def leaks(data: Data, level: str, count: int) -> None:
