@@ -13,6 +13,7 @@ from nextpix.format.entropy.coder import ideal_bits
 from nextpix.format.header import check_array
 from nextpix.grid import Shape
 from nextpix.runtime.forks import delays_forks
+from nextpix.runtime.imports import on_demand
 from nextpix.settings import Settings
 
 
@@ -24,10 +25,10 @@ def encode(array: ArrayLike, **settings: Any) -> bytes:
 
 def encode_chunk(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
     """`encode`, for the stores. `order` is the memory order that decoding is to return."""
-    from nextpix.encoder import chunk  # here, so that a process that only reads never loads the encoder
-
     check_chunk(array.shape, array.dtype, settings)
-    return chunk.encode(array, settings, order)
+    return on_demand("encoder.chunk").encode(
+        array, settings, order
+    )  # a process that only reads never loads it
 
 
 def check_chunk(shape: Shape, dtype: np.dtype, settings: Settings) -> None:
@@ -81,9 +82,7 @@ class LoadedModel(models.Model):
         """Draw `n` images from a sweep model, each in one sweep."""
         if self.role != "sweep":
             raise ModelError(f"only sweep models can draw samples; {self} has the role {self.role!r}")
-        from nextpix import inspection
-
-        return inspection.sample(self, n, seed)
+        return on_demand("inspection").sample(self, n, seed)
 
 
 def load_model(name_or_path: models.ModelSource) -> LoadedModel:

@@ -16,6 +16,7 @@ from nextpix.format.body import real_view
 from nextpix.format.chunk import is_predictable, without_ones
 from nextpix.grid import tiles, whole
 from nextpix.runtime.forks import delays_forks
+from nextpix.runtime.imports import on_demand
 from nextpix.runtime.subnormals import with_subnormals
 from nextpix.settings import Settings
 
@@ -76,10 +77,8 @@ def _predicted_bodies(
     elif settings.abs_error or settings.rel_error:
         rounded = round_chunk(samples, settings)
     else:
-        # Imported here, since only these chunks need the autoencoder.
-        from nextpix.encoder.transformed import Transformable
-
-        chunk = Transformable(samples, settings)
+        # Only these chunks need the autoencoder.
+        chunk = on_demand("encoder.transformed").Transformable(samples, settings)
         if chunk.can_move and (transformed := chunk.transform()):
             yield *transformed, settings
             exact_may_win = not settings.bottleneck

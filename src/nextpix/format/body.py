@@ -15,6 +15,7 @@ from nextpix.format.stacking import Stacking
 from nextpix.format.values.exceptions import read_exceptions
 from nextpix.format.values.words import as_words
 from nextpix.grid import Region, Shape, tiles, whole
+from nextpix.runtime.imports import on_demand
 from nextpix.runtime.threads import map_segments
 
 LARGEST_SEGMENT = 1 << 23  # samples
@@ -72,8 +73,7 @@ def _decode_predicted(
 def _decode_transformed(
     reader: Reader, flags: int, shape: Shape, dtype: np.dtype, predictors: Predictors
 ) -> np.ndarray:
-    from nextpix.format import autoencoder  # only these chunks need its kernels
-
+    autoencoder = on_demand("format.autoencoder")  # only these chunks need its kernels
     payload, boxes = reader.section(), _read_boxes(reader, flags, shape)
     values = autoencoder.decode(payload, shape, dtype, predictors.model("autoencoder"))
     for box, stored in boxes:

@@ -1,7 +1,5 @@
 """One segment: its stacking, its values, and the predictors that decode their planes."""
 
-import functools
-from importlib import import_module
 from types import ModuleType
 
 import numpy as np
@@ -16,6 +14,7 @@ from nextpix.format.models.shipped_names import NAMES_BY_HASH
 from nextpix.format.stacking import read_stacking, unpack_colours
 from nextpix.format.values.mapping import read_values
 from nextpix.grid import Shape
+from nextpix.runtime.imports import on_demand
 
 
 class Predictors:
@@ -41,10 +40,9 @@ class Predictors:
         return _predictor(method).decode(payload, shape, top, gaps)
 
 
-@functools.cache
 def _predictor(name: str) -> ModuleType:
     """On demand, so that a process loads only the kernels that its chunks need."""
-    return import_module(f"nextpix.format.predictors.{name}")
+    return on_demand(f"format.predictors.{name}")
 
 
 def _find_model(entry: ModelEntry, given: Model | None) -> Model:
