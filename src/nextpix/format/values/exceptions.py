@@ -9,7 +9,7 @@ import numpy as np
 from nextpix.format.codes import PLACES, REPEATED_MAP
 from nextpix.format.fields import Reader, damaged, read_code, read_number
 from nextpix.format.values.lists import read_steps
-from nextpix.format.values.words import as_words, look_up
+from nextpix.format.values.words import as_words
 from nextpix.grid import Shape
 
 MOST_KINDS = 63
@@ -19,13 +19,14 @@ Predict = Callable[[str, memoryview, Shape, int, np.ndarray | None], np.ndarray]
 
 class Exceptions(NamedTuple):
     gaps: np.ndarray
-    words: np.ndarray  # one for all, or one for each gap
+    usual: np.ndarray  # the word of all gaps but those at `places`, if there are such
+    places: np.ndarray  # flat
+    words: np.ndarray  # one for each of `places`
 
     def put_into(self, values: np.ndarray) -> None:
-        if len(self.words) == 1:
-            np.copyto(as_words(values), self.words[0], where=self.gaps)
-        else:
-            as_words(values)[self.gaps] = self.words
+        if len(self.usual):
+            np.copyto(as_words(values), self.usual[0], where=self.gaps)
+        as_words(values).put(self.places, self.words)
 
 
 def read_exceptions(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> Exceptions:
@@ -35,21 +36,22 @@ def read_exceptions(reader: Reader, shape: Shape, dtype: np.dtype, predict: Pred
         count = read_number(reader, 1, size, "count of exceptions")
         gaps = np.zeros(shape, bool)
         gaps.put(read_steps(reader, count), True, mode="clip")
-        if np.count_nonzero(gaps) != count:
+        places = np.flatnonzero(gaps)
+        if len(places) != count:
             raise damaged("its exceptions overlap")
-        return Exceptions(gaps, read_steps(reader, count).astype(word))
+        return Exceptions(gaps, np.zeros(0, word), places, read_steps(reader, count).astype(word))
     kind_count = read_number(reader, 0, MOST_KINDS, "count of kinds of exceptions")
     other_count = read_number(reader, 0 if kind_count else 1, size, "count of exceptions")
     kinds, others = read_steps(reader, kind_count).astype(word), read_steps(reader, other_count)
     top = kind_count + bool(other_count)
     ids = predict("category", reader.section(), (1, *shape[1:]) if form == REPEATED_MAP else shape, top, None)
-    ids = np.broadcast_to(ids, shape)
-    gaps = np.not_equal(ids, 0, order="C")
+    ids = np.ascontiguousarray(ids.repeat(shape[0], 0) if form == REPEATED_MAP else ids, np.uint8)
     if top == kind_count == 1:
-        return Exceptions(gaps, kinds)
-    ids = ids[gaps] - 1
-    words, listed = look_up(np.append(kinds, np.zeros(1, word)), ids), ids >= kind_count
+        return Exceptions(ids.view(bool), kinds, np.zeros(0, np.intp), kinds[:0])
+    places = np.flatnonzero(ids > min(kind_count, 1))
+    unusual = ids.take(places) - 1
+    words, listed = np.append(kinds, np.zeros(1, word)).take(unusual, mode="clip"), unusual >= kind_count
     if np.count_nonzero(listed) != other_count:
         raise damaged("its map and its list of exceptions disagree")
     words[listed] = others
-    return Exceptions(gaps, words)
+    return Exceptions(ids != 0, kinds[:1], places, words)
