@@ -111,8 +111,8 @@ def row_modes():
 def edge_modes():
     """The other modes have small masks, labels and maps."""
     gapped = np.zeros((2, 30, 150), bool)
-    gapped[..., 40:45] = gapped[0, 20, 90] = True
-    yield "edges-steady", gapped
+    gapped[..., 40:45] = gapped[:, 25:] = gapped[0, 20, 90] = True
+    yield "edges-straight", gapped
     yield "edges-narrow", labels((3, 6, 5))
     ids = np.random.default_rng(0).permutation(300).astype("u2").reshape(15, 20)
     yield "edges-many-ids", ids.repeat(3, 0).repeat(3, 1)

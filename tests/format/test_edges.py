@@ -20,7 +20,8 @@ TOPS = [0, 1, 2, 31, 32, 255, 256, 70_000, 2**24 - 1]
 
 def gapped(shape):
     """A detector's gaps, and a few dead pixels."""
-    planes = (np.indices(shape)[2] % 90 < 7).astype(np.uint8)
+    z, y, x = np.indices(shape)
+    planes = ((x % 190 < 7) | ((y % 400 > 30 + z) & (y % 400 < 40) & (x < 170 + y))).astype(np.uint8)
     planes.flat[:: planes.size // 3 + 11] = 2
     return planes, 2
 
@@ -44,6 +45,7 @@ def test_any_shape_and_top_comes_back(shape, top):
     round_trip(planes, top)
     round_trip(np.where(made.noise(shape, 40)[0], top, planes), top)
     round_trip(made.balls(shape)[0] * top // 6, top)
+    round_trip(np.indices(shape)[1] // 3 % 2 * top, top)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,7 @@ def test_any_shape_and_top_comes_back(shape, top):
         made.noise((1, 9, 17), 70_000),
         gapped((2, 50, 200)),
         gapped((1, 3, 2500)),
+        *((np.indices((2, 9, width))[1] // 2 % 3, 2) for width in (32, 33, 34, 35, 70, 2100)),
     ],
 )
 def test_the_plain_decoder_agrees(planes, top):
@@ -104,7 +107,8 @@ def test_decisions_follow_the_edges(monkeypatch):
 
     ball = made.mask((1, 64, 64))[0]
     assert decisions(np.pad(ball, [(0, 0), (500, 500), (500, 500)]), 1) < 1.3 * decisions(ball, 1) + 600
-    assert decisions(*gapped((1, 1000, 1000))) < 5000
+    assert decisions(*gapped((1, 1000, 1000))) < 8000
+    assert decisions(np.indices((1, 1000, 1000))[1] // 50 % 2, 1) < 2000
 
 
 def test_sizes_are_near_those_of_the_network():

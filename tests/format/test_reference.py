@@ -33,7 +33,10 @@ FEATURES = {
 METHOD_FEATURES = {
     *(f"method {name}" for name in METHODS),
     *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),
-    *(f"edges: {name}" for name in ("steady", "plane before", "later candidate", "escape", "many ids")),
+    *(
+        f"edges: {name}"
+        for name in ("steady", "along", "plane before", "later candidate", "escape", "many ids")
+    ),
 }
 
 

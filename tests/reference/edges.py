@@ -41,21 +41,30 @@ class Line:
         """Fails for a pixel that is not yet known."""
         return self.pixels[place] if place >= 0 else 0
 
+    def append(self, value):
+        if value != self.at(len(self.pixels) - self.row):
+            self.changed = len(self.pixels)
+        self.pixels.append(value)
+
     def is_stirred(self, p):
         before = p - self.plane
         return before >= 0 and len({self.at(before + k * self.row) for k in (-1, 0, 1)}) > 1
 
     def decode(self):
+        streak = 0
         while (p := len(self.pixels)) < self.size:
-            steady = p - self.changed > 8 * self.row
-            flat = len({self.at(p - 1), *(self.at(p - self.row + k) for k in range(3))}) == 1
+            north = self.at(p - self.row)
+            steady, along = p - self.changed > 8 * self.row, streak >= 32 and self.at(p - 1) != north
+            flat = self.at(p - self.row + 1) == self.at(p - self.row + 2) == north
+            flat = flat and (along or self.at(p - 1) == north)
             in_run = not self.is_stirred(p) and (steady or flat)
-            if in_run and not self.run(p, steady):
-                continue
+            if in_run:
+                broken, streak = self.run(p, steady, along), 0
+                if along or not broken:
+                    continue
             p = len(self.pixels)
-            self.pixels.append(self.pixel(p, is_not_north=in_run))
-            if self.at(p) != self.at(p - self.row):
-                self.changed = p
+            self.append(self.pixel(p, is_not_north=in_run))
+            streak = streak + 1 if self.at(p - 1) == self.at(p) != self.at(p - self.row) else 0
         return self.pixels
 
     def counted(self, *context):
@@ -66,7 +75,7 @@ class Line:
         self.counts[context] = (zeros, ones + 2) if answer else (zeros + 2, ones)
         return answer
 
-    def run(self, p, steady):
+    def run(self, p, steady, along):
         row, plane, v = self.row, self.plane, self.at(p - self.row)
         deep = p >= plane
         cause, most = 0, min(2048, plane - row, self.size - p) if deep else min(2048, plane - p)
@@ -77,13 +86,15 @@ class Line:
                 cause, most = 2 + s.bit_length(), k
         if deep and (k := next((k for k in range(most) if self.is_stirred(p + k)), None)) is not None:
             cause, most = 1, k
+        if self.note("edges: along", along):
+            cause, most = 6, min(most, row - 2)
         broken = self.counted("run", cause, deep and self.at(p - plane) != v)
         d, bits = 0, (most - 1).bit_length() if broken else 0
         for i in reversed(range(bits)):
             if d + 2**i < most:
                 d += 2**i * self.counted("distance", *(() if d else (i, min(cause, 2), i == bits - 1)))
         for place in range(p, p + most - broken - d):
-            self.pixels.append(self.at(place - row))
+            self.append(self.at(p - 1 if along else place - row))
         return broken
 
     def pixel(self, p, is_not_north):

@@ -36,9 +36,9 @@ def _walk(coder: Coder, shape: Shape, top: int, given: np.ndarray | None) -> tup
     planes = pixels[first : first + size].reshape(shape)
     if given is not None:
         planes[...] = given
-    tables, here, changed = new_tables(size), first, first
+    tables, progress = new_tables(size), (first, first, 0)
     while True:
-        here, changed = walk_pixels(coder, *tables, pixels, first, row, plane, int(top), here, changed)
-        if here == first + size:
+        progress = walk_pixels(coder, *tables, pixels, first, row, plane, int(top), progress)
+        if progress[0] == first + size:
             return coder, planes
         coder = with_room(coder, 4 * len(coder.words))

@@ -26,6 +26,7 @@ from nextpix.runtime.simd import get
 MOST_DECISIONS = 64  # for a run and the pixel that breaks it
 _LONGEST_RUN = 2048
 _STEADY_ROWS = 8
+_LONG_STREAK = 32
 # The neighbours that are tried after north, by their bits in `alike`.
 _CANDIDATES = np.array([7, 12, 35, 43, 13, 36, 10, 14, 6, 15, 44], np.uint8)
 
@@ -41,32 +42,35 @@ def walk_pixels(
     row: int,
     plane: int,
     top: int,
-    here: int,
-    changed: int,
-) -> tuple[int, int]:
-    """Code from `here` to the end, or until the encoder's words are nearly used up.
+    progress: tuple[int, int, int],
+) -> tuple[int, int, int]:
+    """Code from `progress` to the end, or until the encoder's words are nearly used up. Returns the progress.
 
-    `changed` is the last place whose pixel was unlike its north. Returns both, to go on with.
+    That is the next place, the last whose pixel was unlike its north, and how many in a row up to there were
+    like their west instead.
     """
+    here, changed, streak = progress
     end, room = len(pixels) - SPAN, len(coder.words) - MOST_DECISIONS
     while here < end and (coder.decoding or get(coder.registers, POSITION) < room):
         back = plane if here - first >= plane else 0
-        north, is_broken = int64(get(pixels, here - row)), False
-        # Edges that have long run straight down, as a detector's gaps do, are passed within runs.
-        is_steady, busy = here - changed > _STEADY_ROWS * row, 0
+        north, west, is_broken = int64(get(pixels, here - row)), get(pixels, here - 1), False
+        # Long straight edges, such as a detector's gaps have, lie within runs: downwards and along the row.
+        is_steady, is_along = here - changed > _STEADY_ROWS * row, streak >= _LONG_STREAK and west != north
+        busy = 0
         if not is_steady:
-            busy = get(pixels, here - 1) ^ north | get(pixels, here - row + 1) ^ north
-            busy |= get(pixels, here - row + 2) ^ north
+            busy = get(pixels, here - row + 1) ^ north | get(pixels, here - row + 2) ^ north
+            busy |= 0 if is_along else west ^ north
         if back:
             before = get(pixels, here - back)
             busy |= get(pixels, here - back - row) ^ before | get(pixels, here - back + row) ^ before
         if not busy:
             most = min(_LONGEST_RUN, min(plane - row, end - here) if back else first + plane - here)
-            length, is_broken = _code_run(coder, counts, pixels, here, row, back, most, is_steady)
-            here += length
-            if not is_broken:
+            length, is_broken = _code_run(coder, counts, pixels, here, row, back, most, is_steady, is_along)
+            here, streak = here + length, 0
+            changed = here - 1 if is_along else changed
+            if is_along or not is_broken:
                 continue
-            north = int64(get(pixels, here - row))
+            north, west = int64(get(pixels, here - row)), get(pixels, here - 1)
         far = 2 * back if here - first >= 2 * plane else back
         value = _code_pixel(coder, weights, leans, pixels, here, row, back, far, top, north, is_broken)
         if value < 0:
@@ -74,8 +78,9 @@ def walk_pixels(
         if coder.decoding:
             extend_window(pixels, here, value)
         changed = changed if value == north else here
+        streak = (streak + 1) * ((value == west) & (value != north))
         here += 1
-    return here, changed
+    return here, changed, streak
 
 
 @inline
@@ -99,9 +104,10 @@ def _code_run(
     back: int,
     most: int,
     is_steady: bool,
+    is_along: bool,
 ) -> tuple[int, bool]:
-    """Pixels that equal their north, up to the next busy one: (how many, whether another came first)."""
-    cause, value = 0, get(pixels, here - row)
+    """Pixels like their north, or west if `is_along`, up to a busy one: (how many, whether it ends early)."""
+    cause, value, source = 0, get(pixels, here - row), row
     if not is_steady:
         known = min(most, row - 2)  # further on, the row above is this run itself
         flat = _count_copies(pixels, here - row + 2, known, 1, 0)
@@ -113,8 +119,10 @@ def _code_run(
         calm = _count_copies(pixels, here - back, most, row, row)
         if calm < most:
             cause, most = 1, calm
+    if is_along:
+        cause, most, source = 6, min(most, row - 2), WINDOW
 
-    length = most if coder.decoding else _count_copies(pixels, here, most, row, 0)
+    length = most if coder.decoding else _count_copies(pixels, here, most, source, 0)
     is_across = back != 0 and get(pixels, here - back) != value
     is_broken = code_counted(coder, counts, RUN + 2 * cause + is_across, length < most) != 0
     if is_broken:
@@ -129,8 +137,8 @@ def _code_run(
     if coder.decoding:
         at = here
         while at < here + length:
-            copy_span(pixels, at - row, at)
-            at += min(row, SPAN)
+            copy_span(pixels, at - source, at)
+            at += min(source, SPAN)
     return length, is_broken
 
 
