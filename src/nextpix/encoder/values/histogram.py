@@ -8,7 +8,7 @@ from nextpix.encoder.sampling import sample_of, tally
 from nextpix.format.values.distinct import number_distinct
 from nextpix.format.values.words import look_up
 from nextpix.runtime.jit import kernel
-from nextpix.runtime.simd import get, put
+from nextpix.runtime.simd import LANES, get, load, mask_bits, put
 
 _MOST_HASHED = 1 << 18
 
@@ -74,5 +74,11 @@ def _number_if_few(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]
 
 @kernel
 def _count(ids: np.ndarray, counts: np.ndarray) -> None:
-    for index in range(len(ids)):
-        put(counts, get(ids, index), get(counts, get(ids, index)) + 1)
+    """Flat stretches go by whole vectors, since each count would wait for the one before."""
+    for start in range(0, len(ids), LANES):
+        end, first = min(start + LANES, len(ids)), get(ids, start)
+        if end - start == LANES and not mask_bits(load(ids, start) != first):
+            put(counts, first, get(counts, first) + LANES)
+        else:
+            for index in range(start, end):
+                put(counts, get(ids, index), get(counts, get(ids, index)) + 1)
