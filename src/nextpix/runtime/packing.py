@@ -110,3 +110,24 @@ def deinterleave(code: Emitter, first: Operand, second: Operand) -> Any:
     """The even and the odd lanes of two vectors in a row."""
     halves = [code.shuffle(first.value, second.value, range(k, 2 * LANES, 2)) for k in (0, 1)]
     return code.context.make_tuple(code.builder, types.UniTuple(INTS, 2), halves)
+
+
+def _eight_bytes(code: Emitter, array: Operand, byte: Operand) -> Any:
+    """A pointer to them, whatever the array's type."""
+    builder, size = code.builder, I64(array.kind.dtype.bitwidth // 8)
+    first = code.cast(byte, types.int64)
+    for end in (first, builder.add(first, I64(7))):  # for the bounds check, if there is one
+        code.address(array, Operand(types.int64, builder.sdiv(end, size)))
+    start = builder.bitcast(code.address(array, Operand(types.int64, I64(0)), 0), _BYTE.as_pointer())
+    return builder.bitcast(builder.gep(start, [first]), I64.as_pointer())
+
+
+@operation(types.int64)
+def load_bits(code: Emitter, array: Operand, byte: Operand) -> Any:
+    """The 64 bits from this byte on."""
+    return code.builder.load(_eight_bytes(code, array, byte), align=1)
+
+
+@operation(types.void)
+def store_bits(code: Emitter, array: Operand, byte: Operand, bits: Operand) -> None:
+    code.builder.store(code.cast(bits, types.int64), _eight_bytes(code, array, byte), align=1)

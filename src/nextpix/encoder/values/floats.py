@@ -6,9 +6,9 @@ import numpy as np
 
 from nextpix.encoder.draft import Judge
 from nextpix.encoder.sampling import either, sample_of, tally
-from nextpix.encoder.values.grid_corrections import misfits
+from nextpix.encoder.values.grid_corrections import GridFit, fit_to_grid
 from nextpix.encoder.values.grid_search import find_grid
-from nextpix.format.values.scales import Bits, Scale
+from nextpix.format.values.scales import Bits
 from nextpix.format.values.words import as_words
 
 _MOST_MARKERS = 3
@@ -58,10 +58,8 @@ def _regular_range(distinct: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
     return first, last
 
 
-def float_scale(
-    values: np.ndarray, found: Survey, judge: Judge
-) -> tuple[Scale, np.ndarray, np.ndarray | None]:
-    """The scale, the keys, and the samples that have none."""
+def float_scale(values: np.ndarray, found: Survey, judge: Judge) -> tuple[Bits | GridFit, np.ndarray | None]:
+    """The scale, and the samples that have no key on it."""
     gaps = found.no_data
     bits = Bits(values.dtype, _count_zero_bits(found.distinct))
     if bits.zeros:
@@ -69,11 +67,11 @@ def float_scale(
         if _share(gaps) > _share(found.no_data) + 1 / 256:
             gaps, bits = found.no_data, Bits(values.dtype)
     if grid := find_grid(values, gaps, found.distinct, bits, each_plane=not judge.for_sweep):
-        keys = grid.keys(values)
-        with_misfits = either(gaps, misfits(grid, values, keys, gaps))
-        if _share(with_misfits) < _share(gaps) + _share(frequent_values(values, found)) + 1 / 16:
-            return grid, keys, with_misfits
-    return bits, bits.keys(values), gaps
+        fit = fit_to_grid(grid, values, gaps)
+        excess = _share(fit.gaps) - _share(gaps) - 1 / 16
+        if excess < 0 or excess < _share(frequent_values(values, found)):
+            return fit, fit.gaps
+    return bits, gaps
 
 
 def _count_zero_bits(distinct: np.ndarray) -> int:

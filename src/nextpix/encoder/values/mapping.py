@@ -6,12 +6,11 @@ from nextpix.encoder.draft import Draft, Judge, Pending
 from nextpix.encoder.sampling import either
 from nextpix.encoder.values.exceptions import draft_exceptions
 from nextpix.encoder.values.floats import Survey, float_scale, frequent_values, survey
-from nextpix.encoder.values.grid_corrections import corrected
+from nextpix.encoder.values.grid_corrections import GridFit
 from nextpix.encoder.values.numbering import Numbering, choose_numbering
 from nextpix.encoder.values.plane_ranks import rank_each_plane
 from nextpix.format import codes
 from nextpix.format.fields import varint
-from nextpix.format.values.grids import Grid
 from nextpix.format.values.lists import write_steps
 from nextpix.format.values.scales import Bits, Scale
 from nextpix.format.values.words import as_words
@@ -22,15 +21,16 @@ def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> 
     if values.dtype == np.uint8 and values.max() == 1 and values.min() == 0:
         return _draft(values, Scale(values.dtype), _number_mask(values, judge), judge)
     found = survey(values) if values.dtype.kind == "f" else None
-    scale, keys, gaps = _choose_scale(values, rounded_to, found, judge)
+    chosen, keys, gaps = _choose_scale(values, rounded_to, found, judge)
     if gaps is not None and gaps.all():  # then they are no exceptions
-        scale = Bits(values.dtype) if found else Scale(values.dtype)
-        keys, gaps = scale.keys(values), None
+        chosen = Bits(values.dtype) if found else Scale(values.dtype)
+        keys, gaps = chosen.keys(values), None
+    scale = chosen.grid if isinstance(chosen, GridFit) else chosen
     numbering = choose_numbering(
         keys, gaps, scale, judge, lambda: frequent_values(values, found) if found else None
     )
-    if isinstance(scale, Grid):
-        scale = corrected(scale, values, keys, numbering.pending.gaps)
+    if isinstance(chosen, GridFit):
+        scale = chosen.corrected(numbering.pending.gaps)
     return _draft(values, scale, numbering, judge)
 
 
@@ -42,14 +42,15 @@ def draft_colours(colours: np.ndarray) -> Draft:
 
 def _choose_scale(
     values: np.ndarray, rounded_to: Scale | None, found: Survey | None, judge: Judge
-) -> tuple[Scale, np.ndarray, np.ndarray | None]:
+) -> tuple[Scale | GridFit, np.ndarray, np.ndarray | None]:
     """The scale, the keys, and the samples that have none."""
     if rounded_to is not None:
-        keys = rounded_to.keys(values)
-        off_scale = as_words(rounded_to.values(keys)) != as_words(values)
-        return rounded_to, keys, either(found.no_data if found else None, off_scale)
+        no_data = found.no_data if found else None
+        keys, points = rounded_to.nearest(values, no_data)
+        return rounded_to, keys, either(no_data, as_words(points) != as_words(values))
     if found:
-        return float_scale(values, found, judge)
+        chosen, gaps = float_scale(values, found, judge)
+        return chosen, chosen.keys if isinstance(chosen, GridFit) else chosen.keys(values), gaps
     if not judge.for_sweep and (ranked := rank_each_plane(values)):
         return *ranked, None
     scale = Scale(values.dtype)

@@ -11,7 +11,7 @@ from nextpix.encoder.sampling import either, sample_of
 from nextpix.encoder.values.glance import glance
 from nextpix.encoder.values.histogram import Histogram, find_histogram
 from nextpix.encoder.values.markers import find_markers
-from nextpix.encoder.values.split import choose_split
+from nextpix.encoder.values.split import split_keys
 from nextpix.encoder.values.texture import category_score, look_at
 from nextpix.format.codes import LARGEST_TOP, LINEAR, SAME, SPLIT, TABLE, WHOLE
 from nextpix.format.fields import signed_varint, varint
@@ -119,15 +119,12 @@ def _rank_score(distances: np.ndarray, counts: np.ndarray, step: float, excess_b
 def _as_split(keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, judge: Judge) -> Numbering:
     if gaps is not None:
         keys = np.where(gaps, keys.flat[gaps.argmin()], keys)
-    keys = for_kernels(keys, np.int64)
-    if per_binade is None and (numbering := _as_multiples(keys, gaps)):
+    if per_binade is None and (numbering := _as_multiples(for_kernels(keys, np.int64), gaps)):
         return numbering
-    split = choose_split(keys, gaps, per_binade, judge.for_sweep)
-    coarse = split.coarse(keys)
-    base = int(coarse.min())
-    planes = np.subtract(coarse, np.int64(base), dtype=np.int32, casting="unsafe")
-    fields = signed_varint(base) + split.write(keys, coarse, gaps)
-    return Numbering(SPLIT, fields, Pending("intensity", planes, int(coarse.max()) - base, gaps))
+    fields, planes, top = split_keys(
+        keys, gaps, (int(keys.min()), int(keys.max())), per_binade, judge.for_sweep
+    )
+    return Numbering(SPLIT, fields, Pending("intensity", planes, top, gaps))
 
 
 def _as_multiples(keys: np.ndarray, gaps: np.ndarray | None) -> Numbering | None:

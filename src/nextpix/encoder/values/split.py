@@ -1,56 +1,180 @@
-"""Where to split keys: the knee and the number of raw bits that make a sample cheapest."""
+"""Splits keys, at the knee and with the number of raw bits that make a sample cheapest."""
+
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from nextpix.encoder.sampling import scattered
 from nextpix.format.codes import LARGEST_TOP
-from nextpix.format.values.split import Split
+from nextpix.format.entropy.coder import RAW_POSITION, Coder, code_long_raw, finish, new_encoder
+from nextpix.format.fields import section, signed_varint, varint
+from nextpix.format.values.split import WIDEST_AT_ONCE, Split, code_near_zero
+from nextpix.format.values.words import fold
+from nextpix.runtime.buffers import flat_input, flat_mask
+from nextpix.runtime.intrinsics import bit_length
+from nextpix.runtime.jit import inline, int64, kernel
+from nextpix.runtime.packing import load_bits, store_bits
+from nextpix.runtime.simd import get, put
 
 _SAMPLE = 1024
 _BITS_OF_NOISE = 5  # kept in the coarse part, in the quietest places
+_MOST_RAW_BITS = 96  # of a sample near zero
 
 
-def choose_split(keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, linear: bool) -> Split:
-    """`keys` hold a regular sample's key under the gaps. The coarse part spans at most `LARGEST_TOP`."""
-    ends = np.array([keys.min(), keys.max()])
-    patches = _patches(keys, gaps)
+class SplitKeys(NamedTuple):
+    fields: bytes
+    planes: np.ndarray
+    top: int
+
+
+def split_keys(
+    keys: np.ndarray, gaps: np.ndarray | None, ends: tuple[int, int], per_binade: int | None, linear: bool
+) -> SplitKeys:
+    """`ends` are the lowest and the highest key outside the gaps."""
+    split = _choose_split(_patches(keys, gaps), np.array(ends), per_binade, linear)
+    base, highest, stand_in = _coarse(
+        split, np.array([*ends, keys.flat[0 if gaps is None else gaps.argmin()]])
+    )
+    planes, coder = np.empty(keys.shape, np.int32), new_encoder(0, _MOST_RAW_BITS * keys.size + 64)
+    flat = flat_input(keys, np.int32 if keys.dtype == np.int32 else np.int64)
+    _split(coder, flat, flat_mask(gaps), base, stand_in, planes.reshape(-1), split.firsts, *split)
+    fields = signed_varint(int(base)) + varint(split.knee, split.dropped) + section(finish(coder))
+    return SplitKeys(fields, planes, int(highest - base))
+
+
+def _choose_split(patches: np.ndarray, ends: np.ndarray, per_binade: int | None, linear: bool) -> Split:
+    """The coarse part spans at most `LARGEST_TOP`."""
     if per_binade is None:
         return _priced(Split(1, 0, 0), patches, ends, 62)[1]
     most_dropped = (per_binade & -per_binade).bit_length() - 1
-    binades = np.sort((patches[0] ^ patches[0] >> 63) // per_binade)
-    highest = min(int((ends ^ ends >> 63).max()) // per_binade, 2047)
+    highest = min(max(max(end, ~end) for end in ends.tolist()) // per_binade, 2047)
     knees = {highest}
     if not linear:
-        knees |= {min(int(binades[len(binades) * share // 100]), highest) for share in (1, 30, 70, 98)}
+        sizes = np.sort(fold(patches[0]))
+        knees |= {
+            min(sizes.item(len(sizes) * share // 100) // per_binade, highest) for share in (1, 30, 70, 98)
+        }
     return min(_priced(Split(per_binade, knee, 0), patches, ends, most_dropped) for knee in knees)[1]
+
+
+@functools.lru_cache(32)
+def _patch_places(size: int, width: int) -> np.ndarray:
+    return (scattered(size, _SAMPLE) - np.array([[0], [1], [width], [width + 1]])) % size
 
 
 def _patches(keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
     """(4, n): samples, and their neighbours to the west, north and north-west."""
-    width = keys.shape[-1] if keys.shape[-2] > 1 else 2
-    places = (scattered(keys.size, _SAMPLE) - np.array([[0], [1], [width], [width + 1]])) % keys.size
-    if gaps is not None:
-        clear = ~gaps.reshape(-1)[places].any(0)
-        places = places[:, clear] if clear.any() else places
-    return np.ascontiguousarray(keys.reshape(-1)[places])
+    places = _patch_places(keys.size, keys.shape[-1] if keys.shape[-2] > 1 else 2)
+    patches = keys.take(places).astype(np.int64, copy=False)
+    if gaps is None:
+        return patches
+    hidden = gaps.take(places)
+    clear = ~hidden.any(0)
+    return patches.compress(clear, 1) if clear.any() else np.where(hidden, keys.flat[gaps.argmin()], patches)
 
 
 def _priced(split: Split, patches: np.ndarray, ends: np.ndarray, most_dropped: int) -> tuple[float, Split]:
     """Bits a sample, roughly, and the split with its raw bits settled."""
-    here, west, north, corner = split.coarse(patches).astype(np.float64)
-    surprises = np.log2(
-        1 + np.minimum(np.abs(here - west - north + corner), np.abs(here - (west + north) / 2))
-    )
-    below_knee = np.maximum(split.knee - (patches[0] ^ patches[0] >> 63) // split.per_binade, 0)
-    quiet = np.partition(surprises, len(surprises) // 8)[len(surprises) // 8]
-    wanted = dropped = min(max(int(quiet) - _BITS_OF_NOISE, 0), most_dropped)
+    surprises = np.empty(patches.shape[1])
+    below_knee = _surprise(_coarse(split, patches), patches, surprises, split.per_binade, split.knee)
+    np.log2(surprises, surprises).partition(len(surprises) // 8)
+    wanted = dropped = min(max(int(surprises[len(surprises) // 8]) - _BITS_OF_NOISE, 0), most_dropped)
     while True:
-        lowest, highest = split._replace(dropped=dropped).coarse(ends).tolist()
+        split = Split(split.per_binade, split.knee, dropped)
+        lowest, highest = _coarse(split, ends).tolist()
         excess = (highest - lowest).bit_length() - LARGEST_TOP.bit_length()
         if excess <= 0:
             break
         if dropped == most_dropped:
             return np.inf, split
         dropped = min(dropped + excess, most_dropped)
-    bits = np.maximum(surprises, dropped if dropped > wanted else 0) + np.minimum(below_knee, 64)
-    return float(bits.mean()), split._replace(dropped=dropped)
+    bits = np.maximum(surprises, dropped) if dropped > wanted else surprises
+    return (float(bits.sum()) + below_knee) / len(bits), split
+
+
+@kernel
+def _surprise(
+    coarse: np.ndarray, patches: np.ndarray, surprises: np.ndarray, per_binade: int, knee: int
+) -> int:
+    """One more than each sample's distance from a guess. Returns the raw bits that the knee adds."""
+    count, below_knee = len(surprises), 0
+    for index in range(count):
+        here, west = np.float64(get(coarse, index)), np.float64(get(coarse, count + index))
+        north, corner = np.float64(get(coarse, 2 * count + index)), np.float64(get(coarse, 3 * count + index))
+        put(surprises, index, 1 + min(abs(here - west - north + corner), abs(here - (west + north) / 2)))
+        key = get(patches, index)
+        below_knee += min(knee - _binade(key ^ key >> 63, per_binade, knee), 64)
+    return below_knee
+
+
+def _coarse(split: Split, keys: np.ndarray) -> np.ndarray:
+    coarse = np.empty(keys.size, np.int64)
+    _coarsen(keys.reshape(-1), coarse, split.firsts, *split)
+    return coarse
+
+
+@inline
+def _binade(magnitude: int, per_binade: int, knee: int) -> int:
+    is_power_of_two = per_binade & (per_binade - 1) == 0
+    return min(magnitude >> bit_length(per_binade - 1) if is_power_of_two else magnitude // per_binade, knee)
+
+
+@inline
+def _place(
+    magnitude: int, firsts: np.ndarray, per_binade: int, knee: int, dropped: int
+) -> tuple[int, int, int]:
+    """The coarse magnitude, the binades below the knee, and a number that ends in the raw bits."""
+    binade = _binade(magnitude, per_binade, knee)
+    below, rest = min(knee - binade, len(firsts) - 1), magnitude - binade * per_binade
+    return get(firsts, below) + (rest >> (dropped + below) if below < len(firsts) - 1 else 0), below, rest
+
+
+@kernel
+def _coarsen(
+    keys: np.ndarray, coarse: np.ndarray, firsts: np.ndarray, per_binade: int, knee: int, dropped: int
+) -> None:
+    for index in range(len(keys)):
+        key = get(keys, index)
+        put(coarse, index, _place(key ^ key >> 63, firsts, per_binade, knee, dropped)[0] ^ key >> 63)
+
+
+@kernel
+def _split(
+    coder: Coder,
+    keys: np.ndarray,
+    gaps: np.ndarray,
+    base: int,
+    stand_in: int,
+    planes: np.ndarray,
+    firsts: np.ndarray,
+    per_binade: int,
+    knee: int,
+    dropped: int,
+) -> None:
+    raw, bottom = coder.raw, len(firsts) - 1
+    position = begun = 0  # `begun` holds the bits of the byte that `position` is in
+    for index in range(len(keys)):
+        if len(gaps) and get(gaps, index):
+            put(planes, index, stand_in - base)
+            continue
+        key = int64(get(keys, index))
+        sign = key >> 63
+        cell, below, rest = _place(key ^ sign, firsts, per_binade, knee, dropped)
+        put(planes, index, (cell ^ sign) - base)
+        width, used = dropped + below, position & 7
+        if below < bottom and width <= WIDEST_AT_ONCE:
+            begun |= (rest & ((1 << width) - 1)) << used
+            store_bits(raw, position >> 3, begun)
+            begun >>= (used + width) & ~7
+            position += width
+        else:
+            store_bits(raw, position >> 3, begun)  # which clears the rest of the coder's word
+            put(coder.registers, RAW_POSITION, position)
+            if below == bottom:
+                code_near_zero(coder, key ^ sign, per_binade, knee - bottom)
+            else:
+                code_long_raw(coder, width, rest)
+            position = get(coder.registers, RAW_POSITION)
+            begun = load_bits(raw, position >> 3) & ((1 << (position & 7)) - 1)
+    put(coder.registers, RAW_POSITION, position)

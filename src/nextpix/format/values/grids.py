@@ -4,22 +4,28 @@ That rounding depends only on the key, so each key that occurs gets one correcti
 """
 
 import math
-from collections.abc import Callable
-from types import EllipsisType
+from typing import NamedTuple
 
 import numpy as np
 
 from nextpix.format.codes import GRID
 from nextpix.format.fields import Reader, damaged, read_code, read_number, varint
 from nextpix.format.values.distinct import number_distinct
+from nextpix.format.values.lines import nearest_on, points_on
 from nextpix.format.values.lists import read_list, write_list
 from nextpix.format.values.scales import Bits, Scale, read_bits_scale
 from nextpix.format.values.words import look_up
 from nextpix.grid import Shape
-from nextpix.runtime.buffers import blockwise
+from nextpix.runtime.buffers import flat_input, flat_mask
+from nextpix.runtime.jit import int64, kernel
+from nextpix.runtime.simd import get, put
 
-_KEY_BITS = 32  # keys of different planes are told apart above these
-Selection = np.ndarray | EllipsisType
+
+class Occurrences(NamedTuple):
+    """The different pairs of line and key, in the order of their first appearance."""
+
+    ids: np.ndarray  # for each sample, and 0 under the gaps
+    firsts: np.ndarray  # for each pair, the place of its first sample
 
 
 class Grid(Scale):
@@ -32,44 +38,69 @@ class Grid(Scale):
         self.lines = lines  # (1 or Z, 2): the offset and step of all planes, or of each
 
     def keys(self, values: np.ndarray) -> np.ndarray:
-        def nearest(block: np.ndarray, offset: float, step: float) -> np.ndarray:
-            return np.rint(np.subtract(block, offset, dtype=np.float64) / step)
+        return self.nearest(values)[0]
 
-        return self._by_plane(nearest, values, np.dtype(np.int32))
+    def nearest(self, values: np.ndarray, gaps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        return nearest_on(self.lines, values, np.int32)
 
     def values(self, keys: np.ndarray) -> np.ndarray:
         """Before the corrections."""
-        return self._by_plane(lambda block, offset, step: block * step + offset, keys, self.dtype)
-
-    def _by_plane(
-        self, function: Callable[..., np.ndarray], array: np.ndarray, dtype: np.dtype
-    ) -> np.ndarray:
-        if len(self.lines) == 1:
-            offset, step = self.lines[0].tolist()
-            return blockwise(lambda block: function(block, offset, step), array, dtype)
-        with np.errstate(all="ignore"):
-            return function(array, *self.lines.T[:, :, None, None]).astype(dtype)
+        return points_on(self.lines, keys, self.dtype)
 
     def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
-        values, corrections = self.values(keys), self.corrections
-        if len(corrections):
-            coded = ... if gaps is None else ~gaps
-            numbered = self.numbered(keys, coded, len(corrections))
-            if numbered is None or len(numbered[1]) != len(corrections):
-                raise damaged("its grid has the wrong number of corrections")
-            points = np.empty(len(corrections), self.dtype)
-            points[numbered[0]] = values[coded]
-            values[coded] = look_up(self.bits.values(self.bits.keys(points) + corrections), numbered[0])
-        return values
+        values = self.values(keys)
+        if not len(self.corrections):
+            return values
+        ids, firsts = self.occurrences(keys, gaps)
+        if len(firsts) != len(self.corrections):
+            raise damaged("its grid has the wrong number of corrections")
+        return look_up(self.bits.values(self.bits.keys(values.take(firsts)) + self.corrections), ids)
 
-    def numbered(self, keys: np.ndarray, coded: Selection, most: int) -> tuple[np.ndarray, np.ndarray] | None:
-        if len(self.lines) > 1:
-            keys = keys + (np.arange(len(keys)) << _KEY_BITS)[:, None, None]
-        return number_distinct(keys[coded], most)
+    def occurrences(self, keys: np.ndarray, gaps: np.ndarray | None) -> Occurrences:
+        if gaps is not None:
+            keys = np.where(gaps, keys.flat[gaps.argmin()], keys)
+        lowest = int(keys.min())
+        span = int(keys.max()) - lowest + 1
+        if span > 4 * keys.size + (1 << 16):
+            numbered = number_distinct(keys, keys.size)
+            assert numbered
+            keys, lowest, span = numbered[0], 0, len(numbered[1])
+        ids, firsts = np.zeros(keys.shape, np.int32), np.empty(keys.size + 1, np.int64)
+        table, flat = np.zeros(span, np.int32), flat_input(keys)
+        count = _number_pairs(flat, flat_mask(gaps), len(self.lines), lowest, table, ids.reshape(-1), firsts)
+        return Occurrences(ids, firsts[:count])
 
     def to_bytes(self) -> bytes:
         lines = varint(len(self.lines) > 1) + self.lines.astype("<f8").tobytes()
         return self.bits.to_bytes() + lines + varint(len(self.corrections)) + write_list(self.corrections)
+
+
+@kernel
+def _number_pairs(
+    keys: np.ndarray,
+    gaps: np.ndarray,
+    lines: int,
+    lowest: int,
+    table: np.ndarray,
+    ids: np.ndarray,
+    firsts: np.ndarray,
+) -> int:
+    """`table` has each key's id + 1. Those of earlier lines are too low to count, so it needs no clearing."""
+    count, area = 0, len(keys) // lines
+    for line in range(lines):
+        before = count
+        for index in range(line * area, (line + 1) * area):
+            if len(gaps) and get(gaps, index):
+                continue
+            slot = get(keys, index) - lowest
+            known = int64(get(table, slot))
+            is_new = int64(known <= before)
+            put(firsts, count, index)
+            count += is_new
+            known += (count - known) & -is_new  # a branch would often be mispredicted
+            put(table, slot, known)
+            put(ids, index, known - 1)
+    return count
 
 
 def read_grid(reader: Reader, shape: Shape, dtype: np.dtype) -> Grid:

@@ -38,7 +38,7 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     planes = predict(role, reader.rest(), shape, top, gaps) if top else np.zeros(shape, np.uint8)
 
     if numbering == SPLIT:
-        keys = split.refine(low_bits, _linear(planes, base, 1, _KEY), gaps)
+        keys = split.refine(low_bits, base, planes, gaps)
         values = scale.restore(keys, gaps)
     elif scale.code < GRID and (table is not None or (scale.code != WHOLE and top < size // 4)):
         # These scales depend on the key alone, so they are applied once for each that occurs.

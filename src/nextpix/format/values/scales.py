@@ -11,11 +11,13 @@ import numpy as np
 
 from nextpix.format.codes import BITS, LATTICE, LOGARITHMIC, PLANE_RANKS, WHOLE
 from nextpix.format.fields import Reader, read_number, signed_varint, unknown, varint
+from nextpix.format.values.lines import nearest_on, points_on
 from nextpix.format.values.lists import read_steps, write_steps
 from nextpix.format.values.words import as_words, fold, look_up, with_sign_of
 from nextpix.grid import Shape
-from nextpix.runtime.buffers import blockwise
-from nextpix.runtime.jit import kernel
+from nextpix.runtime.buffers import blockwise, flat_input
+from nextpix.runtime.jit import int64, kernel
+from nextpix.runtime.simd import get, put
 
 LATTICE_EXPONENTS = range(-1000, 901)
 MOST_PER_BINADE = 1 << 40
@@ -35,6 +37,11 @@ class Scale:
 
     def values(self, keys: np.ndarray) -> np.ndarray:
         return keys.astype(self.dtype, copy=False)
+
+    def nearest(self, values: np.ndarray, gaps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The keys and their points. Under `gaps` they may be anything."""
+        keys = self.keys(values)
+        return keys, self.values(keys)
 
     def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
         """The values of a whole segment."""
@@ -58,7 +65,7 @@ class _Pointwise(Scale):
         raise NotImplementedError
 
 
-class Bits(_Pointwise):
+class Bits(Scale):
     """Floats whose last `zeros` bits are zero, counted outwards from 0.0 and -0.0."""
 
     code = BITS
@@ -67,21 +74,40 @@ class Bits(_Pointwise):
         super().__init__(dtype)
         self.zeros = zeros
         self.per_binade = 1 << (np.finfo(dtype).nmant - zeros)
-        self._sign = -1 << (8 * dtype.itemsize - 1)
+        self._magnitude_mask = (1 << (8 * dtype.itemsize - 1)) - 1
 
-    def _keys(self, values: np.ndarray) -> np.ndarray:
-        words = as_words(values)
-        magnitudes = words & ~self._sign
-        if self.zeros:
-            magnitudes = ((magnitudes >> (self.zeros - 1)) + 1) >> 1
-        return with_sign_of(words, magnitudes)
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        keys = np.empty(values.shape, _key_type(self.dtype))
+        _to_bit_keys(flat_input(as_words(values)), keys.reshape(-1), self.zeros, self._magnitude_mask)
+        return keys
 
-    def _values(self, keys: np.ndarray) -> np.ndarray:
-        words = fold(keys) << self.zeros & ~self._sign | keys >> 63 & self._sign
-        return words.astype(f"i{self.dtype.itemsize}").view(self.dtype)
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        values = np.empty(keys.shape, self.dtype)
+        _from_bit_keys(flat_input(keys), as_words(values).reshape(-1), self.zeros, self._magnitude_mask)
+        return values
 
     def to_bytes(self) -> bytes:
         return varint(self.zeros)
+
+
+def _key_type(dtype: np.dtype) -> type:
+    return np.int64 if dtype.itemsize == 8 else np.int32
+
+
+@kernel
+def _to_bit_keys(words: np.ndarray, keys: np.ndarray, zeros: int, mask: int) -> None:
+    half = (1 << zeros) >> 1
+    for index in range(len(words)):
+        word = int64(get(words, index))
+        magnitude = ((word & mask) >> zeros) + (word & half != 0)
+        put(keys, index, magnitude ^ word >> 63)
+
+
+@kernel
+def _from_bit_keys(keys: np.ndarray, words: np.ndarray, zeros: int, mask: int) -> None:
+    for index in range(len(keys)):
+        key = int64(get(keys, index))
+        put(words, index, (key ^ key >> 63) << zeros & mask | key >> 63 & ~mask)
 
 
 class IntegerLattice(_Pointwise):
@@ -112,7 +138,7 @@ class IntegerLattice(_Pointwise):
         return varint(self.bound)
 
 
-class FloatLattice(_Pointwise):
+class FloatLattice(Scale):
     """Points `width` * 2^`exponent` apart, all of which the dtype holds exactly.
 
     Near zero they are the multiples of that step. Further out floats are too coarse for those, so each
@@ -131,6 +157,7 @@ class FloatLattice(_Pointwise):
         self._first_outer_key = -(-(2 << self._mantissa) // width) + 1
         self._first_outer_binade = exponent + self._mantissa + limits.maxexp  # as the float's exponent field
         self._bits = Bits(dtype)
+        self._line = np.array([[0, width * self._unit]])
 
     @cached_property
     def _outer(self) -> tuple[np.ndarray, np.ndarray]:
@@ -140,35 +167,44 @@ class FloatLattice(_Pointwise):
         cells = -(-(1 << self._mantissa) // (2 * reaches + 1))
         return reaches, self._first_outer_key + cells.cumsum() - cells
 
-    def _keys(self, values: np.ndarray) -> np.ndarray:
-        multiples = np.divide(values, self.width * self._unit, dtype=np.float64)
-        keys = np.rint(multiples, multiples).astype(np.int64)
-        outer = np.abs(values) > self._last_inner_value  # the dtype holds that value exactly
-        if outer.any():
-            reaches, firsts = self._outer
-            ordinals = self._bits._keys(values[outer]).astype(np.int64)
-            magnitudes = fold(ordinals)
-            binades = np.maximum((magnitudes >> self._mantissa) - self._first_outer_binade, 0)
-            cells = (magnitudes & ((1 << self._mantissa) - 1)) // (2 * reaches[binades] + 1)
-            keys[outer] = (firsts[binades] + cells) * (ordinals >> 63 | 1)
-        return keys
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        return self.nearest(values)[0]
 
-    def _values(self, keys: np.ndarray) -> np.ndarray:
-        step = self.width * self._unit
-        wide = keys * step
-        if max(-int(keys.min()), int(keys.max())) * step <= self._last_inner_value:
-            return wide.astype(self.dtype)
-        values = np.clip(wide, -self._last_inner_value, self._last_inner_value, wide).astype(self.dtype)
-        outer = np.abs(keys) >= self._first_outer_key
-        if outer.any():
-            reaches, firsts = self._outer
-            magnitudes = np.abs(keys[outer])
-            binades = firsts.searchsorted(magnitudes, "right") - 1
-            places = (magnitudes - firsts[binades]) * (2 * reaches[binades] + 1) + reaches[binades]
-            places = np.minimum(places, (1 << self._mantissa) - 1)
-            ordinals = (binades + self._first_outer_binade) << self._mantissa | places
-            values[outer] = self._bits._values(with_sign_of(keys[outer], ordinals))
+    def nearest(self, values: np.ndarray, gaps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        last = self._last_inner_value  # the dtype holds that value exactly
+        keys, points = nearest_on(self._line, values, _key_type(self.dtype), last)
+        if not -last <= values.min(initial=0) <= values.max(initial=0) <= last:
+            outer = np.abs(values) > last
+            outer = outer if gaps is None else outer > gaps
+            if outer.any():
+                keys[outer] = found = self._outer_keys(values[outer])
+                points[outer] = self._outer_values(found)
+        return keys, points
+
+    def _outer_keys(self, values: np.ndarray) -> np.ndarray:
+        reaches, firsts = self._outer
+        ordinals = self._bits.keys(values).astype(np.int64)
+        magnitudes = fold(ordinals)
+        binades = np.maximum((magnitudes >> self._mantissa) - self._first_outer_binade, 0)
+        cells = (magnitudes & ((1 << self._mantissa) - 1)) // (2 * reaches[binades] + 1)
+        return (firsts[binades] + cells) * (ordinals >> 63 | 1)
+
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        values, last = points_on(self._line, keys, self.dtype), self._last_inner_value
+        if max(-int(keys.min()), int(keys.max())) * self._line.item(1) > last:
+            np.clip(values, -last, last, values)
+            outer = np.abs(keys) >= self._first_outer_key
+            values[outer] = self._outer_values(keys[outer].astype(np.int64))
         return values
+
+    def _outer_values(self, keys: np.ndarray) -> np.ndarray:
+        reaches, firsts = self._outer
+        magnitudes = np.abs(keys)
+        binades = firsts.searchsorted(magnitudes, "right") - 1
+        places = (magnitudes - firsts[binades]) * (2 * reaches[binades] + 1) + reaches[binades]
+        places = np.minimum(places, (1 << self._mantissa) - 1)
+        ordinals = (binades + self._first_outer_binade) << self._mantissa | places
+        return self._bits.values(with_sign_of(keys, ordinals))
 
     def to_bytes(self) -> bytes:
         return varint(self.width) + signed_varint(self.exponent)

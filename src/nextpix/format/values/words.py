@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from nextpix.runtime.buffers import blockwise
+from nextpix.runtime.buffers import flat_input
+from nextpix.runtime.jit import int64, kernel
+from nextpix.runtime.simd import get, put
 
 _SIGNED = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
@@ -24,4 +26,12 @@ def with_sign_of(words: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
 
 def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`table[indices]`. Indices out of range, from damage or under gaps, take the nearest end."""
-    return blockwise(lambda block: table.take(block, mode="clip"), indices, table.dtype)
+    found = np.empty(indices.shape, table.dtype)
+    _gather(flat_input(as_words(table)), flat_input(indices), as_words(found).reshape(-1))
+    return found
+
+
+@kernel
+def _gather(table: np.ndarray, indices: np.ndarray, found: np.ndarray) -> None:
+    for at in range(len(indices) if len(table) else 0):
+        put(found, at, get(table, min(max(int64(get(indices, at)), 0), len(table) - 1)))
