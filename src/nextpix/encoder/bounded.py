@@ -17,7 +17,7 @@ from nextpix.runtime.threads import parallel_map
 from nextpix.settings import Settings
 
 PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
-_SLAB = 1 << 20
+_SLAB = 1 << 18
 
 
 class Rounded(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 
 from nextpix.encoder.sampling import scattered
 from nextpix.format.codes import LARGEST_TOP
-from nextpix.format.entropy.coder import RAW_POSITION, Coder, code_long_raw, finish, new_encoder
+from nextpix.format.entropy.coder import RAW_POSITION, Coder, finish, new_encoder
 from nextpix.format.fields import section, signed_varint, varint
-from nextpix.format.values.split import WIDEST_AT_ONCE, Split, code_near_zero
+from nextpix.format.values.split import UNUSUAL, Split, closed_form, code_low_bits, firsts_of
 from nextpix.format.values.words import fold
-from nextpix.runtime.buffers import flat_input, flat_mask
+from nextpix.runtime.buffers import flat_input
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.packing import load_bits, store_bits
@@ -31,16 +31,18 @@ class SplitKeys(NamedTuple):
 def split_keys(
     keys: np.ndarray, gaps: np.ndarray | None, ends: tuple[int, int], per_binade: int | None, linear: bool
 ) -> SplitKeys:
-    """`ends` are the lowest and the highest key outside the gaps."""
+    """`ends` are the lowest and the highest key. Under the gaps, `keys` hold a regular sample's."""
     split = _choose_split(_patches(keys, gaps), np.array(ends), per_binade, linear)
-    base, highest, stand_in = _coarse(
-        split, np.array([*ends, keys.flat[0 if gaps is None else gaps.argmin()]])
-    )
-    planes, coder = np.empty(keys.shape, np.int32), new_encoder(0, _MOST_RAW_BITS * keys.size + 64)
-    flat = flat_input(keys, np.int32 if keys.dtype == np.int32 else np.int64)
-    _split(coder, flat, flat_mask(gaps), base, stand_in, planes.reshape(-1), split.firsts, *split)
-    fields = signed_varint(int(base)) + varint(split.knee, split.dropped) + section(finish(coder))
-    return SplitKeys(fields, planes, int(highest - base))
+    base, highest = _coarse(split, np.array(ends)).tolist()
+    flat, firsts = flat_input(keys, np.int32 if keys.dtype == np.int32 else np.int64), firsts_of(split)
+    planes, widths = np.empty(keys.size, np.int32), np.empty(keys.size, np.uint8)
+    _to_planes(flat, base, planes, widths, firsts, *split)
+    if gaps is not None:
+        widths *= ~gaps.reshape(-1)
+    coder = new_encoder(0, _MOST_RAW_BITS * keys.size + 64)
+    _write_low_bits(coder, flat, base, planes, widths, firsts, *split)
+    fields = signed_varint(base) + varint(split.knee, split.dropped) + section(finish(coder))
+    return SplitKeys(fields, planes.reshape(keys.shape), highest - base)
 
 
 def _choose_split(patches: np.ndarray, ends: np.ndarray, per_binade: int | None, linear: bool) -> Split:
@@ -69,9 +71,8 @@ def _patches(keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
     patches = keys.take(places).astype(np.int64, copy=False)
     if gaps is None:
         return patches
-    hidden = gaps.take(places)
-    clear = ~hidden.any(0)
-    return patches.compress(clear, 1) if clear.any() else np.where(hidden, keys.flat[gaps.argmin()], patches)
+    clear = ~gaps.take(places).any(0)
+    return patches.compress(clear, 1) if clear.any() else patches
 
 
 def _priced(split: Split, patches: np.ndarray, ends: np.ndarray, most_dropped: int) -> tuple[float, Split]:
@@ -110,7 +111,7 @@ def _surprise(
 
 def _coarse(split: Split, keys: np.ndarray) -> np.ndarray:
     coarse = np.empty(keys.size, np.int64)
-    _coarsen(keys.reshape(-1), coarse, split.firsts, *split)
+    _coarsen(keys.reshape(-1), coarse, firsts_of(split), *split)
     return coarse
 
 
@@ -121,13 +122,11 @@ def _binade(magnitude: int, per_binade: int, knee: int) -> int:
 
 
 @inline
-def _place(
-    magnitude: int, firsts: np.ndarray, per_binade: int, knee: int, dropped: int
-) -> tuple[int, int, int]:
-    """The coarse magnitude, the binades below the knee, and a number that ends in the raw bits."""
+def _coarse_key(key: int, firsts: np.ndarray, per_binade: int, knee: int, dropped: int) -> int:
+    magnitude, bottom = key ^ key >> 63, len(firsts) - 1
     binade = _binade(magnitude, per_binade, knee)
-    below, rest = min(knee - binade, len(firsts) - 1), magnitude - binade * per_binade
-    return get(firsts, below) + (rest >> (dropped + below) if below < len(firsts) - 1 else 0), below, rest
+    below, rest = min(knee - binade, bottom), magnitude - binade * per_binade
+    return (get(firsts, below) + (rest >> (dropped + below)) if below < bottom else 0) ^ key >> 63
 
 
 @kernel
@@ -135,46 +134,62 @@ def _coarsen(
     keys: np.ndarray, coarse: np.ndarray, firsts: np.ndarray, per_binade: int, knee: int, dropped: int
 ) -> None:
     for index in range(len(keys)):
-        key = get(keys, index)
-        put(coarse, index, _place(key ^ key >> 63, firsts, per_binade, knee, dropped)[0] ^ key >> 63)
+        put(coarse, index, _coarse_key(get(keys, index), firsts, per_binade, knee, dropped))
 
 
 @kernel
-def _split(
-    coder: Coder,
+def _to_planes(
     keys: np.ndarray,
-    gaps: np.ndarray,
     base: int,
-    stand_in: int,
     planes: np.ndarray,
+    widths: np.ndarray,
     firsts: np.ndarray,
     per_binade: int,
     knee: int,
     dropped: int,
 ) -> None:
-    raw, bottom = coder.raw, len(firsts) - 1
-    position = begun = 0  # `begun` holds the bits of the byte that `position` is in
+    """And each sample's count of raw bits. An unusual one is left at `base`."""
+    bits, length, bias, widest = closed_form(firsts, per_binade, knee, dropped)
     for index in range(len(keys)):
-        if len(gaps) and get(gaps, index):
-            put(planes, index, stand_in - base)
-            continue
         key = int64(get(keys, index))
-        sign = key >> 63
-        cell, below, rest = _place(key ^ sign, firsts, per_binade, knee, dropped)
-        put(planes, index, (cell ^ sign) - base)
-        width, used = dropped + below, position & 7
-        if below < bottom and width <= WIDEST_AT_ONCE:
-            begun |= (rest & ((1 << width) - 1)) << used
+        magnitude = key ^ key >> 63
+        binade = min(magnitude >> bits, knee)
+        below = min(knee - binade, 63 - dropped)
+        width = dropped + below
+        cell = ((magnitude - (binade << bits)) >> width) + (1 << length >> below) - bias
+        put(planes, index, (cell ^ key >> 63) - base if width <= widest else 0)
+        put(widths, index, width if width <= widest else UNUSUAL)
+
+
+@kernel
+def _write_low_bits(
+    coder: Coder,
+    keys: np.ndarray,
+    base: int,
+    planes: np.ndarray,
+    widths: np.ndarray,
+    firsts: np.ndarray,
+    per_binade: int,
+    knee: int,
+    dropped: int,
+) -> None:
+    """It also fills in the planes of the unusual samples."""
+    raw, index = coder.raw, 0
+    while index < len(keys):
+        position = get(coder.registers, RAW_POSITION)
+        begun = load_bits(raw, position >> 3) & ((1 << (position & 7)) - 1)  # the bits of the last byte
+        while index < len(keys) and get(widths, index) != UNUSUAL:
+            width = int64(get(widths, index))
+            key, used = int64(get(keys, index)), position & 7
+            begun |= ((key ^ key >> 63) & ((1 << width) - 1)) << used
             store_bits(raw, position >> 3, begun)
-            begun >>= (used + width) & ~7
-            position += width
-        else:
-            store_bits(raw, position >> 3, begun)  # which clears the rest of the coder's word
-            put(coder.registers, RAW_POSITION, position)
-            if below == bottom:
-                code_near_zero(coder, key ^ sign, per_binade, knee - bottom)
-            else:
-                code_long_raw(coder, width, rest)
-            position = get(coder.registers, RAW_POSITION)
-            begun = load_bits(raw, position >> 3) & ((1 << (position & 7)) - 1)
-    put(coder.registers, RAW_POSITION, position)
+            begun >>= (used + width) & 56
+            position, index = position + width, index + 1
+        store_bits(raw, position >> 3, begun)  # which clears the rest of the coder's word
+        put(coder.registers, RAW_POSITION, position)
+        if index < len(keys):
+            key = int64(get(keys, index))
+            coarse = _coarse_key(key, firsts, per_binade, knee, dropped)
+            put(planes, index, coarse - base)
+            code_low_bits(coder, coarse, key, firsts, per_binade, knee, dropped)
+        index += 1

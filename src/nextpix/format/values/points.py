@@ -11,8 +11,12 @@ from typing import Protocol
 import numpy as np
 
 from nextpix.format.values import scales
+from nextpix.format.values.lines import kernel_float
 from nextpix.format.values.scales import Bits, FloatLattice, IntegerLattice, Logarithmic, Scale
-from nextpix.runtime.buffers import blockwise
+from nextpix.format.values.words import look_up
+from nextpix.runtime.buffers import blockwise, flat_input
+from nextpix.runtime.jit import kernel
+from nextpix.runtime.simd import get, put
 
 ALWAYS_KEPT = (-9999, -999)
 _STEP_BITS = 8  # more would pack the points closer to the bound, but make fewer multiples exact
@@ -48,7 +52,10 @@ def _kept_values(dtype: np.dtype, keep: tuple[int | float, ...] | None) -> np.nd
 def find_no_data(values: np.ndarray, keep: tuple[int | float, ...] | None) -> np.ndarray:
     """Where samples are NaN, infinite or kept."""
     kept = _kept_values(values.dtype, keep)
-    return blockwise(lambda block: ~np.isfinite(block) | np.isin(block, kept), values, bool)
+    found = ~np.isfinite(values)
+    for value in kept:
+        found |= values == value
+    return found
 
 
 @functools.lru_cache(64)
@@ -90,33 +97,48 @@ def _bits_to_keep(bound: float) -> int:
 def round_to_bound(values: np.ndarray, bound: Bound) -> np.ndarray:
     """Integers or real floats in the machine's byte order, rounded as `abs_error` or `rel_error` allows."""
     kept = _kept_values(values.dtype, bound.keep)
-
-    def round_block(block: np.ndarray) -> np.ndarray:
-        rounded = _nearest_points(block, bound)
+    with np.errstate(all="ignore"):
+        rounded = _nearest_points(values, bound)
         for value in kept:
-            if (block == value).any() or (rounded == value).any():
-                _spare(value, block, rounded, kept, bound)
-        return rounded
-
-    return blockwise(round_block, values, values.dtype)
+            if np.count_nonzero((values == value) | (rounded == value)):
+                _spare(value, values, rounded, kept, bound)
+    return rounded
 
 
 def _nearest_points(block: np.ndarray, bound: Bound) -> np.ndarray:
     scale = rounding_scale(block.dtype, bound.abs_error, bound.rel_error)
-    if scale is None:
+    if scale is None or not block.size:
         return block.copy()
-    if block.dtype.kind != "f" and bound.rel_error:
-        return _round_integers_relatively(block, min(bound.rel_error, 0.5))
-    points = scale.values(scale.keys(block))
     if block.dtype.kind == "f":
-        errors = np.abs(np.subtract(points, block, dtype=np.float64))  # exact, as the two are close
-        if bound.rel_error:
-            sizes = np.abs(block)
-            moves = (errors / sizes < bound.rel_error) & (sizes >= np.finfo(block.dtype).tiny)
-        else:
-            moves = (errors <= bound.abs_error) & (block != 0)
-        np.copyto(points, block, where=~moves)
-    return points
+        return _where_allowed(block, scale.near_points(block), bound)
+    if not bound.rel_error:
+        return scale.near_points(block)
+    share = min(bound.rel_error, 0.5)
+    if block.itemsize <= 2:
+        return look_up(_points_of_all(block.dtype, share), block.view(f"u{block.itemsize}"))
+    return blockwise(lambda part: _round_integers_relatively(part, share), block, block.dtype)
+
+
+def _where_allowed(block: np.ndarray, points: np.ndarray, bound: Bound) -> np.ndarray:
+    """The points that keep the bound. The other samples stay as they are."""
+    wide, limits = kernel_float(block.dtype), np.finfo(block.dtype)
+    smallest = float(limits.tiny if bound.rel_error else limits.smallest_subnormal)
+    flat, error = points.astype(wide, copy=False).reshape(-1), float(bound.rel_error or bound.abs_error or 0)
+    _put_back(flat_input(block, wide), flat, error, bool(bound.rel_error), smallest)
+    if wide == block.dtype:
+        return points
+    return np.where(np.isnan(block), block, flat.astype(block.dtype).reshape(block.shape))  # with their bits
+
+
+@kernel
+def _put_back(
+    values: np.ndarray, points: np.ndarray, most: float, is_relative: bool, smallest: float
+) -> None:
+    for index in range(len(values)):
+        value, point = get(values, index), get(points, index)
+        error = abs(np.float64(point) - np.float64(value))  # exact, as the two are close
+        is_within = error / abs(value) < most if is_relative else error <= most
+        put(points, index, point if is_within & (abs(value) >= smallest) else value)
 
 
 def _spare(value: np.ndarray, block: np.ndarray, rounded: np.ndarray, kept: np.ndarray, bound: Bound) -> None:
@@ -141,6 +163,12 @@ def _point_of_half(value: np.ndarray, direction: int, bound: Bound) -> np.ndarra
         middle = np.array([min(max(centre + direction * int(half), limits.min), limits.max)], dtype)
         closest = np.array(centre + direction, dtype)
     return middle[0] if middle[0] != value and _nearest_points(middle, bound)[0] == value else closest
+
+
+@functools.lru_cache(16)
+def _points_of_all(dtype: np.dtype, bound: float) -> np.ndarray:
+    """For each word of a narrow type."""
+    return _round_integers_relatively(np.arange(1 << 8 * dtype.itemsize).astype(dtype), bound)
 
 
 def _round_integers_relatively(block: np.ndarray, bound: float) -> np.ndarray:

@@ -43,6 +43,10 @@ class Scale:
         keys = self.keys(values)
         return keys, self.values(keys)
 
+    def near_points(self, values: np.ndarray) -> np.ndarray:
+        """The nearest points. One that is the value itself may be given as any that is far from it."""
+        return self.nearest(values)[1]
+
     def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
         """The values of a whole segment."""
         return self.values(keys)
@@ -171,10 +175,20 @@ class FloatLattice(Scale):
         return self.nearest(values)[0]
 
     def nearest(self, values: np.ndarray, gaps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        return self._nearest(values, gaps, np.inf)
+
+    def near_points(self, values: np.ndarray) -> np.ndarray:
+        # From the seventh outer binade on, each float is a point. Huge no-data values are common.
+        return self._nearest(values, None, 128 * self._last_inner_value)[1]
+
+    def _nearest(
+        self, values: np.ndarray, gaps: np.ndarray | None, most: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         last = self._last_inner_value  # the dtype holds that value exactly
         keys, points = nearest_on(self._line, values, _key_type(self.dtype), last)
         if not -last <= values.min(initial=0) <= values.max(initial=0) <= last:
-            outer = np.abs(values) > last
+            sizes = np.abs(values)
+            outer = (sizes > last) & (sizes <= most)
             outer = outer if gaps is None else outer > gaps
             if outer.any():
                 keys[outer] = found = self._outer_keys(values[outer])

@@ -4,19 +4,21 @@ Floats crowd together towards zero. Below a knee each binade drops one bit more 
 coarse part is linear in the value there, and logarithmic above.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from nextpix.format.entropy.coder import RAW_POSITION, Coder, code_gamma, code_long_raw, new_decoder
 from nextpix.format.fields import Reader, damaged, read_number
-from nextpix.runtime.buffers import flat_input, flat_mask
+from nextpix.runtime.buffers import flat_input
 from nextpix.runtime.intrinsics import bit_length
-from nextpix.runtime.jit import inline, kernel
+from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.packing import load_bits
 from nextpix.runtime.simd import get, put
 
 WIDEST_AT_ONCE = 56  # bits that eight bytes hold, from any bit of the first
+UNUSUAL = 255  # in place of a sample's count of raw bits: it goes through `code_low_bits`
 
 
 class Split(NamedTuple):
@@ -24,23 +26,28 @@ class Split(NamedTuple):
     knee: int  # the first binade that drops only `dropped` bits; 0 for integers
     dropped: int
 
-    @property
-    def firsts(self) -> np.ndarray:
-        """The first coarse magnitude at the knee, in each binade below it, and then 0 for all the rest."""
-        depth = min(self.knee, max((self.per_binade - 1).bit_length() - self.dropped, 0))
-        firsts = [0, int(self.knee > depth)]
-        for below in range(depth, 0, -1):
-            firsts.append(firsts[-1] - (-self.per_binade >> (self.dropped + below)))
-        return np.array(firsts[::-1], np.int64)
-
     def refine(
         self, stream: memoryview, base: int, planes: np.ndarray, gaps: np.ndarray | None
     ) -> np.ndarray:
         """The keys whose coarse parts are `base + planes`."""
-        keys, coder = np.empty(planes.shape, np.int64), new_decoder(stream)
-        flat = flat_input(planes, np.int32)
-        _refine(coder, base, flat, flat_mask(gaps), keys.reshape(-1), self.firsts, *self)
-        return keys
+        keys, widths = np.empty(planes.size, np.int64), np.empty(planes.size, np.uint8)
+        firsts = firsts_of(self)
+        _start_keys(base, flat_input(planes, np.int32), keys, widths, firsts, *self)
+        if gaps is not None:
+            widths *= ~gaps.reshape(-1)
+        _read_low_bits(new_decoder(stream), keys, widths, firsts, *self)
+        return keys.reshape(planes.shape)
+
+
+@functools.lru_cache(256)
+def firsts_of(split: Split) -> np.ndarray:
+    """The first coarse magnitude at the knee, in each binade below it, and then 0 for all the rest."""
+    per_binade, knee, dropped = split
+    depth = min(knee, max((per_binade - 1).bit_length() - dropped, 0))
+    firsts = [0, int(knee > depth)]
+    for below in range(depth, 0, -1):
+        firsts.append(firsts[-1] - (-per_binade >> (dropped + below)))
+    return flat_input(np.array(firsts[::-1], np.int64))
 
 
 def read_split(reader: Reader, per_binade: int) -> tuple[Split, memoryview]:
@@ -51,7 +58,7 @@ def read_split(reader: Reader, per_binade: int) -> tuple[Split, memoryview]:
 
 
 @inline
-def code_near_zero(coder: Coder, magnitude: int, per_binade: int, highest: int) -> int:
+def _code_near_zero(coder: Coder, magnitude: int, per_binade: int, highest: int) -> int:
     """A magnitude in one of the binades up to `highest`, which share a coarse part."""
     binade = magnitude // per_binade
     rank = code_gamma(coder, highest - binade + 1 if magnitude else 0)
@@ -61,42 +68,86 @@ def code_near_zero(coder: Coder, magnitude: int, per_binade: int, highest: int) 
     return (highest + 1 - rank) * per_binade + place
 
 
+@inline
+def code_low_bits(
+    coder: Coder, coarse: int, key: int, firsts: np.ndarray, per_binade: int, knee: int, dropped: int
+) -> int:
+    """Any one sample, in either direction. Returns its key."""
+    sign, bottom = coarse >> 63, len(firsts) - 1
+    cell, magnitude = coarse ^ sign, key ^ sign
+    below = min(max(bit_length(get(firsts, 0)) - bit_length(cell), 0), bottom)  # a guess, and usually right
+    while cell < get(firsts, below):
+        below += 1
+    while below and cell >= get(firsts, below - 1):
+        below -= 1
+    if below == bottom:
+        return _code_near_zero(coder, magnitude, per_binade, knee - bottom) ^ sign
+    start = (knee - below) * per_binade + ((cell - get(firsts, below)) << (dropped + below))
+    return (start + code_long_raw(coder, dropped + below, magnitude - start)) ^ sign
+
+
+@inline
+def closed_form(firsts: np.ndarray, per_binade: int, knee: int, dropped: int) -> tuple[int, int, int, int]:
+    """(B, L, bias, widest): with 2^B keys in a binade, `firsts[j]` is 2^(L - j) - bias, which vectorises.
+
+    It serves samples of at most `widest` raw bits, which is none if the binades have another size.
+    """
+    bits = bit_length(per_binade - 1)
+    length = max(bits - dropped, 0)
+    widest = min(dropped + len(firsts) - 2, WIDEST_AT_ONCE) if per_binade == 1 << bits or not knee else -1
+    return bits, length, (1 << length) - get(firsts, 0), widest
+
+
+@inline
+def _exponent(number: int) -> int:
+    """floor(log2) of a number below 2^52, from a double's bits. AVX2 cannot count leading zeros."""
+    return (np.float64(np.int64(number | 1075 << 52).view(np.float64) - 2.0**52).view(np.int64) >> 52) - 1023
+
+
 @kernel
-def _refine(
-    coder: Coder,
+def _start_keys(
     base: int,
     planes: np.ndarray,
-    gaps: np.ndarray,
     keys: np.ndarray,
+    widths: np.ndarray,
     firsts: np.ndarray,
     per_binade: int,
     knee: int,
     dropped: int,
 ) -> None:
-    bottom, knee_length = len(firsts) - 1, bit_length(firsts[0])
-    raw, position, last = coder.raw, 0, 4 * len(coder.raw) - 8
+    """Each key without its raw bits, and the count of those. An unusual sample keeps its coarse key."""
+    bits, length, bias, widest = closed_form(firsts, per_binade, knee, dropped)
+    at_knee, origin = get(firsts, 0), (knee << bits) - (1 << length << dropped)
     for index in range(len(keys)):
         coarse = base + get(planes, index)
-        if len(gaps) and get(gaps, index):
-            put(keys, index, 0)
-            continue
-        sign = coarse >> 63
-        cell = coarse ^ sign
-        below = min(max(knee_length - bit_length(cell), 0), bottom)  # a guess, and usually right
-        while cell < get(firsts, below):
-            below += 1
-        while (cell >= get(firsts, max(below - 1, 0))) & (below > 0):
-            below -= 1
+        cell = coarse ^ coarse >> 63
+        below = min(length - _exponent(cell + bias), 63 - dropped) if cell < at_knee else 0
         width = dropped + below
-        magnitude = (knee - below) * per_binade + ((cell - get(firsts, below)) << width)
-        if below < bottom and width <= WIDEST_AT_ONCE:
-            magnitude += load_bits(raw, min(position >> 3, last)) >> (position & 7) & ((1 << width) - 1)
-            position += width
-        else:
-            put(coder.registers, RAW_POSITION, position)
-            if below == bottom:
-                magnitude = code_near_zero(coder, 0, per_binade, knee - bottom)
-            else:
-                magnitude += code_long_raw(coder, width, 0)
-            position = get(coder.registers, RAW_POSITION)
-        put(keys, index, magnitude ^ sign)
+        start = origin - (below << bits) + ((cell + bias) << width)
+        put(keys, index, start ^ coarse >> 63 if width <= widest else coarse)
+        put(widths, index, width if width <= widest else UNUSUAL)
+
+
+@kernel
+def _read_low_bits(
+    coder: Coder,
+    keys: np.ndarray,
+    widths: np.ndarray,
+    firsts: np.ndarray,
+    per_binade: int,
+    knee: int,
+    dropped: int,
+) -> None:
+    raw, last = coder.raw, 4 * len(coder.raw) - 8
+    index = 0
+    while index < len(keys):
+        position = get(coder.registers, RAW_POSITION)
+        while index < len(keys) and get(widths, index) != UNUSUAL:
+            width = int64(get(widths, index))
+            bits = load_bits(raw, min(position >> 3, last)) >> (position & 7)
+            put(keys, index, get(keys, index) ^ bits & ((1 << width) - 1))
+            position, index = position + width, index + 1
+        put(coder.registers, RAW_POSITION, position)
+        if index < len(keys):
+            put(keys, index, code_low_bits(coder, get(keys, index), 0, firsts, per_binade, knee, dropped))
+        index += 1
