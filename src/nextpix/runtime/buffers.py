@@ -50,8 +50,8 @@ def for_kernels(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return np.require(array, dtype, ["C", "A", "W"])
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """Flat, and of one type to numba whether or not the user's array may be written."""
-    flat = array.ravel().view()
-    flat.flags.writeable = False
+    flat = np.ascontiguousarray(array, dtype).reshape(-1)
+    flat.setflags(write=False)
     return flat

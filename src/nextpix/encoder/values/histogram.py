@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpix.encoder.sampling import sample_of, tally
 from nextpix.format.values.distinct import number_distinct
-from nextpix.format.values.words import look_up
+from nextpix.format.values.words import look_up, with_stand_ins
 from nextpix.runtime.jit import kernel
 from nextpix.runtime.simd import LANES, get, load, mask_bits, put
 
@@ -41,9 +41,7 @@ def find_histogram(keys: np.ndarray, gaps: np.ndarray | None, thorough: bool = T
 
     Some sample must lie outside the gaps.
     """
-    if gaps is not None:
-        stand_in = int(gaps.argmin())
-        keys = np.where(gaps, keys.flat[stand_in], keys)
+    keys = with_stand_ins(keys, gaps)
     lowest = keys.min()
     span = int(keys.max()) - int(lowest) + 1
     dense = span <= min(4 * keys.size, 1 << 21) + (1 << 16)
@@ -58,7 +56,7 @@ def find_histogram(keys: np.ndarray, gaps: np.ndarray | None, thorough: bool = T
     counts = np.zeros(span, np.int32)
     _count(ids.reshape(-1), counts)
     if gaps is not None:
-        counts[ids.flat[stand_in]] -= np.count_nonzero(gaps)
+        counts[ids.flat[gaps.argmin()]] -= np.count_nonzero(gaps)
     slots = (counts != 0).nonzero()[0] if dense else distinct.argsort()
     return Histogram(
         slots + int(lowest) if dense else distinct[slots], counts[slots], slots, ids, span, dense

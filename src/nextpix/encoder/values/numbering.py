@@ -17,6 +17,7 @@ from nextpix.format.codes import LARGEST_TOP, LINEAR, SAME, SPLIT, TABLE, WHOLE
 from nextpix.format.fields import signed_varint, varint
 from nextpix.format.values.lists import write_steps
 from nextpix.format.values.scales import Scale
+from nextpix.format.values.words import with_stand_ins
 from nextpix.runtime.buffers import for_kernels
 from nextpix.runtime.jit import kernel
 
@@ -117,8 +118,7 @@ def _rank_score(distances: np.ndarray, counts: np.ndarray, step: float, excess_b
 
 
 def _as_split(keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, judge: Judge) -> Numbering:
-    if gaps is not None:
-        keys = np.where(gaps, keys.flat[gaps.argmin()], keys)
+    keys = with_stand_ins(keys, gaps)
     if per_binade is None and (numbering := _as_multiples(for_kernels(keys, np.int64), gaps)):
         return numbering
     fields, planes, top = split_keys(

@@ -11,7 +11,7 @@ from nextpix.format.entropy.coder import RAW_POSITION, Coder, finish, new_encode
 from nextpix.format.fields import section, signed_varint, varint
 from nextpix.format.values.split import UNUSUAL, Split, closed_form, code_low_bits, firsts_of
 from nextpix.format.values.words import fold
-from nextpix.runtime.buffers import flat_input
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.packing import load_bits, store_bits
@@ -19,7 +19,7 @@ from nextpix.runtime.simd import get, put
 
 _SAMPLE = 1024
 _BITS_OF_NOISE = 5  # kept in the coarse part, in the quietest places
-_MOST_RAW_BITS = 96  # of a sample near zero
+_MOST_RAW_WORDS = 3  # of a sample near zero
 
 
 class SplitKeys(NamedTuple):
@@ -34,12 +34,14 @@ def split_keys(
     """`ends` are the lowest and the highest key. Under the gaps, `keys` hold a regular sample's."""
     split = _choose_split(_patches(keys, gaps), np.array(ends), per_binade, linear)
     base, highest = _coarse(split, np.array(ends)).tolist()
-    flat, firsts = flat_input(keys, np.int32 if keys.dtype == np.int32 else np.int64), firsts_of(split)
+    flat, firsts = read_only(keys, np.int32 if keys.dtype == np.int32 else np.int64), firsts_of(split)
     planes, widths = np.empty(keys.size, np.int32), np.empty(keys.size, np.uint8)
     _to_planes(flat, base, planes, widths, firsts, *split)
     if gaps is not None:
         widths *= ~gaps.reshape(-1)
-    coder = new_encoder(0, _MOST_RAW_BITS * keys.size + 64)
+    coder = new_encoder(0)._replace(
+        raw=np.empty(_MOST_RAW_WORDS * keys.size + 4, np.uint32)
+    )  # cleared as it fills
     _write_low_bits(coder, flat, base, planes, widths, firsts, *split)
     fields = signed_varint(base) + varint(split.knee, split.dropped) + section(finish(coder))
     return SplitKeys(fields, planes.reshape(keys.shape), highest - base)

@@ -35,8 +35,7 @@ class Coder(NamedTuple):
 
 def new_encoder(most_symbols: int, most_raw_bits: int = 0) -> Coder:
     """The bounds are not checked later. Generous ones are free, since untouched pages take no memory."""
-    raw = np.empty(most_raw_bits // 32 + 2, np.uint32)
-    raw[0] = 0  # each field clears the word behind it
+    raw = np.zeros(most_raw_bits // 32 + 2, np.uint32)
     return Coder(False, np.zeros(STATE + 1, np.int64), np.empty(most_symbols + 1, np.uint32), raw)
 
 

@@ -14,9 +14,9 @@ from nextpix.format.values.distinct import number_distinct
 from nextpix.format.values.lines import nearest_on, points_on
 from nextpix.format.values.lists import read_list, write_list
 from nextpix.format.values.scales import Bits, Scale, read_bits_scale
-from nextpix.format.values.words import look_up
+from nextpix.format.values.words import look_up, with_stand_ins
 from nextpix.grid import Shape
-from nextpix.runtime.buffers import flat_input, flat_mask
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.jit import int64, kernel
 from nextpix.runtime.simd import get, put
 
@@ -57,8 +57,7 @@ class Grid(Scale):
         return look_up(self.bits.values(self.bits.keys(values.take(firsts)) + self.corrections), ids)
 
     def occurrences(self, keys: np.ndarray, gaps: np.ndarray | None) -> Occurrences:
-        if gaps is not None:
-            keys = np.where(gaps, keys.flat[gaps.argmin()], keys)
+        keys, skipped = with_stand_ins(keys, gaps), read_only(np.zeros(0, bool) if gaps is None else gaps)
         lowest = int(keys.min())
         span = int(keys.max()) - lowest + 1
         if span > 4 * keys.size + (1 << 16):
@@ -66,8 +65,10 @@ class Grid(Scale):
             assert numbered
             keys, lowest, span = numbered[0], 0, len(numbered[1])
         ids, firsts = np.zeros(keys.shape, np.int32), np.empty(keys.size + 1, np.int64)
-        table, flat = np.zeros(span, np.int32), flat_input(keys)
-        count = _number_pairs(flat, flat_mask(gaps), len(self.lines), lowest, table, ids.reshape(-1), firsts)
+        table, flat = np.zeros(span, np.int32), read_only(keys)
+        count = _number_pairs(
+            flat, skipped.view(np.uint8), len(self.lines), lowest, table, ids.reshape(-1), firsts
+        )
         return Occurrences(ids, firsts[:count])
 
     def to_bytes(self) -> bytes:

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from nextpix.runtime.buffers import flat_input
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.jit import inline, kernel
 from nextpix.runtime.simd import clamp_number, get, put
 
@@ -17,7 +17,7 @@ def kernel_float(dtype: np.dtype) -> np.dtype:
 
 def points_on(lines: np.ndarray, keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
     points = np.empty(keys.shape, kernel_float(dtype))
-    _points(flat_input(lines), flat_input(keys), points.reshape(-1))
+    _points(read_only(lines), read_only(keys), points.reshape(-1))
     if points.dtype == dtype:
         return points
     with np.errstate(all="ignore"):
@@ -31,8 +31,8 @@ def nearest_on(
     keys, points = np.empty(values.shape, key_type), np.empty(values.shape, kernel_float(values.dtype))
     most = float((1 << 31) - 1 if key_type is np.int32 else 1 << 62)
     with np.errstate(all="ignore"):
-        flat = flat_input(values, points.dtype)
-        _nearest(flat_input(lines), flat, keys.reshape(-1), points.reshape(-1), most, reach)
+        flat = read_only(values, points.dtype)
+        _nearest(read_only(lines), flat, keys.reshape(-1), points.reshape(-1), most, reach)
         return keys, points.astype(values.dtype, copy=False)
 
 

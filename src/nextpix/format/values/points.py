@@ -14,7 +14,7 @@ from nextpix.format.values import scales
 from nextpix.format.values.lines import kernel_float
 from nextpix.format.values.scales import Bits, FloatLattice, IntegerLattice, Logarithmic, Scale
 from nextpix.format.values.words import look_up
-from nextpix.runtime.buffers import blockwise, flat_input
+from nextpix.runtime.buffers import blockwise, read_only
 from nextpix.runtime.jit import kernel
 from nextpix.runtime.simd import get, put
 
@@ -124,7 +124,7 @@ def _where_allowed(block: np.ndarray, points: np.ndarray, bound: Bound) -> np.nd
     wide, limits = kernel_float(block.dtype), np.finfo(block.dtype)
     smallest = float(limits.tiny if bound.rel_error else limits.smallest_subnormal)
     flat, error = points.astype(wide, copy=False).reshape(-1), float(bound.rel_error or bound.abs_error or 0)
-    _put_back(flat_input(block, wide), flat, error, bool(bound.rel_error), smallest)
+    _put_back(read_only(block, wide), flat, error, bool(bound.rel_error), smallest)
     if wide == block.dtype:
         return points
     return np.where(np.isnan(block), block, flat.astype(block.dtype).reshape(block.shape))  # with their bits

@@ -15,7 +15,7 @@ from nextpix.format.values.lines import nearest_on, points_on
 from nextpix.format.values.lists import read_steps, write_steps
 from nextpix.format.values.words import as_words, fold, look_up, with_sign_of
 from nextpix.grid import Shape
-from nextpix.runtime.buffers import blockwise, flat_input
+from nextpix.runtime.buffers import blockwise, read_only
 from nextpix.runtime.jit import int64, kernel
 from nextpix.runtime.simd import get, put
 
@@ -82,12 +82,12 @@ class Bits(Scale):
 
     def keys(self, values: np.ndarray) -> np.ndarray:
         keys = np.empty(values.shape, _key_type(self.dtype))
-        _to_bit_keys(flat_input(as_words(values)), keys.reshape(-1), self.zeros, self._magnitude_mask)
+        _to_bit_keys(read_only(as_words(values)), keys.reshape(-1), self.zeros, self._magnitude_mask)
         return keys
 
     def values(self, keys: np.ndarray) -> np.ndarray:
         values = np.empty(keys.shape, self.dtype)
-        _from_bit_keys(flat_input(keys), as_words(values).reshape(-1), self.zeros, self._magnitude_mask)
+        _from_bit_keys(read_only(keys), as_words(values).reshape(-1), self.zeros, self._magnitude_mask)
         return values
 
     def to_bytes(self) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from nextpix.format.entropy.coder import RAW_POSITION, Coder, code_gamma, code_long_raw, new_decoder
 from nextpix.format.fields import Reader, damaged, read_number
-from nextpix.runtime.buffers import flat_input
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.packing import load_bits
@@ -32,7 +32,7 @@ class Split(NamedTuple):
         """The keys whose coarse parts are `base + planes`."""
         keys, widths = np.empty(planes.size, np.int64), np.empty(planes.size, np.uint8)
         firsts = firsts_of(self)
-        _start_keys(base, flat_input(planes, np.int32), keys, widths, firsts, *self)
+        _start_keys(base, read_only(planes, np.int32), keys, widths, firsts, *self)
         if gaps is not None:
             widths *= ~gaps.reshape(-1)
         _read_low_bits(new_decoder(stream), keys, widths, firsts, *self)
@@ -47,7 +47,7 @@ def firsts_of(split: Split) -> np.ndarray:
     firsts = [0, int(knee > depth)]
     for below in range(depth, 0, -1):
         firsts.append(firsts[-1] - (-per_binade >> (dropped + below)))
-    return flat_input(np.array(firsts[::-1], np.int64))
+    return read_only(np.array(firsts[::-1], np.int64))
 
 
 def read_split(reader: Reader, per_binade: int) -> tuple[Split, memoryview]:

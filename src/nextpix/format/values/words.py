@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextpix.runtime.buffers import flat_input
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.jit import int64, kernel
 from nextpix.runtime.simd import get, put
 
@@ -27,7 +27,7 @@ def with_sign_of(words: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
 def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`table[indices]`. Indices out of range, from damage or under gaps, take the nearest end."""
     found = np.empty(indices.shape, table.dtype)
-    _gather(flat_input(as_words(table)), flat_input(indices), as_words(found).reshape(-1))
+    _gather(read_only(as_words(table)), read_only(indices), as_words(found).reshape(-1))
     return found
 
 
@@ -35,3 +35,20 @@ def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
 def _gather(table: np.ndarray, indices: np.ndarray, found: np.ndarray) -> None:
     for at in range(len(indices) if len(table) else 0):
         put(found, at, get(table, min(max(int64(get(indices, at)), 0), len(table) - 1)))
+
+
+def with_stand_ins(keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+    """With the first key outside the gaps under all of them."""
+    if gaps is None:
+        return keys
+    filled = np.empty(keys.shape, keys.dtype)
+    _fill(read_only(keys), read_only(gaps).view(np.uint8), int(gaps.argmin()), filled.reshape(-1))
+    return filled
+
+
+@kernel
+def _fill(keys: np.ndarray, gaps: np.ndarray, first: int, filled: np.ndarray) -> None:
+    stand_in = get(keys, first)
+    for at in range(len(keys)):
+        key = get(keys, at)
+        put(filled, at, stand_in if get(gaps, at) else key)
