@@ -1,6 +1,9 @@
 """Tells measured images from labels, masks, quality bits and coordinates by a sample of their values."""
 
+import math
 import re
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,7 @@ from nextpix.stores.conventions import Variable, no_data_values, packing
 
 _WINDOW = 512  # samples along a side
 _MOST_WINDOWS = 32
+_MOST_CHANNELS = 8
 _ENOUGH_EDGES = 20_000  # between unequal neighbours
 _FEW_VALUES = 64
 _FEW_CLASSES = 16
@@ -26,25 +30,44 @@ def windows_of(image: Variable) -> list[np.ndarray]:
     """Windows from all over the array, until they show enough. They are float64, with NaN for no-data."""
     if image.read is None or 0 in image.shape:
         return []
-    axes = image_axes(image.shape)
-    cell = tuple(_WINDOW if axis in axes else 1 for axis in range(len(image.shape)))
-    counts, total = grid.counts(image.shape, cell), grid.count(image.shape, cell)
-    spread = (int((0.5 + 0.618034 * turn) % 1 * total) for turn in range(4 * _MOST_WINDOWS))
-    no_data = no_data_values(image.attributes)
+    counts = grid.counts(image.shape, _cell(image))
+    spread = (int((0.5 + 0.618034 * turn) % 1 * math.prod(counts)) for turn in range(4 * _MOST_WINDOWS))
     windows, edges = [], 0
     for place in list(dict.fromkeys(spread))[:_MOST_WINDOWS]:
-        region = grid.region_of(tuple(map(int, np.unravel_index(place, counts))), cell, image.shape)
-        stored = np.asarray(image.read(region)).reshape([grid.extent(region)[axis] for axis in axes])
-        with np.errstate(all="ignore"):
-            marks = np.array(no_data, stored.dtype if stored.dtype.kind == "f" else np.float64)
-            window = np.where(
-                np.isin(stored, marks) | ~np.isfinite(stored), np.nan, stored.astype(np.float64)
-            )
-        windows.append(window)
-        edges += int(np.count_nonzero(np.not_equal(*_neighbours([window]))))
+        windows.append(_window(image, np.unravel_index(place, counts)))
+        edges += int(np.count_nonzero(np.not_equal(*_neighbours(windows[-1:]))))
         if edges >= _ENOUGH_EDGES:
             break
     return windows
+
+
+def _cell(image: Variable) -> grid.Shape:
+    return tuple(_WINDOW if axis in image_axes(image.shape) else 1 for axis in range(len(image.shape)))
+
+
+def _window(image: Variable, index: Iterable[Any]) -> np.ndarray:
+    assert image.read is not None
+    region = grid.region_of(tuple(map(int, index)), _cell(image), image.shape)
+    stored = np.asarray(image.read(region)).reshape([grid.extent(region)[n] for n in image_axes(image.shape)])
+    with np.errstate(all="ignore"):
+        marks = np.array(
+            no_data_values(image.attributes), stored.dtype if stored.dtype.kind == "f" else float
+        )
+        return np.where(np.isin(stored, marks) | ~np.isfinite(stored), np.nan, stored.astype(np.float64))
+
+
+def has_channel_of_labels(image: Variable) -> bool:
+    """Microscopists save a segmentation as one more channel of its image."""
+    counts = grid.counts(image.shape, _cell(image))
+    for axis, length in enumerate(image.shape):
+        for channel in range(length) if 1 < length <= _MOST_CHANNELS and _cell(image)[axis] == 1 else ():
+            plane = [_window(image, (channel if n == axis else count // 2 for n, count in enumerate(counts)))]
+            distinct = np.unique(plane[0][plane[0] >= 0])  # without a detector's flags
+            if len(distinct) > 1 and not (distinct % 1).any():
+                ranks = np.unique(_neighbours(plane), return_inverse=True)[1].reshape(2, -1)
+                if _flatness(ranks[0], ranks[1]) > 0.7 and doubt_about(image, plane):
+                    return True
+    return False
 
 
 def could_be_codes(image: Variable, sample: list[np.ndarray]) -> bool:
@@ -72,7 +95,7 @@ def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
     if are_many and (not are_whole or len(distinct) > len(values) // 2):
         return None
     first, second = (distinct.searchsorted(side) for side in _neighbours(sample))
-    flatness = _flatness(first, second, len(distinct))
+    flatness = _flatness(first, second)
     steps = np.abs(first - second)[first != second]
     counted = counts[(distinct != -1) & (distinct != -2)]  # without a detector's flags
     if len(counted) <= 2:
@@ -123,10 +146,10 @@ def _neighbours(windows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return first[both], second[both]
 
 
-def _flatness(first: np.ndarray, second: np.ndarray, value_count: int) -> float:
+def _flatness(first: np.ndarray, second: np.ndarray) -> float:
     """How often a sample equals its neighbour. Common values count alike, so a background does not decide."""
-    pairs = np.bincount(first, minlength=value_count)
-    equal = np.bincount(first[first == second], minlength=value_count)
+    pairs = np.bincount(first)
+    equal = np.bincount(first[first == second], minlength=len(pairs))
     weights = np.minimum(pairs, 64)
     return float((weights * equal / np.maximum(pairs, 1)).sum() / weights.sum()) if len(first) else 1.0
 

@@ -128,7 +128,12 @@ def doubt_about(image: Variable) -> str | None:
         own = [_words(image.basename), *described]
         if any(re.search(_CODES, text) or _OWN_CODES.search(text) for text in own):
             return "it is described as labels or quality bits"
-    return image_values.doubt_about(image, sample) if sample else None
+    if not sample:
+        return None
+    doubt = image_values.doubt_about(image, sample)
+    if not (doubt or image_values.has_physical_units(image)) and image_values.has_channel_of_labels(image):
+        return "one of its channels looks like labels"
+    return doubt
 
 
 def _words(name: str) -> str:
