@@ -253,6 +253,7 @@ def test_a_virtual_dataset_is_never_expanded(source, copy):
 
 
 def test_old_filters_are_dropped(source, copy):
+    hdf5plugin.register()  # if netCDF4 came first, HDF5 has found its plugins, which cannot write here
     with h5py.File(source, "w") as file:
         for name, old in {
             "blosc": hdf5plugin.Blosc(),
