@@ -108,9 +108,10 @@ def entry(node: Node, total: int | None = None, cell: Shape | None = None) -> st
     elif isinstance(node, Array):
         kind = "t" if node.dtype.kind in "OT" else node.dtype.str[1:]
         parts.append(b"%a%a%a" % (node.shape, kind, node.dims) + canonical(node.fill))
-    if "user block" in node.traits:
-        parts.append(node.traits["user block"])
-    text = xxhash.xxh32_hexdigest(b"".join(parts))
+    state = xxhash.xxh32(b"".join(parts))
+    for part in node.traits["user block"].parts() if "user block" in node.traits else ():
+        state.update(part)
+    text = state.hexdigest()
     if total is None or cell is None or not isinstance(node, Array):
         return text
     text += f":{total % (1 << 64):016x}"

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_ALWAYS_KEPT = (-9999, -999)
 _STEP = 1 << 18  # samples at a time, since the working copies are eight times as wide as bytes
 _SUMMING_SLACK = 1 + 1e-9  # a mean of squares depends on the order of its sum
 
@@ -30,11 +29,13 @@ class Distortion:
         return self.squares / self.count if self.count else 0.0
 
     def add(self, original: np.ndarray, result: np.ndarray, keep: Sequence[float]) -> Distortion:
+        from nextpix.format.values.points import ALWAYS_KEPT  # which loads numba
+
         original, result = original.ravel(), result.ravel()
         if original.dtype.kind == "c":
             return self.add(original.real, result.real, keep).add(original.imag, result.imag, keep)
         with np.errstate(all="ignore"):
-            kept = _in_type([*keep, *_ALWAYS_KEPT], original.dtype)
+            kept = _in_type([*keep, *ALWAYS_KEPT], original.dtype)
             for start in range(0, original.size, _STEP):
                 self._add(original[start : start + _STEP], result[start : start + _STEP], kept)
         return self

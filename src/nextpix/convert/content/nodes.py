@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -158,12 +159,19 @@ class Array(Node):
         return self.read(tuple(slice(span.start, span.start + len(span)) for span in spans))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SideFile:
     """Bytes that are no array. They can be of any size, so they are only ever streamed."""
 
     size: int
     open: Callable[[], IO[bytes]]  # seekable, and to be closed by the caller
+
+    @classmethod
+    def at(cls, path: Path) -> SideFile:
+        return cls(path.stat().st_size, lambda: open(path, "rb"))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SideFile) and self.size == other.size and self.checksum() == other.checksum()
 
     def parts(self) -> Iterator[bytes]:
         with self.open() as file:

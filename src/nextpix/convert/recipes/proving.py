@@ -8,7 +8,6 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from nextpix.convert import places
 from nextpix.convert.content.nodes import Note, SideFile, Source, join
 from nextpix.convert.content.status import status_of
 from nextpix.convert.content.view import View
@@ -42,7 +41,7 @@ class Proof:
                     try:
                         file = self._moved(subtract(location, attempt, steps, self.watch), name)
                         steps.flush()
-                        files.append(self._proven(Recipe([], _as_side_file(path)), file))
+                        files.append(self._proven(Recipe([], SideFile.at(path)), file))
                         break
                     except MisplacedError as error:
                         if not may_keep_twice or attempt is not placement:
@@ -54,7 +53,7 @@ class Proof:
                 files[-1] = dataclasses.replace(
                     files[-1], name=name, status=status_of(location) if name else None
                 )
-        return Recipe(files, _as_side_file(path))
+        return Recipe(files, SideFile.at(path))
 
     def carried(self, recipe: Recipe) -> tuple[Recipe, list[Note]]:
         """That of a store which is converted again, and the files that it no longer gives."""
@@ -93,7 +92,3 @@ class Proof:
         return dataclasses.replace(
             file, arrays={name: self._new_paths.get(path, path) for name, path in paths.items()}
         )
-
-
-def _as_side_file(path: Path) -> SideFile:
-    return SideFile(path.stat().st_size, functools.partial(places.open_binary, str(path)))

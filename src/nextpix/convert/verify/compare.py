@@ -42,7 +42,7 @@ def metadata_differences(view: View, target: Source) -> Iterator[Note]:
         if not (made_by_us and dimensions.is_placeholder(target.nodes[path])):
             yield Note(path, "is only in the target")
     for name, content in view.side_files.items():
-        if name not in target.side_files or target.side_files[name].checksum() != content.checksum():
+        if target.side_files.get(name) != content:
             yield Note(name, "is a side file that the target lacks, or holds with other content")
 
 

@@ -12,9 +12,11 @@ from nextpix.convert.content import blocks, digest, record
 from nextpix.convert.content.nodes import Array, Note, Source, show
 from nextpix.convert.content.origin import Origin
 from nextpix.convert.content.record import Record
+from nextpix.convert.formats.format import Format
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.recipe import Recipe
+from nextpix.convert.recipes.skeleton import Skeleton
 from nextpix.errors import CorruptDataError, NextpixError
 from nextpix.grid import Index, Region
 
@@ -120,9 +122,11 @@ class DigestCheck:
         self.record: Record | None = None
         self.origin: Origin | None = None
         self.recipe: Recipe | None = None
+        self.skeleton: Skeleton | None = None
         try:
             self.record = record.read(store)
             self.origin, self.recipe = Origin.of(self.record), Recipe.of(self.record)
+            self.skeleton = Skeleton.of(self.record)
         except CorruptDataError as error:
             self.note([Note("", str(error))])
         self.note(unlike_the_list(self.record, listed_checksum))
@@ -135,6 +139,16 @@ class DigestCheck:
             entry = self.record.objects.get(array.path) if self.record else None
             if entry is not None and entry.partition(":")[0] == digest.entry(array):
                 self._taps[array.path] = ValueTap(array, entry)
+
+    def as_restored(self, format: Format, zarr_format: int | None) -> Source:
+        """What is restored into this format: the store, or if it can be had, what that was made from."""
+        is_wanted = self.origin and (self.origin.format, self.origin.zarr_format) == (
+            format.name,
+            zarr_format,
+        )
+        if self.skeleton is None or not is_wanted or self.differences:
+            return self._store
+        return self.skeleton.filled(self._store)
 
     def note(self, differences: list[Note]) -> None:
         self.differences += [note for note in differences if note not in self.differences]

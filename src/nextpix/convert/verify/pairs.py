@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch.contents import Entry, State
+from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Note, Source, reading
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.formats.format import StoreFormat
@@ -103,7 +104,9 @@ def _compare(pair: Pair, result: FileCheck, options: Options, watch: Watch, shee
             result.verdict = own.origin.verdict if own.origin else None
         else:
             with _open_target(pair.target, pair.alone) as target:
-                checks.against_source(source, target, result, options.resources, watch, sheet)
+                is_restored = not record.is_in(target)
+                wanted = own.as_restored(target.format, target.zarr_format) if is_restored else source
+                checks.against_source(wanted, target, result, options.resources, watch, sheet)
                 accounts.check(source, own, target, _listed(pair), result, options.resources, watch)
                 _check_pointers(target, result, pair, source)
         own.finish(options.resources, watch)

@@ -9,10 +9,12 @@ from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import without_defaults
 from nextpix.convert.content.view import View
-from nextpix.convert.formats.format import FileSource
+from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.recipes.proving import Proof
 from nextpix.convert.recipes.recipe import RECIPE, Recipe
+from nextpix.convert.recipes.skeleton import SKELETON_LEFT_OUT, Skeleton
 from nextpix.convert.verify.own_digest import DigestCheck
+from nextpix.convert.write import skeleton as skeletons
 from nextpix.convert.write.task import BetterCopiedError, Task
 from nextpix.errors import CorruptDataError
 
@@ -34,7 +36,7 @@ def refuse_early(task: Task, view: View, origin: Origin | None, must_be_exact: b
 
 
 def account(record: Record, task: Task, proof: Proof, own: DigestCheck, status: FileStatus | None) -> Origin:
-    source, recipe = proof.view.source, _recipe(task, proof, own)
+    source, recipe, skeleton = proof.view.source, _recipe(task, proof, own), _skeleton(proof, own)
     name = places.name_of(task.source)
     name = name if places.stays_below(name) else "data"  # a URL may end in anything
     first = own.origin or Origin(name, source.format.name, "", source.zarr_format, status)
@@ -49,7 +51,27 @@ def account(record: Record, task: Task, proof: Proof, own: DigestCheck, status: 
     record.origin = without_defaults(origin)
     if recipe is not None:
         record.origin[RECIPE], record.attachments[RECIPE] = recipe.to_json(), recipe.steps
+    if skeleton is not None:
+        skeleton.put_in(record)
     return origin
+
+
+def _skeleton(proof: Proof, own: DigestCheck) -> Skeleton | None:
+    view, source = proof.view, proof.view.source
+    if own.skeleton is None:
+        was = (own.origin.format, own.origin.zarr_format) if own.origin else None
+        is_original = was in (None, (source.format.name, source.zarr_format))
+        is_needed = is_original and isinstance(source.format, StoreFormat) and not view.same_format
+        return skeletons.make(proof) if is_needed else None
+    if own.differences:  # it would undo them
+        return None
+    skeleton = own.skeleton.moved(view)
+    try:
+        skeleton.filled(proof.written)
+    except CorruptDataError:
+        view.left_out.append(SKELETON_LEFT_OUT)
+        return None
+    return skeleton
 
 
 def _recipe(task: Task, proof: Proof, own: DigestCheck) -> Recipe | None:

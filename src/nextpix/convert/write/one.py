@@ -163,9 +163,15 @@ class _Writing:
     def store(self, format: StoreFormat, client: Any) -> None:
         options, task, origin = self.options, self.task, self.origin
         zarr_format = format.zarr_format_for(self.source, options)
-        if options.restoring and task.alone and not options.to and origin and origin.format == format.name:
+        wants_its_own = (task.alone and not options.to) or not self.source.zarr_format
+        if options.restoring and wants_its_own and origin and origin.format == format.name:
             zarr_format = options.zarr_format or origin.zarr_format or zarr_format
-        view = translate(self.source, format, zarr_format, options.only, lossy=options.is_lossy)
+        source = self.source
+        if options.restoring and not options.only:
+            if options.as_is and self.own.skeleton:  # which must not hide an edit
+                self.own.finish(options.resources, self.watch)
+            source = self.own.as_restored(format, zarr_format)
+        view = translate(source, format, zarr_format, options.only, lossy=options.is_lossy)
         if not options.restoring:
             refuse_early(task, view, origin, options.exact)
         elif task.alone and self.recipe and not (options.to or options.only):
@@ -209,7 +215,8 @@ class _Writing:
         self.report.left_out = [*(self.origin.not_kept if self.origin else ()), *view.left_out]
 
     def _finish_restoring(self, view: View) -> None:
-        self.own.finish(self.options.resources, self.watch, set(view.origins.values()))
+        chosen = set(view.origins.values()) if self.options.only else None
+        self.own.finish(self.options.resources, self.watch, chosen)
         self.report.notes = view.notes
         self.report.left_out += view.left_out + [RECIPE_LEFT_OUT] * bool(
             self.recipe and not self.options.only

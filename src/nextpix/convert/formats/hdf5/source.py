@@ -68,9 +68,10 @@ class HDF5Source(Source):
     def _look_around(self, base: int) -> None:
         """At the bytes that HDF5 does not show: those before and after its own, and our record."""
         with places.open_binary(self.location) as file:
-            self.nodes[""].traits["user block"] = file.read(base)
             end = extent(file, base)[1]
             whole = SideFile(file.seek(0, os.SEEK_END), functools.partial(places.open_binary, self.location))
+        if base:
+            self.nodes[""].traits["user block"] = whole.part(0, base)
         self.stored_records = hidden.stored_records(whole, base)
         if whole.size > end and any(part.strip(b"\0") for part in whole.part(end, whole.size - end).parts()):
             self.left_out.append(Note("", f"has {whole.size - end} bytes past the end of its HDF5 data"))

@@ -76,11 +76,11 @@ class HDF5Target:
         )
         if create:
             creation = self._objects.group_properties("", h5p.create(h5p.FILE_CREATE))
-            user_block = self._view.nodes[""].traits.get("user block", b"")
-            creation.set_userblock(len(user_block))
+            user_block = self._view.nodes[""].traits.get("user block")
+            creation.set_userblock(user_block.size if user_block else 0)
             identifier = h5f.create(b"target", h5f.ACC_TRUNC, creation, access)
             self._disk.seek(0)
-            self._disk.write(user_block)
+            self._disk.writelines(user_block.parts() if user_block else ())
             self._hidden = None if self._options.restoring else HiddenSpace(identifier)
         else:
             identifier = h5f.open(b"target", h5f.ACC_RDWR, access)
@@ -193,7 +193,7 @@ class HDF5Target:
         elif array.chunks:  # a chunk of long sequences is too much at once, and more would fill in gaps
             cell = tuple(map(min, cell, array.grain))
         for region in blocks.written_regions(array, cell, self._options.resources):
-            if source is not None and not kind.has_references:
+            if source is not None and not kind.has_references and not array.steps:
                 source.datasets.copy_as_stored(array, region, dataset)
             else:
                 values = np.asarray(array.read(region), order="C")

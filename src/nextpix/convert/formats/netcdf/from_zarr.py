@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Node, join, parents
 from nextpix.convert.content.view import View, with_fill
 from nextpix.convert.formats.netcdf import NOT_A_COORDINATE, default_fill, details_of, packing
@@ -73,7 +74,7 @@ def _as_type(value: Any, name: str) -> Any:
     except (OverflowError, TypeError, ValueError):
         return None
     pairs = zip(items.flat, typed.ravel().tolist(), strict=True)
-    return typed[()] if all(old == new or (old != old and new != new) for old, new in pairs) else None
+    return typed[()] if all(to_json(old) == to_json(new) for old, new in pairs) else None
 
 
 def _bytes_of(item: Any) -> bytes | None:

@@ -27,8 +27,9 @@ def as_read(view: View, nodes: list[Node]) -> list[Node]:
         if isinstance(node, Group):
             details |= _about_group(node, members.get(node.path, []), lengths)
         elif isinstance(node, Array) and not node.virtual and not dimensions.is_placeholder(node):
-            details |= _about_axes(node)
+            details |= _about_axes(node) | {"enum": (node.dtype.metadata or {}).get("enum")}
             node = _unpacked(view, _with_every_record(view, node, lengths), details)
+            node = _without_idle_mark(node, details)
         else:
             details = {}
         details = {name: value for name, value in details.items() if value}
@@ -155,6 +156,16 @@ def _pad(
     if min(grid.extent(shared)) > 0:
         values[grid.within(shared, region)] = read(shared)
     return values
+
+
+def _without_idle_mark(array: Array, details: dict[str, Any]) -> Array:
+    """NaN as `missing_value` masks nothing more, and readers of strict JSON would refuse the array."""
+    mark = np.asarray(array.attrs.get("missing_value", 0))
+    if array.dtype.kind != "f" or mark.dtype.kind != "f" or not np.isnan(mark).all():
+        return array
+    attrs = dict(array.attrs)
+    details.setdefault("hidden", {}).setdefault("missing_value", attrs.pop("missing_value"))
+    return dataclasses.replace(array, attrs=attrs)
 
 
 def _unpacked(view: View, array: Array, details: dict[str, Any]) -> Array:

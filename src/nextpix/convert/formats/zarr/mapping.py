@@ -36,6 +36,8 @@ from nextpix.convert.formats.zarr import ome
 
 TEXT = np.dtypes.StringDType()
 LINKS_ATTRIBUTE = "hdf5_links"
+_USER_BLOCK = "hdf5_user_block"
+_LONGEST_USER_BLOCK = 1 << 20  # bytes, as an attribute, which every reader of the store loads
 _RESERVED = re.compile(r"\.+|zarr\.json|\.z(array|group|attrs|metadata)", re.IGNORECASE)
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]")
 
@@ -74,15 +76,28 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
             view.add(Group(folder))
     if source.zarr_format:
         ome.move_metadata(view)
-    if any(source.nodes[""].traits.get("user block", b"")):
-        _add(
-            view,
-            "",
-            view.nodes[""].attrs,
-            "hdf5_user_block",
-            source.nodes[""].traits["user block"].rstrip(b"\0"),
-        )
-        view.note("", "the user block becomes the attribute hdf5_user_block")
+    if "user block" in source.nodes[""].traits:
+        _add_user_block(view, source.nodes[""].traits["user block"])
+
+
+def _add_user_block(view: View, block: SideFile) -> None:
+    """Without its trailing zeros. Release 0.1.0 made an attribute of any length."""
+    length = start = 0
+    for part in block.parts():
+        length = start + used if (used := len(part.rstrip(b"\0"))) else length
+        start += len(part)
+    if not length:
+        return
+    block, attrs = block.part(0, length), view.nodes[""].attrs
+    if length <= _LONGEST_USER_BLOCK or (view.like is not None and _USER_BLOCK in view.like.nodes[""].attrs):
+        _add(view, "", attrs, _USER_BLOCK, b"".join(block.parts()))
+        view.note("", f"the user block becomes the attribute {_USER_BLOCK}")
+    else:
+        name = _USER_BLOCK
+        while name in view.nodes:
+            name += "_"
+        view.side_files[name] = block
+        view.note("", f"the user block becomes the file {name}")
 
 
 def _add(view: View, path: str, attrs: dict[str, Any], name: str, value: Any) -> None:
@@ -152,14 +167,8 @@ def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
         losses: set[str] = set()
         if is_netcdf and type(value).__name__ == "Empty" and value.dtype.kind == "S":
             value = ""
-        if name == DETAILS and "hidden" in details:
-            attrs[name] = to_json(value) | {
-                "hidden": {key: _as_xarray_would(v) for key, v in value["hidden"].items()}
-            }
-        else:
-            attrs[name] = (
-                _as_xarray_would(value) if details.get("types", {}).get(name) else to_json(value, losses)
-            )
+        is_typed = details.get("types", {}).get(name)
+        attrs[name] = _as_xarray_would(value, losses) if is_typed else to_json(value, losses)
         if name == DETAILS:
             continue
         if name != "_FillValue" or not isinstance(node, Array) or no_data_mark(view.source, node) is None:
@@ -178,9 +187,11 @@ def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
     return attrs
 
 
-def _as_xarray_would(value: Any) -> Any:
+def _as_xarray_would(value: Any, losses: set[str]) -> Any:
     """NaN and infinities stay numbers, though strict JSON lacks them: as text they would break xarray."""
     if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind == "f":
+        if not np.isfinite(value).all():
+            losses.add("NaN and infinities are written as by xarray, which strict JSON readers refuse")
         return value.tolist()
     return [] if type(value).__name__ == "Empty" else to_json(value)
 
@@ -248,7 +259,7 @@ def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:
             reader=lambda region: outer.read_with_elements(region),
         )
         dtype = dtype.base
-    if dtype.metadata and "enum" in dtype.metadata:
+    if dtype.metadata and "enum" in dtype.metadata and "enum" not in attrs.get(DETAILS, ()):
         _add(view, array.path, attrs, "hdf5_enum", dtype.metadata["enum"])
         view.note(array.path, "is an enumeration; its names go to the attribute hdf5_enum")
     if holds_text(dtype):
