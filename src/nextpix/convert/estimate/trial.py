@@ -172,7 +172,7 @@ def _code(
 
     assert plan.settings is not None
     codec = NextpixCoder(dataclasses.replace(plan.settings, level=level))
-    layout = ChunkGrid(piece.shape, chunks, piece.dtype, plan.array.fill)
+    chunk_grid = ChunkGrid(piece.shape, chunks, piece.dtype, plan.array.fill)
     if timed and (kind := (level, piece.dtype, *plan.settings.loss)) not in _loaded:
         _loaded.add(kind)  # loading the kernels and models is not part of the speed
         small = _crop(piece, 0)
@@ -182,10 +182,10 @@ def _code(
         ):  # both predictors
             _code(plan, level, sample, sample.shape)
     started = time.thread_time()
-    blob = codec.encode(piece, layout)
+    blob = codec.encode(piece, chunk_grid)
     encoded = time.thread_time()
     if timed:
-        codec.decode(blob, layout)
+        codec.decode(blob, chunk_grid)
     return len(blob), encoded - started, time.thread_time() - encoded
 
 

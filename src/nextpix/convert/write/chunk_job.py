@@ -25,47 +25,47 @@ ZSTD_LEVEL = 3
 
 
 class ChunkCoder(Protocol):
-    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes: ...
-    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray: ...
+    def encode(self, piece: np.ndarray, chunk_grid: ChunkGrid) -> bytes: ...
+    def decode(self, blob: bytes, chunk_grid: ChunkGrid) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
 class NextpixCoder:
     settings: Settings
 
-    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
-        return layout.encode(piece, self.settings)
+    def encode(self, piece: np.ndarray, chunk_grid: ChunkGrid) -> bytes:
+        return chunk_grid.encode(piece, self.settings)
 
-    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
-        return decode_chunk(blob, model=self.settings.model, expected=(layout.chunks, layout.dtype))
+    def decode(self, blob: bytes, chunk_grid: ChunkGrid) -> np.ndarray:
+        return decode_chunk(blob, model=self.settings.model, expected=(chunk_grid.chunks, chunk_grid.dtype))
 
 
 class ShuffledGzip:
     """The same bytes as HDF5's shuffle and deflate filters make."""
 
-    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
-        by_sample = _padded(piece, layout).view(np.uint8).reshape(-1, layout.dtype.itemsize)
+    def encode(self, piece: np.ndarray, chunk_grid: ChunkGrid) -> bytes:
+        by_sample = _padded(piece, chunk_grid).view(np.uint8).reshape(-1, chunk_grid.dtype.itemsize)
         return zlib.compress(by_sample.T.tobytes(), GZIP_LEVEL)
 
-    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
-        by_byte = np.frombuffer(zlib.decompress(blob), np.uint8).reshape(layout.dtype.itemsize, -1)
-        return np.frombuffer(by_byte.T.tobytes(), layout.dtype).reshape(layout.chunks)
+    def decode(self, blob: bytes, chunk_grid: ChunkGrid) -> np.ndarray:
+        by_byte = np.frombuffer(zlib.decompress(blob), np.uint8).reshape(chunk_grid.dtype.itemsize, -1)
+        return np.frombuffer(by_byte.T.tobytes(), chunk_grid.dtype).reshape(chunk_grid.chunks)
 
 
 class Zstandard:
-    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
+    def encode(self, piece: np.ndarray, chunk_grid: ChunkGrid) -> bytes:
         from numcodecs import zstd
 
-        return bytes(zstd.compress(_padded(piece, layout).tobytes(), ZSTD_LEVEL, True))
+        return bytes(zstd.compress(_padded(piece, chunk_grid).tobytes(), ZSTD_LEVEL, True))
 
-    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
+    def decode(self, blob: bytes, chunk_grid: ChunkGrid) -> np.ndarray:
         from numcodecs import zstd
 
-        return np.frombuffer(zstd.decompress(blob), layout.dtype).reshape(layout.chunks)
+        return np.frombuffer(zstd.decompress(blob), chunk_grid.dtype).reshape(chunk_grid.chunks)
 
 
-def _padded(piece: np.ndarray, layout: ChunkGrid) -> np.ndarray:
-    block = np.full(layout.chunks, 0 if layout.fill is None else layout.fill, layout.dtype)
+def _padded(piece: np.ndarray, chunk_grid: ChunkGrid) -> np.ndarray:
+    block = np.full(chunk_grid.chunks, 0 if chunk_grid.fill is None else chunk_grid.fill, chunk_grid.dtype)
     block[grid.whole(piece.shape)] = piece
     return block
 
@@ -87,42 +87,47 @@ class ChunkJob:
     """All that a worker needs to know about an array."""
 
     path: str  # in the source
-    layout: ChunkGrid
+    chunk_grid: ChunkGrid
     codec: ChunkCoder
     is_checked_later: bool = False  # against the digest of the source's values
 
     @property
     def unit(self) -> Shape:
-        return self.layout.shards or self.layout.chunks
+        return self.chunk_grid.shards or self.chunk_grid.chunks
 
     def pieces(self, block: Region, wanted: set[Index] | None, done: set[Index]) -> Iterator[Index]:
         """The chunks to code in a block of whole units, unit by unit."""
         for unit in grid.overlapping(block, self.unit):
             if unit not in done:
                 inside = grid.overlapping(
-                    grid.region_of(unit, self.unit, self.layout.shape), self.layout.chunks
+                    grid.region_of(unit, self.unit, self.chunk_grid.shape), self.chunk_grid.chunks
                 )
                 yield from (index for index in inside if wanted is None or index in wanted)
 
     def code(self, indices: list[Index], block: Region, values: np.ndarray, threads: int = 1) -> list[Unit]:
         """One result for each chunk, to be joined by `merged`."""
-        layout = self.layout
+        chunk_grid = self.chunk_grid
         with limit_threads(threads):
             regions = (
-                grid.within(grid.region_of(index, layout.chunks, layout.shape), block) for index in indices
+                grid.within(grid.region_of(index, chunk_grid.chunks, chunk_grid.shape), block)
+                for index in indices
             )
             return [self._code(index, values[region]) for index, region in zip(indices, regions, strict=True)]
 
     def _code(self, index: Index, piece: np.ndarray) -> Unit:
-        blob = self.codec.encode(piece, self.layout)
+        blob = self.codec.encode(piece, self.chunk_grid)
         decoded = piece
         if not self.is_checked_later:
-            decoded = self.codec.decode(blob, self.layout)[grid.whole(piece.shape)]
+            decoded = self.codec.decode(blob, self.chunk_grid)[grid.whole(piece.shape)]
             if fault := self._fault(piece, decoded):
                 raise CorruptDataError(f"chunk {index} of {show(self.path)} failed its check: {fault}")
-        unit = grid.parent(index, self.layout.chunks, self.unit)
+        unit = grid.parent(index, self.chunk_grid.chunks, self.unit)
         return Unit(
-            unit, digest.cell_hash(index, decoded, self.layout.fill), piece.nbytes, len(blob), {index: blob}
+            unit,
+            digest.cell_hash(index, decoded, self.chunk_grid.fill),
+            piece.nbytes,
+            len(blob),
+            {index: blob},
         )
 
     def _fault(self, piece: np.ndarray, decoded: np.ndarray) -> str | None:

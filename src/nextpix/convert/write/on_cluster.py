@@ -149,7 +149,7 @@ def _read(address: Address, job: ChunkJob, block: Region) -> np.ndarray:
             _open[address] = _opened_by_a_worker(address)
         array = _open[address].nodes.get(job.path)
         if not isinstance(array, Array) or not (
-            address.steps or array.shape == job.layout.shape[: len(array.shape)]
+            address.steps or array.shape == job.chunk_grid.shape[: len(array.shape)]
         ):
             raise NextpixError(f"a worker sees another {address.location} than this machine does")
         read: Callable[[Region], np.ndarray] = array.read_with_elements

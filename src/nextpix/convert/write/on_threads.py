@@ -29,8 +29,10 @@ class ArrayWork:
     def blocks(self, resources: Resources, least_bytes: int = 0) -> Iterator[tuple[Region, list[Index]]]:
         """Each block to read, and its chunks to code."""
         job = self.job
-        wanted = self.array.written(job.layout.chunks)
-        units = None if wanted is None else {grid.parent(at, job.layout.chunks, job.unit) for at in wanted}
+        wanted = self.array.written(job.chunk_grid.chunks)
+        units = (
+            None if wanted is None else {grid.parent(at, job.chunk_grid.chunks, job.unit) for at in wanted}
+        )
         for block in blocks.regions(self.array, job.unit, units, resources, least_bytes=least_bytes):
             if indices := list(job.pieces(block, wanted, self.done)):
                 yield block, indices
@@ -45,9 +47,9 @@ def in_threads(works: list[ArrayWork], resources: Resources) -> Iterator[Unit | 
     """Reading and storing stay on the caller's thread, since h5py takes one call at a time anyway."""
     if not works:
         return
-    layouts = [work.job.layout for work in works]
-    workers, buffer = resources.share(max(math.prod(one.chunks) * one.dtype.itemsize for one in layouts))
-    chunk_count = sum(grid.count(one.shape, one.chunks) for one in layouts)
+    chunk_grids = [work.job.chunk_grid for work in works]
+    workers, buffer = resources.share(max(math.prod(one.chunks) * one.dtype.itemsize for one in chunk_grids))
+    chunk_count = sum(grid.count(one.shape, one.chunks) for one in chunk_grids)
     threads_each = max(workers // chunk_count, 1)
     pool = OrderedPool(workers, threads_each)
 
@@ -64,11 +66,11 @@ def in_threads(works: list[ArrayWork], resources: Resources) -> Iterator[Unit | 
         for work in works:
             job = work.job
             for block, indices in work.blocks(resources):
-                size = math.prod(grid.extent(block)) * job.layout.dtype.itemsize
+                size = math.prod(grid.extent(block)) * job.chunk_grid.dtype.itemsize
                 yield from drain(functools.partial(has_room_for, size))
                 with limit_threads(workers):
                     values = work.array.read(block)
-                batches = list(_batched(indices, _TASK_SAMPLES // math.prod(job.layout.chunks)))
+                batches = list(_batched(indices, _TASK_SAMPLES // math.prod(job.chunk_grid.chunks)))
                 for batch in batches:
                     pool.submit(job.code, batch, block, values, threads_each, weight=size // len(batches))
                 del values

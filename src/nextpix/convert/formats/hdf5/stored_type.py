@@ -22,17 +22,17 @@ class StoredTypeCoder:
     def settings(self) -> Settings | None:
         return self.inner.settings if isinstance(self.inner, NextpixCoder) else None
 
-    def encode(self, piece: np.ndarray, layout: ChunkGrid) -> bytes:
+    def encode(self, piece: np.ndarray, chunk_grid: ChunkGrid) -> bytes:
         kind, coder = Type.of(h5t.decode(self.encoded_type)), self.inner
         if self.settings is not None and self.settings.loss:  # a bound is on the values, not on their bits
-            piece = coder.decode(coder.encode(piece, layout), layout)
+            piece = coder.decode(coder.encode(piece, chunk_grid), chunk_grid)
             coder = NextpixCoder(self.settings.lossless())
-        fill = _converted(np.array([layout.fill], layout.dtype), kind.memory, kind.stored)[0]
-        return coder.encode(_converted(piece, kind.memory, kind.stored), replace(layout, fill=fill))
+        fill = _converted(np.array([chunk_grid.fill], chunk_grid.dtype), kind.memory, kind.stored)[0]
+        return coder.encode(_converted(piece, kind.memory, kind.stored), replace(chunk_grid, fill=fill))
 
-    def decode(self, blob: bytes, layout: ChunkGrid) -> np.ndarray:
+    def decode(self, blob: bytes, chunk_grid: ChunkGrid) -> np.ndarray:
         kind = Type.of(h5t.decode(self.encoded_type))
-        return _converted(self.inner.decode(blob, layout), kind.stored, kind.memory)
+        return _converted(self.inner.decode(blob, chunk_grid), kind.stored, kind.memory)
 
 
 def _converted(values: np.ndarray, old: h5t.TypeID, new: h5t.TypeID) -> np.ndarray:

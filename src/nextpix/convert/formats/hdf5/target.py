@@ -104,13 +104,13 @@ class HDF5Target:
         from nextpix.stores.chunk_grid import ChunkGrid
 
         array = plan.array
-        layout = ChunkGrid(array.shape, plan.chunks, array.dtype, array.fill)
+        chunk_grid = ChunkGrid(array.shape, plan.chunks, array.dtype, array.fill)
         codec: ChunkCoder = ShuffledGzip() if plan.settings is None else NextpixCoder(plan.settings)
         if (kind := array.traits.get("type")) and not kind.is_stored_as_read:
             from nextpix.convert.formats.hdf5.stored_type import StoredTypeCoder
 
             codec = StoredTypeCoder(codec, kind.stored.encode())
-        return ChunkJob(self._view.origins.get(array.path, ""), layout, codec), None
+        return ChunkJob(self._view.origins.get(array.path, ""), chunk_grid, codec), None
 
     def still_holds(self, plan: ArrayPlan, unit: Unit) -> bool:
         is_intact = self._earlier_blob(unit) is not None
