@@ -23,8 +23,20 @@ def is_url(location: str) -> bool:
 
 
 def plain(location: str | os.PathLike[str]) -> str:
-    """A path in place of a URL that only names a local file."""
-    text = os.fspath(location)
+    """A path in place of a URL that only names a local file, and one that `abspath` does not misread."""
+    text = _without_scheme(os.fspath(location))
+    parts = Path(text).parts
+    if os.pardir not in parts or is_url(text):
+        return text
+    # After a symbolic link, `..` is the folder above the link's end, while `abspath` just drops both.
+    end = len(parts) - parts[::-1].index(os.pardir)
+    real = os.path.realpath(Path(*parts[:end]))
+    if real == os.path.abspath(Path(*parts[:end])):
+        return text
+    return os.path.join(real, *parts[end:]) + os.sep * text.endswith(os.sep)
+
+
+def _without_scheme(text: str) -> str:
     match = re.fullmatch(r"(?:(?:simple|file|block)cache::)*(?:file|local)(?:://|::)(.*)", text, re.I | re.S)
     if match is None or "::" in match[1]:
         return text
