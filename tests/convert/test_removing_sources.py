@@ -162,3 +162,50 @@ def test_the_target_and_the_list_are_flushed_before_the_source_goes(tmp_path, mo
     )
     convert(tmp_path / "in", tmp_path / "new/out", **REMOVING)
     assert not source.exists() and {path.stat().st_ino for path in tmp_path.glob("new/**/*")} <= flushed
+
+
+@pytest.mark.parametrize("target", ["x.zarr", "archive/"])
+def test_the_file_that_was_read_is_the_one_that_is_deleted(tmp_path, target):
+    (tmp_path / "far/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("far/inner")
+    np.save(tmp_path / "far/x.npy", PLANE)
+    (tmp_path / "x.npy").write_text("another file")
+    assert convert(f"{tmp_path}/link/../x.npy", f"{tmp_path}/{target}", **REMOVING).ok
+    assert (tmp_path / "x.npy").read_text() == "another file" and not (tmp_path / "far/x.npy").exists()
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("target", ["out.zarr", "archive/"])
+def test_one_file_of_a_set_stays_for_the_sake_of_the_others(tmp_path, target, dry_run):
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in (0, 1)
+    )
+    for z in (0, 1):
+        xml = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image ID="Image:0"><Pixels ID="Pixels:0" '
+            'DimensionOrder="XYZCT" Type="uint16" SizeX="96" SizeY="96" SizeZ="2" SizeC="1" SizeT="1">'
+            f"{planes}</Pixels></Image></OME>"
+        )
+        tifffile.imwrite(tmp_path / f"z{z}.ome.tif", PLANE + z, description=xml, metadata=None)
+    (report,) = convert(tmp_path / "z0.ome.tif", f"{tmp_path}/{target}", dry_run=dry_run, **REMOVING).files
+    assert "z1.ome.tif needs it" in report.source_kept
+    assert np.array_equal(tifffile.imread(tmp_path / "z1.ome.tif"), [PLANE, PLANE + 1])
+
+
+def test_a_folder_that_became_one_store_comes_back_with_its_links_and_folders(tmp_path):
+    source = tmp_path / "pictures"
+    for name in ("private", "empty/inner", "../elsewhere"):
+        (source / name).mkdir(parents=True)
+    np.save(source / "private/a.npy", PLANE)
+    (tmp_path / "elsewhere/notes.txt").write_text("mine")
+    (source / "twin.npy").hardlink_to(source / "private/a.npy")
+    for name, to in {"latest.npy": "private/a.npy", "alias": "private", "out": "../elsewhere"}.items():
+        (source / name).symlink_to(to)
+    (source / "private").chmod(0o500)
+    before = description(source)
+    assert convert(source, tmp_path / "p.zarr", **REMOVING).files[0].source_removed
+    assert restore(tmp_path / "p.zarr", tmp_path).ok
+    assert description(source) == before
+    assert restore(tmp_path / "p.zarr", tmp_path / "moved").ok
+    assert (tmp_path / "moved/pictures/out/notes.txt").read_text() == "mine"

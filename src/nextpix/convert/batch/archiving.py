@@ -66,7 +66,7 @@ class Archiving:
             raise SettingsError("found nothing to convert")
         linked, lossy = self._protect_sources(), self._check_options()
         if self.options.remove_sources:
-            units = removal.units_of(self.files, linked)
+            units = removal.units_of(removal.with_dependents(self.files, linked), linked)
         else:
             units = [[item] for item in sorted(self.files, key=lambda item: item.same_as is not None)]
         self._predict(units, lossy) if self.options.dry_run else self._write(units)
@@ -117,8 +117,9 @@ class Archiving:
 
     def _predict(self, units: list[list[Item]], lossy: set[str]) -> None:
         reports, is_removing = self.books.reports, self.options.remove_sources
+        in_units = {item.name: item for unit in units for item in unit}
         for name, errand in self.errands.items():
-            item = errand.item
+            item = in_units.get(name, errand.item)
             size = (
                 places.size_if_known(item.source) if item.kind is ItemKind.DATA and not item.same_as else None
             )

@@ -82,7 +82,8 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
         raise SettingsError(f"cannot tell the format of {target}; end its name in .zarr or .h5, or give --to")
     if options.exclude:
         raise SettingsError("--exclude copies files as they are, so the target must be a folder")
-    protect(links_of([source]), [target])
+    protect(links := links_of([source]), [target])
+    (item,) = removal.with_dependents([item], links)
     refusals.check_formats({format}, options)
     glance = refusals.glance(source, options) if refusals.needs_a_glance(options) else refusals.Glance()
     if refusals.needs_a_glance(options):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -57,11 +58,28 @@ def units_of(items: Sequence[Item], links: dict[str, list[str]]) -> list[list[It
     return list(units.values())
 
 
+def with_dependents(items: Sequence[Item], links: dict[str, list[str]]) -> list[Item]:
+    """Notes where only a part of a set was given, whose other files would be left broken."""
+    given = {places.identity(item.source) for item in items}
+    dependents = {
+        places.identity(path): source
+        for source, linked in links.items()
+        if places.identity(source) not in given
+        for path in linked
+    }
+    dependents.pop(None, None)
+    return [
+        dataclasses.replace(item, needed_by=dependents.get(places.identity(item.source))) for item in items
+    ]
+
+
 def reason_to_keep(item: Item, report: FileReport, options: Options) -> str | None:
     if report.status in ("failed", "missing"):
         return "it has no target"
     if item.is_behind_link or places.is_url(item.source):
         return "it is reached through a symbolic link or a URL"
+    if item.needed_by:
+        return f"{item.needed_by} needs it; convert the folder that holds both"
     if report.verdict == Verdict.LOSSY and not options.allow_loss:
         return "its target is lossy, and --allow-loss was not given"
     if report.left_out or report.differences:

@@ -44,6 +44,7 @@ class Item:
     leads_to: str | None = None  # the same as a name in the batch, if it has one
     same_as: str | None = None  # the first name of a file that has several
     is_behind_link: bool = False
+    needed_by: str | None = None  # a file outside the batch that leads to it
     doubt: str | None = None  # it is not what its name says, but can be copied
     error: str | None = None
 

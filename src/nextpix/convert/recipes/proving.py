@@ -15,6 +15,7 @@ from nextpix.convert.formats.format import FileSource
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.making import subtract
+from nextpix.convert.recipes.members import members_of
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
 from nextpix.convert.recipes.spans import MisplacedError, Placement
@@ -53,7 +54,7 @@ class Proof:
                 files[-1] = dataclasses.replace(
                     files[-1], name=name, status=status_of(location) if name else None
                 )
-        return Recipe(files, SideFile.at(path))
+        return Recipe(files, SideFile.at(path), members_of(source.location))
 
     def carried(self, recipe: Recipe) -> tuple[Recipe, list[Note]]:
         """That of a store which is converted again, and the files that it no longer gives."""
@@ -64,7 +65,7 @@ class Proof:
                 differences.append(Note(file.name, OTHER_FILE))
             is_exact = file.is_exact and rebuilt == file.rebuilt_sha256
             files.append(dataclasses.replace(file, rebuilt_sha256=rebuilt, is_exact=is_exact))
-        return Recipe(files, recipe.steps), differences
+        return dataclasses.replace(recipe, files=files), differences
 
     def _proven(self, recipe: Recipe, file: FileRecipe) -> FileRecipe:
         """Rounded samples cannot give the file's own hash, so for those the source's must."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from nextpix.convert.content.nodes import Note, SideFile
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import checked, without_defaults
+from nextpix.convert.recipes.members import Member, are_sound
 from nextpix.convert.recipes.steps import damaged
 from nextpix.errors import NextpixError
 
@@ -46,9 +48,11 @@ class FileRecipe:
 class Recipe:
     files: list[FileRecipe]
     steps: SideFile
+    members: Sequence[Member] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": _VERSION, "files": [without_defaults(file) for file in self.files]}
+        content = {"version": _VERSION, "files": [without_defaults(file) for file in self.files]}
+        return content | ({"members": list(map(without_defaults, self.members))} if self.members else {})
 
     @classmethod
     def of(cls, record: Record | None) -> Recipe | None:
@@ -62,8 +66,12 @@ class Recipe:
         if RECIPE not in record.attachments:
             raise damaged("its steps have been lost")
         recipe = cls(
-            [checked(FileRecipe, file) for file in content.get("files", [])], record.attachments[RECIPE]
+            [checked(FileRecipe, file) for file in content.get("files", [])],
+            record.attachments[RECIPE],
+            checked(list[Member], content.get("members", [])),
         )
+        if not are_sound(recipe.members):
+            raise damaged("a folder or link would lie outside the target")
         for file in recipe.files:
             if not places.stays_below(file.name) and (file.name or len(recipe.files) > 1):
                 raise damaged(f"the name {file.name!r:.200} would lie outside the target")

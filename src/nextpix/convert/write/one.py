@@ -131,7 +131,7 @@ class _Writing:
             self.own.finish(self.options.resources, self.watch)
             self.own.note(differences)
             self._ready(built)
-            original.give_statuses(self.recipe, built)
+            original.finish(self.recipe, built, self.task.target)
             if path := original.publish_loss(self.recipe, self.source, built, workspace):
                 self.report.notes.append(
                     Note("", f"has lost precision, which {path.name} records; keep the two together")

@@ -1,18 +1,20 @@
 """Restoring by a recipe: the file, or the folder of files, that a store was made from."""
 
+import os
 import shutil
 from pathlib import Path
 
 from nextpix.convert import lossy
 from nextpix.convert.content.nodes import Array, Note, Source
-from nextpix.convert.content.status import give
+from nextpix.convert.content.status import FileStatus, give
 from nextpix.convert.formats import loss_file
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.members import Member
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
 from nextpix.convert.write.task import UnfinishedError
-from nextpix.convert.write.workspace import Workspace
+from nextpix.convert.write.workspace import Workspace, remove
 
 
 def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources, watch: Watch) -> list[Note]:
@@ -34,10 +36,34 @@ def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources
     return differences
 
 
-def give_statuses(recipe: Recipe, built: Path) -> None:
+def finish(recipe: Recipe, built: Path, target: Path) -> None:
+    """Gives it its statuses and links. The links come late, so that nothing is written through one."""
     for file in recipe.files:
         if file.status is not None:
             give(built / file.name, file.status)
+    if not recipe.members:
+        return
+    own = FileStatus.of(built.stat())
+    for member in sorted(recipe.members, key=lambda member: bool(member.link)):
+        path = built / member.name
+        if member.same_as:
+            remove(path)
+            path.hardlink_to(built / member.same_as)
+        elif not member.link:
+            path.mkdir(parents=True, exist_ok=True)
+        elif _still_leads_somewhere(member, built, target):  # or else its data stays in its place
+            remove(path)
+            path.symlink_to(member.link)
+    for member in reversed(recipe.members):
+        if (path := built / member.name).is_symlink() or not member.link:
+            give(path, member.status)
+    give(built, own)
+
+
+def _still_leads_somewhere(member: Member, built: Path, target: Path) -> bool:
+    home = os.path.realpath(target)
+    end = Path(os.path.normpath(Path(home, member.name).parent / member.link))
+    return os.path.exists(built / end.relative_to(home) if end.is_relative_to(home) else end)
 
 
 def loss_of(file: FileRecipe, store: Source) -> bytes | None:
