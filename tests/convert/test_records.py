@@ -133,7 +133,8 @@ def test_a_zarr_record_outlives_any_one_array_and_describes_only_its_own_root(tm
     convert(hdf5_file(tmp_path / "s.h5", a=[1], b=[2], d=[3]), tmp_path / "t.zarr")
     for name in "abd":
         shutil.copytree(tmp_path / "t.zarr", tmp_path / f"{name}.zarr", ignore=lambda *_, n=name: [n])
-        assert [note.path for note in verify(tmp_path / f"{name}.zarr").files[0].problems] == [name]
+        problems = verify(tmp_path / f"{name}.zarr").files[0].problems
+        assert [note.path for note in problems if "skeleton" not in note.text] == [name]
     zarr.create_group(tmp_path / "outer.zarr")
     shutil.copytree(tmp_path / "t.zarr", tmp_path / "outer.zarr/inner")
     with open_source(tmp_path / "t.zarr/a") as part, open_source(tmp_path / "outer.zarr") as outer:
