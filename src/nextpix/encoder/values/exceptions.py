@@ -15,7 +15,7 @@ _RARE = 3  # a word that is seen no more often gets no kind of its own
 
 def draft_exceptions(values: np.ndarray, gaps: np.ndarray) -> Draft:
     """A few are listed by place. Many get a map, with an id for each common kind and one for the rest."""
-    words, count = as_words(values), np.count_nonzero(gaps)
+    words, count = as_words(values), int(np.count_nonzero(gaps))
     if count <= gaps.size // 1024 + 4:
         places = np.flatnonzero(gaps)
         return [varint(PLACES, count), write_steps(places), write_steps(words.take(places))]
