@@ -15,6 +15,7 @@ from nextpix.runtime.threads import OrderedPool, thread_count
 _EFFORT, _HIGH_EFFORT = 1, 9  # Zstandard's levels
 _SMALLEST_SAMPLED = 1 << 15  # bytes
 _LEAST_SAMPLE = 1 << 12  # bytes
+_FLAT_RATIO = 32  # on what shrinks further, such as masks, Zstandard is quicker than a look for repeats
 _MARGIN = 1.08  # for what a sample misjudges
 _REPEATS_PER_SEEN = 6  # a short copy is seen only if it starts at a place that is looked at
 _NOTABLE_REPEATS = 0.04
@@ -45,7 +46,7 @@ def encoding_plainly(samples: np.ndarray, dtype: np.dtype) -> Iterator[Callable[
 
 def may_be_smaller_plainly(samples: np.ndarray, dtype: np.dtype, size: int) -> bool:
     """Than a predictor's `size`. Zstandard is slower than the row coder, so it runs only if this is so."""
-    if samples.nbytes < _SMALLEST_SAMPLED:
+    if not _SMALLEST_SAMPLED <= samples.nbytes < _FLAT_RATIO * size:
         return True
     sample = _bytes_of(_sample(samples.reshape(-1), min(samples.nbytes // _LEAST_SAMPLE, 64)), dtype)
     expected = min(len(zstd.compress(sample, _EFFORT)) / sample.size, 1) * samples.nbytes
