@@ -2,6 +2,7 @@ import contextlib
 
 import numpy as np
 import pytest
+from made_arrays import image
 from made_planes import holes, scene
 from reference import rows as reference
 from reference.chunk import Fields
@@ -71,7 +72,7 @@ def test_noise_takes_little_more_than_its_entropy():
 def test_a_flat_region_takes_next_to_nothing():
     planes = scene((1, 64, 64), 4095)
     framed = np.pad(planes, [(0, 0), (512, 512), (512, 512)], constant_values=2000)
-    assert len(assert_comes_back(framed, 4095)) < 2 * len(payload_of(planes, 4095))
+    assert len(assert_comes_back(framed, 4095)) < len(payload_of(planes, 4095)) + 1500
 
 
 @pytest.mark.parametrize(
@@ -104,3 +105,12 @@ def test_damaged_payloads_stay_in_range():
             assert planes.shape == shape and 0 <= planes.min() <= planes.max() <= 1000
             decoded += 1
     assert decoded > 300
+
+
+def test_a_hot_pixel_spoils_no_fit():
+    planes = image((1, 96, 96)).astype(np.int32)
+    clean, random = len(payload_of(planes, 2**20)), np.random.default_rng(0)
+    for place in random.integers(planes.size, size=60):
+        spotted = planes.copy()
+        spotted.flat[place] = 60_000
+        assert len(payload_of(spotted, 2**20)) < 1.05 * clean

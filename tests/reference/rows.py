@@ -8,10 +8,10 @@ import numpy as np
 
 F = np.float32
 OWN_TAPS = (
-    "-1,0 -1,-1 -1,1 -2,0 -1,-2 -1,2 -2,-1 -2,1 -3,0 -2,-2 -2,2 -4,0",
-    "0,-1 0,1 -1,0 -1,-1 -1,1 -2,0 0,-3 0,3 -1,-2 -1,2 -1,-3 -1,3",
+    "-1,0 -1,-1 -1,1 -2,0 -1,-2 -1,2 -2,-1 -2,1 -3,0 -4,0",
+    "0,-1 0,1 -1,0 -1,-1 -1,1 -2,0 0,-3 0,3 -1,-2 -1,2",
 )
-TAPS_BEFORE = ("0,0 -1,0 1,0 -2,0 -1,-1 -1,1 0,-1 0,1", "0,0 0,-1 0,1 -1,0 -1,-1 -1,1 1,0 -2,0")
+TAPS_BEFORE = ("0,0 -1,0 1,0 -2,0 -1,-1 -1,1", "0,0 0,-1 0,1 -1,0 -1,-1 -1,1")
 
 
 def taps_of(parity):
@@ -108,8 +108,11 @@ def decode(fields, shape, top, gaps=None, *, note):
     if turned := note("rows: turned", flags & 1):
         coded = coded.swapaxes(1, 2).copy()
     depth, height, width = coded.shape
-    weights = np.frombuffer(fields.take(4 * sets * tap_count), "<i2").reshape(sets, 2, -1).astype(F) / F(4096)
-    biases = np.frombuffer(fields.take(8 * sets), "<i4").reshape(sets, 2).astype(F) / F(16)
+    stored = np.frombuffer(fields.take(4 * sets * (tap_count + 2)), [("", "<i2", tap_count), ("", "<i4")])
+    weights, biases = (
+        stored["f0"].reshape(sets, 2, -1).astype(F) / 4096,
+        stored["f1"].reshape(sets, 2).astype(F) / 16,
+    )
     calibrations = [[read_calibration(fields) for _ in range(2)] for _ in range(sets + 1)]
     ends = list(itertools.accumulate(fields.list(fields.varint())))
     for start, end in zip(ends[::2], [*ends[1::2], depth * height * -(-width // 32)], strict=False):

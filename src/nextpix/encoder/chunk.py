@@ -53,7 +53,7 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
         best = candidate(encode_plainly(samples, array.dtype))
     elif LEVELS[settings.level].is_hurried:
         best = predicted()
-        if not may_be_smaller_plainly(samples, array.dtype, best.size()):
+        if not may_be_smaller_plainly(samples, best.size()):
             return best.to_chunk()
         best = min(best, candidate(encode_plainly(samples, array.dtype)), key=_Candidate.size)
     else:

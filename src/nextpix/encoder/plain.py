@@ -7,18 +7,18 @@ import numpy as np
 from numcodecs import zstd
 
 from nextpix.encoder.draft import Coded
-from nextpix.encoder.repeats import repeated_share
+from nextpix.encoder.forecast import forecast
 from nextpix.format.codes import RAW, SHUFFLED, ZSTANDARD
 from nextpix.format.plain import shuffle
 from nextpix.runtime.threads import OrderedPool, thread_count
 
 _EFFORT, _HIGH_EFFORT = 1, 9  # Zstandard's levels
 _SMALLEST_SAMPLED = 1 << 15  # bytes
-_LEAST_SAMPLE = 1 << 12  # bytes
-_FLAT_RATIO = 32  # on what shrinks further, such as masks, Zstandard is quicker than a look for repeats
-_MARGIN = 1.08  # for what a sample misjudges
-_REPEATS_PER_SEEN = 6  # a short copy is seen only if it starts at a place that is looked at
-_NOTABLE_REPEATS = 0.04
+_FLAT = 32  # samples to a coded byte; on such masks Zstandard is quicker than a forecast
+_MARGIN = 1.05  # for what a sample misjudges
+_PAIRED_MARGIN = 1.18  # short matches also gain where the two bytes of a sample depend on each other
+_REPEATS_PER_SEEN = 4  # a short copy is seen only if it starts at a place that is looked at
+_NOTABLE_REPEATS, _MANY_REPEATS = 0.04, 0.075
 _LARGE = 1 << 22  # bytes
 
 
@@ -44,21 +44,20 @@ def encoding_plainly(samples: np.ndarray, dtype: np.dtype) -> Iterator[Callable[
             yield lambda: next(pool.results())
 
 
-def may_be_smaller_plainly(samples: np.ndarray, dtype: np.dtype, size: int) -> bool:
+def may_be_smaller_plainly(samples: np.ndarray, size: int) -> bool:
     """Than a predictor's `size`. Zstandard is slower than the row coder, so it runs only if this is so."""
-    if not _SMALLEST_SAMPLED <= samples.nbytes < _FLAT_RATIO * size:
+    if samples.nbytes < _SMALLEST_SAMPLED or samples.size >= _FLAT * size:
         return True
-    sample = _bytes_of(_sample(samples.reshape(-1), min(samples.nbytes // _LEAST_SAMPLE, 64)), dtype)
-    expected = min(len(zstd.compress(sample, _EFFORT)) / sample.size, 1) * samples.nbytes
-    room = 1 - _MARGIN * size / expected
-    return not (room > 0 and room > _REPEATS_PER_SEEN * repeated_share(samples, size))
+    literals, repeats = forecast(samples, size)
+    margin = _PAIRED_MARGIN if samples.itemsize == 2 and 2 * size < samples.nbytes else _MARGIN
+    return not (repeats < _MANY_REPEATS and literals * (1 - _REPEATS_PER_SEEN * repeats) > margin * size)
 
 
 def encode_thoroughly(samples: np.ndarray, dtype: np.dtype, size: int) -> Iterator[Coded]:
     """Slow ways to beat `size`, for samples that look like noise but have repeats or patterned bytes."""
     if not _SMALLEST_SAMPLED <= samples.nbytes < 2 * size:
         return
-    raw, has_repeats = _bytes_of(samples, dtype), repeated_share(samples, size) > _NOTABLE_REPEATS
+    raw, has_repeats = _bytes_of(samples, dtype), forecast(samples, size).repeats > _NOTABLE_REPEATS
     if has_repeats:
         yield Coded([bytes([ZSTANDARD]), zstd.compress(raw, _HIGH_EFFORT)])
     if dtype.itemsize > 1 and (has_repeats or _shuffled_estimate(samples, dtype) <= 1.03 * size):
@@ -66,14 +65,13 @@ def encode_thoroughly(samples: np.ndarray, dtype: np.dtype, size: int) -> Iterat
 
 
 def _shuffled_estimate(samples: np.ndarray, dtype: np.dtype) -> float:
-    sample = shuffle(_bytes_of(_sample(samples.reshape(-1), 8), dtype), dtype.itemsize)
+    sample = shuffle(_bytes_of(_an_eighth(samples.reshape(-1)), dtype), dtype.itemsize)
     # Zstandard may find repeats between the parts, or do better with a table for each.
     apart = sum(len(zstd.compress(part, _EFFORT)) for part in np.split(sample, dtype.itemsize))
     return min(apart, len(zstd.compress(sample, _EFFORT))) / sample.size * samples.nbytes
 
 
-def _sample(flat: np.ndarray, share: int) -> np.ndarray:
-    """One in `share`, from the middles of up to sixteen pieces."""
-    pieces = min(flat.nbytes // (share * _LEAST_SAMPLE // 8) or 1, 16)
+def _an_eighth(flat: np.ndarray) -> np.ndarray:
+    pieces = min(flat.nbytes // _SMALLEST_SAMPLED, 16)
     length = len(flat) // pieces
-    return flat[: pieces * length].reshape(pieces, length)[:, length // 2 :][:, : length // share].ravel()
+    return flat[: pieces * length].reshape(pieces, length)[:, length * 7 // 16 : length * 9 // 16].ravel()

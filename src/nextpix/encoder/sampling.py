@@ -10,7 +10,7 @@ def scattered(size: int, count: int) -> np.ndarray:
     """`count` different places below `size`, evenly spread but in step with no row length."""
     places = np.arange(min(size, count))
     if count < size:
-        places = places * size // count + (places * 2654435761 >> 12) % (size // count)
+        places = places * size // count + (places * places * 2654435761 >> 12) % (size // count)
     places.flags.writeable = False
     return places
 

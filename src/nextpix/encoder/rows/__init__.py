@@ -11,10 +11,9 @@ from nextpix.encoder.rows.cells import flat_runs, to_cells
 from nextpix.encoder.rows.stream import Notes, write_stream
 from nextpix.encoder.rows.weights import fit_weights
 from nextpix.encoder.sampling import scattered
-from nextpix.format.fields import Reader, varint
+from nextpix.format.fields import varint
 from nextpix.format.predictors import rows
-from nextpix.format.predictors.rows.passes import SPAN, TAPS_BY_DEPTH
-from nextpix.format.predictors.rows.symbols import FLOOR
+from nextpix.format.predictors.rows.passes import SPAN, TAPS_BY_DEPTH, WEIGHTS
 from nextpix.format.values.lists import write_list
 from nextpix.grid import Shape
 from nextpix.runtime.buffers import aligned_empty, read_only
@@ -23,7 +22,7 @@ from nextpix.runtime.jit import kernel
 from nextpix.runtime.simd import get
 
 _MOST_CHANNELS = 4  # up to this many planes may be unlike each other, and each gets its own weights
-_SMALL = 1 << 13  # samples, which cannot pay for many taps
+_SMALL, _FEW_TAPS = 1 << 13, 6  # so few samples cannot pay for more
 _TURNING_BITS = 2
 
 
@@ -45,24 +44,31 @@ def encode(
         rows.leave_out(live, runs)
 
     sets, taps = _sets_and_taps(planes.shape)
-    stored_weights, centre, usual = fit_weights(cells, live, planes.shape, sets, taps)
-    usual_code = min(int(rows.CALIBRATION_VALUES[FLOOR].searchsorted(usual)), 255)
-    frame = rows.frame_of(planes.shape, top, taps, min(centre, top), usual_code)
-    notes = Notes(cells, aligned_empty(cells.size, np.float32), *np.zeros((2, 2 * len(live) + 1), np.int64))
-    rows.walk(notes, frame, rows.read_weights(Reader(stored_weights), sets, taps), live)
+    weights, centre, usual = fit_weights(cells, live, planes.shape, sets, taps)
+    frame = rows.frame_of(planes.shape, top, sets, taps, min(centre, top), usual)
+    ends = np.zeros(2 * len(live) + 1, np.int64)
+    notes = Notes(cells, aligned_empty(cells.size, np.float32), ends, np.empty_like(ends))
+    rows.walk(notes, frame, weights, live)
 
     codes = calibrate(notes, frame, sets)
-    ways_code = 3 if notes.ends[-1] >= 1 << 17 else int(notes.ends[-1] >= 1 << 15)  # each way costs 64 bytes
-    stream = write_stream(notes, frame, rows.calibrations_of(codes), 1 << ways_code)
+    ways_code = 3 if ends.item(-1) >= 1 << 17 else int(ends.item(-1) >= 1 << 15)  # each way costs 64 bytes
+    stream = write_stream(notes, frame, codes, 1 << ways_code)
     flags = is_turned | ways_code << rows.WAYS_SHIFT | sets - 1 << rows.SETS_SHIFT
-    start = bytes([flags, taps, usual_code]) + varint(frame.centre)
-    return [start, stored_weights, codes.tobytes(), varint(len(runs)), write_list(runs), *stream]
+    start = bytes([flags, taps, usual]) + varint(frame.centre)
+    return [
+        start,
+        weights[:-WEIGHTS].tobytes(),
+        codes.tobytes(),
+        varint(len(runs)),
+        write_list(runs),
+        *stream,
+    ]
 
 
 def _sets_and_taps(shape: Shape) -> tuple[int, int]:
     planes, area = shape[0], shape[1] * shape[2]
     if planes == 1:
-        return 1, TAPS_BY_DEPTH[0] // (2 if area < _SMALL else 1)
+        return 1, _FEW_TAPS if area < _SMALL else TAPS_BY_DEPTH[0]
     if planes <= _MOST_CHANNELS * (2 if area >= 16 * _SMALL else 1) and area >= _SMALL // 4:
         return planes, TAPS_BY_DEPTH[min(planes - 1, 2)]
     return 2, TAPS_BY_DEPTH[1]

@@ -6,10 +6,10 @@ It uses the bins and their folding at zero as the coder has them, which decides 
 import numpy as np
 
 from nextpix.encoder.rows.stream import Notes, value_of
-from nextpix.format.predictors.rows import CALIBRATION_VALUES
 from nextpix.format.predictors.rows.passes import SIZE_BASE, RowFrame
 from nextpix.format.predictors.rows.symbols import (
     CALIBRATION,
+    CALIBRATION_VALUES,
     FLOOR,
     GAIN,
     LEAST_SCALE,
@@ -180,8 +180,13 @@ def _calibrate(
             _find_slopes(notes, picked, count, top, fitted, slopes)
             _step(slopes, count, sums, fitted)
         for i in range(CALIBRATION):
-            code, values = 0, CALIBRATION_VALUES[i]
-            for bit in range(7, -1, -1):
-                trial = code | 1 << bit
-                code = trial if values[trial - 1] + values[trial] < 2 * get(fitted, i) else code
-            put(codes, group * CALIBRATION + i, code)
+            put(codes, group * CALIBRATION + i, nearest_code(i, get(fitted, i)))
+
+
+@inline
+def nearest_code(place: int, value: float) -> int:
+    code = 0
+    for bit in range(7, -1, -1):
+        at = 256 * place + (code | 1 << bit)
+        code |= (get(CALIBRATION_VALUES, at - 1) + get(CALIBRATION_VALUES, at) < 2 * value) << bit
+    return code

@@ -9,7 +9,7 @@ from nextpix.runtime.jit import kernel
 from nextpix.runtime.packing import deinterleave
 from nextpix.runtime.simd import LANES, get, ints, lane_numbers, load, mask_bits, put, store, where
 
-_SHORTEST_RUN = 6  # rows
+_SHORTEST_RUN, _LONG_RUN = 6, 48  # rows; a long run always pays
 _CHANGES_PER_RUN = 400  # a run costs some 20 bits, and a changed pixel at least 3
 
 
@@ -65,7 +65,8 @@ def flat_runs(changes: np.ndarray, live: np.ndarray) -> np.ndarray:
     count, changed = _find_runs(changes, live, found)
     found, most = found[:count], changed // _CHANGES_PER_RUN + 4
     if count > most:
-        found = found[np.sort(np.argsort(found[:, 0] - found[:, 1], kind="stable")[:most])]
+        lengths = found[:, 1] - found[:, 0]
+        found = found[lengths > min(np.partition(lengths, -most - 1)[-most - 1], _LONG_RUN)]
     runs = found.reshape(-1)
     runs[1:] -= runs[:-1].copy()
     return runs

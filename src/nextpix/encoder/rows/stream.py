@@ -8,6 +8,7 @@ from nextpix.format.predictors.rows.passes import COLUMN, ITEM, MEAN, SIZE, VALU
 from nextpix.format.predictors.rows.symbols import (
     SLOT_BITS,
     SLOTS,
+    calibration_of,
     distribution,
     is_escape,
     rounds_for,
@@ -27,6 +28,7 @@ from nextpix.runtime.simd import (
     mask_bits,
     maximum,
     minimum,
+    prefetch,
     put,
     reinterpret,
     store,
@@ -82,10 +84,13 @@ def _set_distributions(
     notes: Notes, number: int, first: int, calibrations: np.ndarray, group: int, top: int, batch: np.ndarray
 ) -> None:
     """Of one pass. The batch starts with note `first`."""
+    calibration = calibration_of(calibrations, group)
     for at in range(get(notes.ends, number), get(notes.ends, number + 1), LANES):
         cell, item = load(notes.cells, at), (at - first) * _FIELDS
+        prefetch(notes.cells, at - 2 * _BATCH)  # the CPU does not foresee that the batches go backwards
+        prefetch(notes.means, at - 2 * _BATCH)
         centre, scale, shift, middle, low, high = distribution(
-            calibrations, group, load(notes.means, at), cell & 255, top
+            calibration, load(notes.means, at), cell & 255, top
         )
         store(batch, item + _CENTRE, reinterpret(centre))
         store(batch, item + _SCALE, reinterpret(1.0 / scale))

@@ -3,9 +3,18 @@
 import numpy as np
 
 from nextpix.encoder.least_squares import solve, sum_products
+from nextpix.encoder.rows.calibration import nearest_code
 from nextpix.encoder.rows.stream import value_of
-from nextpix.format.predictors.rows import BIAS_UNIT, WEIGHT_UNIT
-from nextpix.format.predictors.rows.passes import SPAN, TAP_TABLE, TAPS_BY_DEPTH, WEIGHTS
+from nextpix.format.predictors.rows import no_weights
+from nextpix.format.predictors.rows.passes import (
+    BIAS_UNIT,
+    SPAN,
+    TAP_TABLE,
+    TAPS_BY_DEPTH,
+    WEIGHT_UNIT,
+    WEIGHTS,
+)
+from nextpix.format.predictors.rows.symbols import FLOOR
 from nextpix.grid import Shape
 from nextpix.runtime.buffers import aligned_empty
 from nextpix.runtime.jit import inline, kernel
@@ -18,6 +27,7 @@ from nextpix.runtime.simd import (
     load,
     magnitude,
     mask_bits,
+    maximum,
     put,
     reinterpret,
     store,
@@ -28,22 +38,22 @@ from nextpix.runtime.simd import (
 _FEWEST_VECTORS, _MOST_VECTORS = 48, 256  # for each pass of a set
 _PIXELS_PER_VECTOR = 3000
 _ROUNDS = 2
+_WILD = 64  # times the usual
 _STRIDE = 2654435761  # a prime above any count of spans, so that stepping by it visits each once
 # Taps enter as differences, from the first of their plane or of all, since neighbours are nearly alike.
-_PARENTS = np.array([0] * 13 + [12] * 7 + [0] + [20] * 3)
+_PARENTS = np.array([0] * 11 + [10] * 5 + [0] + [16] * 3)
 # What a sample with nothing to tell leaves: the mean of the nearest pixels.
 _PRIORS = np.array([[0, 0.25, 0.25], [0, 0.375, 0.25]], np.float32)
 
 
 def fit_weights(
     cells: np.ndarray, live: np.ndarray, shape: Shape, sets: int, taps: int
-) -> tuple[bytes, int, float]:
-    """The weights and biases as they are stored, a typical value, and a typical residual."""
-    weights, biases = np.zeros((sets, 2, taps), "<i2"), np.zeros((sets, 2), "<i4")
+) -> tuple[np.ndarray, int, int]:
+    """The weights and biases as they are stored, a typical value, and the code of a typical residual."""
+    weights = no_weights(sets, taps)
     room = aligned_empty(2 * (taps + 2) * (_MOST_VECTORS + 1) * LANES, np.float32)
     small = np.empty((3, taps + 2), np.float32), np.empty((taps + 2) ** 2), np.empty(taps, np.int64)
-    centre, usual = _fit_all(cells, live, *shape[1:], room, *small, weights, biases)
-    return weights.tobytes() + biases.tobytes(), int(centre), usual
+    return weights, *_fit_all(cells, live, *shape[1:], sets, room, *small, weights)
 
 
 @inline
@@ -65,18 +75,10 @@ def _draw(
     spans, half, fields = live.shape[1], cells.shape[2], 4 * WEIGHTS * parity
     for tap in range(taps):
         row = get(TAP_TABLE, fields + WEIGHTS + tap) - get(TAP_TABLE, fields + tap) * rows
-        put(
-            offsets,
-            tap,
-            (2 * row + get(TAP_TABLE, fields + 2 * WEIGHTS + tap)) * half
-            + get(TAP_TABLE, fields + 3 * WEIGHTS + tap),
-        )
-    count, choices, choice, step = (
-        0,
-        (end_row - first_row) * spans,
-        0,
-        _STRIDE % ((end_row - first_row) * spans),
-    )
+        half_row = 2 * row + get(TAP_TABLE, fields + 2 * WEIGHTS + tap)
+        put(offsets, tap, half_row * half + get(TAP_TABLE, fields + 3 * WEIGHTS + tap))
+    choices = (end_row - first_row) * spans
+    count, choice, step = 0, 0, _STRIDE % choices
     for _ in range(choices):
         choice += step - (choices if choice + step >= choices else 0)
         if not get(live, first_row * spans + choice):
@@ -96,11 +98,8 @@ def _draw(
         store(table, pitch + count, floats(0 - first & 0 - known))
         for tap in range(1, taps):
             parent = value_of(load(cells, at + get(offsets, get(_PARENTS, tap))))
-            store(
-                table,
-                (tap + 1) * pitch + count,
-                floats(value_of(load(cells, at + get(offsets, tap))) - parent & 0 - known),
-            )
+            difference = value_of(load(cells, at + get(offsets, tap))) - parent
+            store(table, (tap + 1) * pitch + count, floats(difference & 0 - known))
         store(table, (taps + 1) * pitch + count, floats(value_of(target) - first & 0 - known))
         count += LANES
         if count == wanted * LANES:
@@ -109,33 +108,59 @@ def _draw(
 
 
 @inline
-def _centre(table: np.ndarray, pitch: int, count: int, means: np.ndarray) -> None:
-    """Takes each row's mean off, so that float32 can tell the constant from the rest."""
-    for row in range(len(means)):
+def _centre(table: np.ndarray, pitch: int, count: int, centres: np.ndarray, spare: np.ndarray) -> None:
+    """Brings each row near zero, so that float32 can tell the constant from the rest.
+
+    Of the lanes' means it takes off the least, which no hot pixel has raised. Row 0 only gets its sum.
+    """
+    known = floats(0)
+    for at in range(0, count, LANES):
+        known += load(table, at)
+    put(centres, 0, max(total(known), 1))
+    for row in range(1, len(centres)):
         sums = floats(0)
         for at in range(0, count, LANES):
             sums += load(table, row * pitch + at)
-        put(means, row, total(sums) / get(means, 0) if row else max(total(sums), 1))
-        for at in range(0, count if row else 0, LANES):
-            store(table, row * pitch + at, load(table, row * pitch + at) - load(table, at) * get(means, row))
+        store(spare, 0, sums / known)
+        least = np.float32(np.inf if count else 0)
+        for lane in range(LANES):
+            least = get(spare, lane) if abs(get(spare, lane)) < abs(least) else least
+        put(centres, row, least)
+        for at in range(0, count, LANES):
+            store(table, row * pitch + at, load(table, row * pitch + at) - load(table, at) * least)
+
+
+@inline
+def _typical(table: np.ndarray, count: int, known: float, values: np.ndarray, first: int) -> float:
+    """The geometric mean of the magnitudes."""
+    logs = floats(0)
+    for at in range(0, count, LANES):
+        logs += floats(reinterpret(magnitude(load(values, first + at)) + 0.5) - (127 << 23)) * load(table, at)
+    return 2.0 ** (total(logs) / known * 2.0**-23)
 
 
 @inline
 def _reweigh(
     table: np.ndarray, pitch: int, count: int, known: float, weights: np.ndarray, scaled: np.ndarray
 ) -> float:
-    """Scales each sample down by its residual, which replaces the target. Returns a typical one."""
-    width, logs = len(weights), floats(0)
+    """Scales each sample down by its residual, which replaces the target. Returns a typical one.
+
+    A sample with a wild tap is scaled down too: alone, it would force that tap's weight to zero.
+    """
+    width = len(weights)
     for at in range(0, count, LANES):
-        residual = load(table, width * pitch + at)
+        residual, largest = load(table, width * pitch + at), floats(0)
         for row in range(width):
-            residual -= load(table, row * pitch + at) * get(weights, row)
+            feature = load(table, row * pitch + at)
+            residual -= feature * get(weights, row)
+            largest = maximum(largest, magnitude(feature)) if row > 1 else largest
         store(scaled, width * pitch + at, residual)
-        logs += floats(reinterpret(magnitude(residual) + 0.5) - (127 << 23)) * load(table, at)
-    spread = 1.2 * 2.0 ** (total(logs) / known * 2.0**-23)
+        store(scaled, at, largest)
+    spread = 1.2 * _typical(table, count, known, scaled, width * pitch)
+    wild = _WILD * _typical(table, count, known, scaled, 0)
     for at in range(0, count, LANES):
         residual = load(scaled, width * pitch + at)
-        gain = 1.0 / (magnitude(residual) * 0.5 + spread)
+        gain = 1.0 / (magnitude(residual) * 0.5 + spread + maximum(load(scaled, at) - wild, 0.0))
         for row in range(width):
             store(scaled, row * pitch + at, load(table, row * pitch + at) * gain)
         store(scaled, width * pitch + at, residual * gain)
@@ -164,19 +189,19 @@ def _fit_all(
     live: np.ndarray,
     rows: int,
     columns: int,
+    sets: int,
     room: np.ndarray,
     vectors: np.ndarray,
     products: np.ndarray,
     whole: np.ndarray,
     weights: np.ndarray,
-    biases: np.ndarray,
-) -> tuple[float, float]:
-    sets, centre, usual = len(weights), 0.0, 1.0
+) -> tuple[int, int]:
+    most_taps, centre, usual = len(whole), 0.0, 1.0
     table, scaled = room[: len(room) // 2], room[len(room) // 2 :]
     for group in range(2 * sets):
         z, parity = group >> 1, group & 1
         taps, end_row = (
-            min(weights.shape[2], TAPS_BY_DEPTH[min(z, 2)]),
+            min(most_taps, TAPS_BY_DEPTH[min(z, 2)]),
             len(live) if z == sets - 1 else (z + 1) * rows,
         )
         wanted = min(
@@ -187,7 +212,7 @@ def _fit_all(
             cells, live, rows, columns, z * rows, end_row, parity, taps, wanted, whole, table, pitch
         )
         fitted, means = vectors[0, : taps + 1], vectors[1, : taps + 2]
-        _centre(table, pitch, count, means)
+        _centre(table, pitch, count, means, scaled)
         for row in range(taps + 1):
             put(fitted, row, get(_PRIORS, 3 * parity + row - 1) if 0 < row <= 3 else 0)
         spread = 1.0
@@ -195,7 +220,10 @@ def _fit_all(
             spread = _reweigh(table, pitch, count, get(means, 0), fitted, scaled)
             sum_products(scaled, taps + 2, pitch, count, products)
             solve(products, 2e-6, 0.5, fitted, fitted)
-        put(biases, group, _store(fitted, means, weights, group * weights.shape[2], whole))
+        at = group * (most_taps + 2)
+        bias = _store(fitted, means, weights, at, whole)
+        put(weights, at + most_taps, bias)
+        put(weights, at + most_taps + 1, bias >> 16)
         if group == 0:
             centre, usual = -get(means, 1), spread
-    return centre, usual
+    return int(centre), nearest_code(FLOOR, usual)

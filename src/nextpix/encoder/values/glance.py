@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nextpix.encoder.draft import Judge, Pending
-from nextpix.encoder.sampling import sample_of
+from nextpix.encoder.sampling import scattered
 from nextpix.encoder.values.markers import find_markers
 from nextpix.encoder.values.texture import category_score, look_at_keys
 from nextpix.format.codes import LARGEST_TOP
@@ -23,15 +23,15 @@ def glance(keys: np.ndarray, gaps: np.ndarray | None, may_be_counts: bool, judge
     """None if they may be categories, have holes, or lie too far apart. Only a histogram can tell then."""
     if keys.size < _SMALLEST:
         return None
-    if gaps is None:
-        lowest, highest = keys.min().item(), keys.max().item()
-    else:
-        limits = np.iinfo(keys.dtype)
-        gaps, lowest, highest = _set_aside(keys, gaps, limits.min, limits.max, None)
-    seen, counts, has_holes = tally_keys(keys, gaps, lowest, highest)
+    flat, sample, counts = read_only(keys), np.empty(_SAMPLE, np.int64), np.empty(_SAMPLE, np.int64)
+    marks = None if gaps is None else read_only(gaps).view(np.uint8)
+    sample = sample[: _draw(flat, marks, scattered(keys.size, _SAMPLE - 2), sample)]
+    sample.sort()
+    distinct, has_holes = _count(sample, counts)
+    seen, counts = sample[:distinct], counts[:distinct]
     if has_holes or len(seen) <= 3:
         return None
-    commonest = counts.argmax()
+    lowest, highest, commonest = seen.item(0), seen.item(-1), counts.argmax()
     texture = look_at_keys(keys, seen.item(commonest))
     if category_score(texture, hurried=True) > 0:
         return None
@@ -45,16 +45,24 @@ def glance(keys: np.ndarray, gaps: np.ndarray | None, may_be_counts: bool, judge
     return Pending("intensity", keys, highest - lowest, gaps, base=lowest) if fits else None
 
 
-def tally_keys(keys: np.ndarray, gaps: np.ndarray | None, *more: int) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The distinct keys in a sample and in `more`, their counts, and whether keys in between go unused."""
-    sample = sample_of(keys, _SAMPLE).astype(np.int64)
-    sample = sample if gaps is None else sample[~sample_of(gaps, _SAMPLE)]
-    if len(sample) > len(more):
-        sample[: len(more)] = more
-    sample.sort()
-    counts = np.empty_like(sample)
-    distinct, has_holes = _count(sample, counts)
-    return sample[:distinct], counts[:distinct], has_holes
+@kernel
+def _draw(keys: np.ndarray, gaps: np.ndarray | None, places: np.ndarray, sample: np.ndarray) -> int:
+    """The keys at `places` that are no gaps, and the least and the greatest of all. Returns their count."""
+    first = 0
+    if gaps is not None:
+        while get(gaps, first):  # some sample is no gap
+            first += 1
+    lowest = highest = stand_in = get(keys, first)
+    for index in range(len(keys)):
+        key = get(keys, index)
+        if gaps is not None:
+            key = stand_in if get(gaps, index) else key
+        lowest, highest = min(lowest, key), max(highest, key)
+    sample[0], sample[1], count = lowest, highest, 2
+    for at in places:
+        put(sample, count, get(keys, at))
+        count += 1 if gaps is None else get(gaps, at) == 0
+    return count
 
 
 @kernel
@@ -65,8 +73,7 @@ def _count(ordered: np.ndarray, counts: np.ndarray) -> tuple[int, bool]:
         put(ordered, distinct, get(ordered, index))
         put(counts, distinct, _WEIGHT * (index + 1 - start))
         distinct, start = distinct + is_last, max(start, is_last * (index + 1))
-    distinct += len(ordered) > 0
-    return distinct, _has_holes(ordered, counts, distinct)
+    return distinct + 1, _has_holes(ordered, counts, distinct + 1)
 
 
 @inline

@@ -10,7 +10,6 @@ import numpy as np
 
 from nextpix.format.fields import Reader, damaged, read_number
 from nextpix.format.predictors.rows.passes import (
-    BIAS,
     FIRST_VALUES,
     ITEM,
     MOST_TAPS,
@@ -21,29 +20,14 @@ from nextpix.format.predictors.rows.passes import (
     pitch_of,
     walk_passes,
 )
-from nextpix.format.predictors.rows.symbols import CALIBRATION, RowDecoder
+from nextpix.format.predictors.rows.symbols import CALIBRATION, CALIBRATION_VALUES, FLOOR, RowDecoder
 from nextpix.format.values.lists import read_list
 from nextpix.grid import Shape
 from nextpix.runtime.buffers import aligned_empty
 from nextpix.runtime.simd import LANES
 
 MOST_SPANS = 1 << 20  # in all rows together, which bounds the memory for narrow planes
-WEIGHT_UNIT, BIAS_UNIT = 1 << 12, 1 << 4
 WAYS_SHIFT, SETS_SHIFT = 1, 3  # in the first byte, above the flag for turned planes
-
-_CODES = np.arange(256)
-_EIGHTHS = np.ldexp(8.0 + _CODES % 8, _CODES // 8)
-# What each byte of a calibration stands for. Row FLOOR also serves for the usual magnitude.
-CALIBRATION_VALUES = np.array(
-    [
-        np.ldexp(16.0 + _CODES % 16, _CODES // 16 - 12),
-        _EIGHTHS * 2.0**-11,
-        _EIGHTHS * 2.0**-31,
-        _CODES / 16 - 8,
-    ],
-    np.float32,
-)
-_PLACES = np.arange(CALIBRATION)
 
 
 def decode(payload: memoryview, shape: Shape, top: int, gaps: np.ndarray | None) -> np.ndarray:
@@ -54,9 +38,10 @@ def decode(payload: memoryview, shape: Shape, top: int, gaps: np.ndarray | None)
         shape, gaps = (shape[0], shape[2], shape[1]), None if gaps is None else gaps.swapaxes(1, 2)
     if taps & 1 or not 2 <= taps <= MOST_TAPS or count_spans(shape) > MOST_SPANS:
         raise damaged("its rows have an impossible count of taps, or are too many")
-    frame = frame_of(shape, top, taps, read_number(reader, 0, top, "centre"), usual)
-    weights = read_weights(reader, sets, taps)
-    calibrations = calibrations_of(np.frombuffer(reader.take(2 * (sets + 1) * CALIBRATION), np.uint8))
+    frame = frame_of(shape, top, sets, taps, read_number(reader, 0, top, "centre"), usual)
+    weights = no_weights(sets, taps)
+    weights[:-WEIGHTS] = np.frombuffer(reader.take(weights.nbytes - 2 * WEIGHTS), "<i2")
+    calibrations = np.frombuffer(reader.take(2 * (sets + 1) * CALIBRATION), np.uint8).copy()
     live = live_spans(shape, gaps)
     if count := read_number(reader, 0, live.size, "count of runs"):
         leave_out(live, read_list(reader, count))
@@ -77,25 +62,26 @@ def count_spans(shape: Shape) -> int:
     return shape[0] * shape[1] * -(-shape[2] // SPAN)
 
 
-def frame_of(shape: Shape, top: int, taps: int, centre: int, usual: int) -> RowFrame:
+def frame_of(shape: Shape, top: int, sets: int, taps: int, centre: int, usual: int) -> RowFrame:
     # Even a top row reads the plane before.
     back = min(shape[0] - 1, 1 + (taps > TAPS_BY_DEPTH[1]))
     ring_mask = (1 << (back * shape[1] + 4).bit_length()) - 1
     return RowFrame(
-        shape[0], shape[1], shape[2], top, taps, ring_mask, centre, CALIBRATION_VALUES.item(1, usual)
+        shape[0],
+        shape[1],
+        shape[2],
+        top,
+        sets,
+        taps,
+        ring_mask,
+        centre,
+        CALIBRATION_VALUES.item(FLOOR, usual),
     )
 
 
-def read_weights(reader: Reader, sets: int, taps: int) -> np.ndarray:
-    weights = np.zeros((2 * sets + 2, WEIGHTS), np.float32)
-    weights[0, 0], weights[1, :2] = 1, 0.5  # in a top row
-    weights[2:, :taps] = np.frombuffer(reader.take(4 * sets * taps), "<i2").reshape(-1, taps) / WEIGHT_UNIT
-    weights[2:, BIAS] = np.frombuffer(reader.take(8 * sets), "<i4") / BIAS_UNIT
-    return weights.reshape(-1, 2, WEIGHTS)
-
-
-def calibrations_of(codes: np.ndarray) -> np.ndarray:
-    return CALIBRATION_VALUES[_PLACES, codes.reshape(-1, CALIBRATION)]
+def no_weights(sets: int, taps: int) -> np.ndarray:
+    """(sets, 2, taps + 2), flat: the weights, and the bias in two halves. Then room for `_load_weights`."""
+    return np.zeros(2 * sets * (taps + 2) + WEIGHTS, np.int16)
 
 
 def live_spans(shape: Shape, gaps: np.ndarray | None) -> np.ndarray:
@@ -119,8 +105,10 @@ def leave_out(live: np.ndarray, runs: np.ndarray) -> None:
     live &= kept.repeat(np.append(runs, rest)).reshape(-1, len(live)).T
 
 
-def walk(driver: Any, frame: RowFrame, weights: np.ndarray, live: np.ndarray) -> None:
+def walk(driver: Any, frame: RowFrame, stored: np.ndarray, live: np.ndarray) -> None:
     pitch, rows = pitch_of(frame.columns), FIRST_VALUES + min(frame.ring_mask + 1, len(live))
-    memory = aligned_empty(2 * rows * pitch + live.shape[1] * ITEM + WEIGHTS, np.int32)
-    ring = np.ndarray((rows, 2, pitch), np.float32, memory)
-    walk_passes(driver, frame, weights, live, ring, memory[ring.size :], memory[-WEIGHTS:])
+    memory = aligned_empty(2 * rows * pitch + live.shape[1] * ITEM, np.int32)
+    ring, scratch = np.ndarray((rows, 2, pitch), np.float32, memory), memory[2 * rows * pitch :]
+    walk_passes(
+        driver, frame, stored, live, ring, scratch, np.empty(WEIGHTS, np.int32), np.empty(WEIGHTS, np.float32)
+    )

@@ -32,21 +32,20 @@ from nextpix.runtime.simd import (
 SPAN = 2 * LANES
 
 # For each pass: (planes back, rows down, columns right). A plane reads those whose planes exist.
-_EVEN = [(-1, 0), (-1, -1), (-1, 1), (-2, 0), (-1, -2), (-1, 2)]
-_EVEN += [(-2, -1), (-2, 1), (-3, 0), (-2, -2), (-2, 2), (-4, 0)]
-_ODD = [(0, -1), (0, 1), (-1, 0), (-1, -1), (-1, 1), (-2, 0)]
-_ODD += [(0, -3), (0, 3), (-1, -2), (-1, 2), (-1, -3), (-1, 3)]
-_EVEN_BEFORE = [(0, 0), (-1, 0), (1, 0), (-2, 0), (-1, -1), (-1, 1), (0, -1), (0, 1)]
-_ODD_BEFORE = [(0, 0), (0, -1), (0, 1), (-1, 0), (-1, -1), (-1, 1), (1, 0), (-2, 0)]
+_EVEN = [(-1, 0), (-1, -1), (-1, 1), (-2, 0), (-1, -2), (-1, 2), (-2, -1), (-2, 1), (-3, 0), (-4, 0)]
+_ODD = [(0, -1), (0, 1), (-1, 0), (-1, -1), (-1, 1), (-2, 0), (0, -3), (0, 3), (-1, -2), (-1, 2)]
+_EVEN_BEFORE = [(0, 0), (-1, 0), (1, 0), (-2, 0), (-1, -1), (-1, 1)]
+_ODD_BEFORE = [(0, 0), (0, -1), (0, 1), (-1, 0), (-1, -1), (-1, 1)]
 TAPS = np.array(
     [
         [(back, *place) for back, places in enumerate([own, before, before[:4]]) for place in places]
         for own, before in ((_EVEN, _EVEN_BEFORE), (_ODD, _ODD_BEFORE))
     ]
 )
-TAPS_BY_DEPTH = (12, 20, 24)
-MOST_TAPS = 24
-BIAS, WEIGHTS = MOST_TAPS, 32  # where a pass's bias lies among its weights, and their pitch
+TAPS_BY_DEPTH = (10, 16, 20)
+MOST_TAPS = TAPS_BY_DEPTH[-1]
+WEIGHTS = 32  # room for those of a pass, in whole vectors
+WEIGHT_UNIT, BIAS_UNIT = 1 << 12, 1 << 4
 
 # The rows of the ring. Magnitudes and trails each take turns between two.
 _MAGNITUDES, _TRAILS, _CENTRE, FIRST_VALUES = 0, 2, 4, 5
@@ -63,6 +62,7 @@ class RowFrame(NamedTuple):
     rows: int
     columns: int
     top: int
+    sets: int
     taps: int
     ring_mask: int  # the ring has one more rows of values than this, or all of them
     centre: int
@@ -110,22 +110,45 @@ def _aim(offsets: np.ndarray, frame: RowFrame, pitch: int, z: int, y: int, parit
 
 
 @inline
+def _load_weights(stored: np.ndarray, group: int, taps: int, weights: np.ndarray) -> np.float32:
+    """Returns the bias."""
+    if group < 2:  # a top row: the one from above, or the mean of the two beside
+        put(weights, 0, 1 - group / 2)
+        put(weights, 1, group / 2)
+        return np.float32(0)
+    at = (group - 2) * (taps + 2)
+    for tap in range(0, WEIGHTS, LANES):
+        store(weights, tap, floats(load(stored, at + tap)) * (1 / WEIGHT_UNIT))
+    return np.float32((get(stored, at + taps) & 0xFFFF) + (get(stored, at + taps + 1) << 16)) * np.float32(
+        1 / BIAS_UNIT
+    )
+
+
+@inline
 def _find_means(
     ring: np.ndarray,
     offsets: np.ndarray,
     weights: np.ndarray,
-    first: int,
+    bias: float,
     taps: int,
     scratch: np.ndarray,
     count: int,
 ) -> None:
-    for item in range(0, count * ITEM, ITEM):
-        at = get(scratch, item + COLUMN)
-        mean, more = floats(get(weights, first + BIAS)), floats(0)
+    """Two spans at a time, which share the loads of a tap's place and weight."""
+    for item in range(0, count * ITEM, 2 * ITEM):
+        other = min(item + ITEM, (count - 1) * ITEM)
+        at, other_at = get(scratch, item + COLUMN), get(scratch, other + COLUMN)
+        mean = other_mean = floats(bias)
+        more = other_more = floats(0)
         for tap in range(0, taps, 2):
-            mean += load(ring, get(offsets, tap) + at) * get(weights, first + tap)
-            more += load(ring, get(offsets, tap + 1) + at) * get(weights, first + tap + 1)
+            offset, weight = get(offsets, tap), get(weights, tap)
+            mean += load(ring, offset + at) * weight
+            other_mean += load(ring, offset + other_at) * weight
+            offset, weight = get(offsets, tap + 1), get(weights, tap + 1)
+            more += load(ring, offset + at) * weight
+            other_more += load(ring, offset + other_at) * weight
         store(scratch, item + MEAN, reinterpret(mean + more))
+        store(scratch, other + MEAN, reinterpret(other_mean + other_more))
 
 
 @inline
@@ -181,13 +204,14 @@ def _remember(
 def walk_passes(
     driver: Any,
     frame: RowFrame,
-    weights: np.ndarray,
+    stored: np.ndarray,
     live: np.ndarray,
     ring: np.ndarray,
     scratch: np.ndarray,
     offsets: np.ndarray,
+    weights: np.ndarray,
 ) -> None:
-    """`weights` is (sets, 2, WEIGHTS), and set 0 is for top rows. `live` has a bit for each pixel to code."""
+    """`stored` lacks set 0, which is for top rows. `live` has a bit for each pixel to code."""
     pitch, spans, turn, z, y = ring.shape[2], live.shape[1], 0, 0, 0
     for at in range(0, 2 * FIRST_VALUES * pitch, LANES):
         store(ring, at, floats(frame.usual if at < 2 * _CENTRE * pitch else frame.centre))
@@ -197,7 +221,7 @@ def walk_passes(
             put(scratch, count * ITEM + COLUMN, span * LANES)
             put(scratch, count * ITEM + COLUMN + 1, get(live, row * spans + span))
             count += get(live, row * spans + span) != 0
-        own_set = min(z + 1, len(weights) - 1) if y else 0
+        own_set = min(z + 1, frame.sets) if y else 0
         taps = min(frame.taps, TAPS_BY_DEPTH[min(z, 2)]) if y else 2
         north_row = FIRST_VALUES + (row - (1 if y else frame.rows) & frame.ring_mask) if row else _CENTRE
         for parity in range(2):
@@ -210,7 +234,8 @@ def walk_passes(
             _aim(offsets, frame, pitch, z, y, parity)
             if not y and not parity:
                 store(offsets, 0, ints(north))
-            _find_means(ring, offsets, weights, group * WEIGHTS, taps, scratch, count)
+            bias = _load_weights(stored, group, frame.taps, weights)
+            _find_means(ring, offsets, weights, bias, taps, scratch, count)
             beside = below - pitch if parity else above + pitch - 1
             _find_sizes(ring, get(offsets, 0), above, beside, parity, frame.top, scratch, count)
             code_pass(driver, scratch, count, 2 * row + parity, group)

@@ -25,6 +25,7 @@ from nextpix.runtime.packing import load_spread, store_interleaved
 from nextpix.runtime.simd import (
     LANES,
     Vec,
+    clamp,
     floats,
     get,
     ints,
@@ -46,18 +47,40 @@ LEAST_SCALE = 1 / 32
 GAIN, FLOOR, SLOPE, OFFSET, CALIBRATION = 0, 1, 2, 3, 4  # places in a calibration, and its length
 # The tail beyond x scales holds 1 / (2 (1 + x (LINEAR + x SQUARE))^4): near a Student's t with 8 degrees.
 TAIL_LINEAR, TAIL_SQUARE = 3 / 16, 21 / 256
+_CODES = np.arange(256)
+_EIGHTHS = np.ldexp(8.0 + _CODES % 8, _CODES // 8)
+# What each byte of a calibration stands for. Row FLOOR also serves for the usual magnitude.
+CALIBRATION_VALUES = np.array(
+    [
+        np.ldexp(16.0 + _CODES % 16, _CODES // 16 - 12),
+        _EIGHTHS * 2.0**-11,
+        _EIGHTHS * 2.0**-31,
+        _CODES / 16 - 8,
+    ],
+    np.float32,
+)
 _CENTRE, _SCALE, _SHIFT, _MIDDLE, _LOW, _HIGH, _WITHIN, _WIDTH = range(COLUMN + LANES, ITEM, LANES)
 
 
 @inline
-def distribution(calibrations: np.ndarray, group: int, mean: Vec, code: Vec, top: int) -> tuple[Vec, ...]:
-    """(centre, scale, shift, middle, low, high), in bins of 2^shift values. Code 0 leaves only one bin."""
+def calibration_of(codes: np.ndarray, group: int) -> tuple[float, ...]:
     at = group * CALIBRATION
-    scale = reinterpret(code + SIZE_BASE << 20) * get(calibrations, at + GAIN) + get(calibrations, at + FLOOR)
-    scale = minimum(maximum(scale + mean * get(calibrations, at + SLOPE), LEAST_SCALE), top)
+    return (
+        CALIBRATION_VALUES[GAIN, get(codes, at + GAIN)],
+        CALIBRATION_VALUES[FLOOR, get(codes, at + FLOOR)],
+        CALIBRATION_VALUES[SLOPE, get(codes, at + SLOPE)],
+        CALIBRATION_VALUES[OFFSET, get(codes, at + OFFSET)],
+    )
+
+
+@inline
+def distribution(calibration: tuple[float, ...], mean: Vec, code: Vec, top: int) -> tuple[Vec, ...]:
+    """(centre, scale, shift, middle, low, high), in bins of 2^shift values. Code 0 leaves only one bin."""
+    gain, floor, slope, offset = calibration
+    scale = clamp(reinterpret(code + SIZE_BASE << 20) * gain + floor + mean * slope, LEAST_SCALE, top)
     shift = where(code == 0, 0, maximum((reinterpret(scale) >> 23) - 128, 0))
     per_bin, last = reinterpret(127 - shift << 23), ints(top) >> shift
-    centre = (mean + get(calibrations, at + OFFSET) + 0.5) * per_bin
+    centre = (mean + offset + 0.5) * per_bin
     middle, reach = minimum(maximum(ints(centre), 0), last), where(code == 0, 0, ints(REACH))
     return centre, scale * per_bin, shift, middle, maximum(middle - reach, 0), minimum(middle + reach, last)
 
@@ -87,7 +110,7 @@ def rounds_for(raw_bits: Vec) -> int:
 class RowDecoder(NamedTuple):
     stream: np.ndarray  # uint8: the words, of which the last is read first, and then at least 32 bytes
     states: np.ndarray  # int32 (ways, LANES), then the position in the stream
-    calibrations: np.ndarray  # float32 (sets, 2, CALIBRATION)
+    calibrations: np.ndarray  # uint8 (sets + 1, 2, CALIBRATION)
     samples: np.ndarray  # uint8, with room for a span behind the last row
     size: int  # of a sample
     columns: int
@@ -103,11 +126,10 @@ def _refill(stream: np.ndarray, position: int, state: Vec) -> tuple[int, Vec]:
 
 @inline
 def _set_distributions(decoder: RowDecoder, group: int, scratch: np.ndarray, count: int) -> None:
+    calibration = calibration_of(decoder.calibrations, group)
     for item in range(0, count * ITEM, ITEM):
         mean, size = reinterpret(load(scratch, item + MEAN)), load(scratch, item + SIZE)
-        centre, scale, shift, middle, low, high = distribution(
-            decoder.calibrations, group, mean, size, decoder.top
-        )
+        centre, scale, shift, middle, low, high = distribution(calibration, mean, size, decoder.top)
         store(scratch, item + _CENTRE, reinterpret(centre))
         store(scratch, item + _SCALE, reinterpret(scale))
         store(scratch, item + _SHIFT, shift)
