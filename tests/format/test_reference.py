@@ -8,7 +8,7 @@ from pathlib import Path
 import chunk_modes
 import numpy as np
 import pytest
-from frozen.chunk_files import LARGE, OWN_MODEL, SMALL, expected_in, fingerprint
+from frozen.chunk_files import LARGE, SMALL, expected_in, fingerprint
 from made_arrays import assert_exact, extremes
 from reference.chunk import METHODS, Chunk
 from reference.models import Model
@@ -20,6 +20,7 @@ from nextpix.settings import Settings
 
 TESTS = Path(__file__).parent.parent
 SPECIFICATION = TESTS.parent / "docs" / "format"
+OWN_MODEL = SMALL / "own-model.onnx"
 FEATURES = {
     *(f"form {form}" for form in range(4)),
     *(f"numbering {code}" for code in range(4)),
@@ -47,7 +48,7 @@ def assert_reads(plain, folder, name):
 
 @pytest.mark.slow
 def test_every_small_frozen_chunk():
-    plain = Chunk(Model(OWN_MODEL))
+    plain = Chunk(*map(Model, SMALL.glob("*.onnx")))
     for name in expected_in(SMALL)["chunks"]:
         assert_reads(plain, SMALL, name)
     assert plain.features == FEATURES

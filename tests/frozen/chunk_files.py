@@ -1,4 +1,4 @@
-"""Where the frozen chunks lie, and how what they mean is pinned."""
+"""Where the frozen chunks lie, each beside its model if that is a user's, and how their meaning is pinned."""
 
 import functools
 import hashlib
@@ -8,7 +8,6 @@ from pathlib import Path
 import nextpix
 
 SMALL, LARGE = Path(__file__).parent / "chunks", Path(__file__).parent / "large-chunks"
-OWN_MODEL = SMALL / "own-model.onnx"  # the one that nextpix does not ship
 
 
 @functools.cache
@@ -28,8 +27,8 @@ def header_of(blob):
 
 def assert_unchanged(path):
     blob, expected = path.read_bytes(), expected_in(path.parent)
-    header = header_of(blob)
+    header, own_model = header_of(blob), path.with_suffix(".onnx")
     assert header == expected["headers"][path.stem]
-    array = nextpix.decode(blob, model=OWN_MODEL if "[None]" in header else None)
+    array = nextpix.decode(blob, model=own_model if own_model.exists() else None)
     assert fingerprint(array) == expected["chunks"][path.stem]
     assert array.flags[header[0]]
