@@ -64,10 +64,12 @@ def same_values(first: np.ndarray, second: np.ndarray) -> bool:
 
 def cell_hash(index: Index, values: np.ndarray, fill: Any) -> int:
     """Zero for a cell that holds only the fill value, so that unwritten chunks need not be read."""
-    samples = _samples(values)
-    if values.dtype.kind in "biufc":
+    is_number = values.dtype.kind in "biufc"
+    is_as_hashed = is_number and values.dtype.byteorder != ">" and not is_long_double(values.dtype)
+    samples = np.ravel(values).view(np.uint8).data if is_as_hashed else _samples(values)  # seldom a copy
+    if is_number:
         blank = _samples(np.array(0 if fill is None else fill, values.dtype))
-        if samples.startswith(blank) and samples == blank * values.size:
+        if samples[: len(blank)] == blank and bytes(samples) == blank * values.size:
             return 0
     return xxhash.xxh3_64_intdigest(samples, xxhash.xxh3_64_intdigest(b"%a" % (index,)))
 

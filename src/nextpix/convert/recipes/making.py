@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
+import xxhash
 
 from nextpix import grid
 from nextpix.convert import places
@@ -22,15 +23,22 @@ from nextpix.convert.recipes.spans import PIECE_BYTES, Extent, MisplacedError, P
 from nextpix.convert.recipes.steps import Feed, StepWriter
 from nextpix.errors import CorruptDataError
 
+# For the proof that follows at once. A second SHA-256 would take half as long as decoding at level fast.
+QUICK_HASH = xxhash.xxh3_128
 
-def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch) -> FileRecipe:
-    """Appends to `steps`. The result still names the arrays as the file does."""
+
+def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch) -> tuple[FileRecipe, str]:
+    """Appends to `steps`. The recipe still names the arrays as the file does.
+
+    With it comes the `QUICK_HASH` of the very bytes that went into its `rebuilt_sha256`.
+    """
     start = steps.tell()
-    whole = hashlib.sha256()
+    whole, quick = hashlib.sha256(), QUICK_HASH()
 
     def parts(file: IO[bytes]) -> Iterator[bytes]:
         while part := file.read(PIECE_BYTES):
             whole.update(part)
+            quick.update(part)
             watch.advance()
             yield part
 
@@ -58,7 +66,7 @@ def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch
     )
     if not recipe.is_plausible:
         raise MisplacedError("its compressed parts are far larger than what they hold")
-    return recipe
+    return recipe, (subtraction.quick if placement.is_compressed else quick).hexdigest()
 
 
 class _Subtraction:
@@ -66,6 +74,7 @@ class _Subtraction:
         self.steps, self._file = steps, file
         self.arrays: dict[str, None] = {}
         self.other, self.unpacked = hashlib.sha256(), hashlib.sha256() if is_compressed else None
+        self.quick = QUICK_HASH()
         self.other_size = self.unpacked_size = 0
 
     def walk(self, feed: Feed, spans: Iterable[Extent | Packed]) -> None:
@@ -94,17 +103,21 @@ class _Subtraction:
         self.unpacked_size += len(content)
         if self.unpacked:
             self.unpacked.update(content)
+            self.quick.update(content)
 
     def _samples(self, feed: Feed, extent: Extent) -> None:
         self.arrays[extent.array] = None
         self.steps.step("samples", without_defaults(extent))
+        if not extent.padding:
+            for part in feed.parts(extent.size):
+                self._pass(part)
+            return
         stride = extent.row_bytes + extent.padding
         for region in extent.pieces():
             content = feed.take(math.prod(grid.extent(region)) // (extent.row or 1) * stride)
             self._pass(content)
-            if extent.padding:
-                rows = np.frombuffer(content, np.uint8).reshape(-1, stride)
-                self._other(rows[:, extent.row_bytes :].tobytes())
+            rows = np.frombuffer(content, np.uint8).reshape(-1, stride)
+            self._other(rows[:, extent.row_bytes :].tobytes())
 
     def _packed(self, feed: Feed, packed: Packed) -> None:
         self.steps.step("packed", without_defaults(dataclasses.replace(packed, extents=())))

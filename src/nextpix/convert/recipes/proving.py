@@ -7,6 +7,7 @@ import functools
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nextpix.convert.content.nodes import Note, SideFile, Source, join
 from nextpix.convert.content.status import status_of
@@ -14,7 +15,7 @@ from nextpix.convert.content.view import View
 from nextpix.convert.formats.format import FileSource
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
-from nextpix.convert.recipes.making import subtract
+from nextpix.convert.recipes.making import QUICK_HASH, subtract
 from nextpix.convert.recipes.members import members_of
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
@@ -40,9 +41,11 @@ class Proof:
                 start = steps.tell()
                 for attempt in (placement, Placement()):
                     try:
-                        file = self._moved(subtract(location, attempt, steps, self.watch), name)
+                        file, quick = subtract(location, attempt, steps, self.watch)
                         steps.flush()
-                        files.append(self._proven(Recipe([], SideFile.at(path)), file))
+                        files.append(
+                            self._proven(Recipe([], SideFile.at(path)), self._moved(file, name), quick)
+                        )
                         break
                     except MisplacedError as error:
                         if not may_keep_twice or attempt is not placement:
@@ -67,10 +70,11 @@ class Proof:
             files.append(dataclasses.replace(file, rebuilt_sha256=rebuilt, is_exact=is_exact))
         return dataclasses.replace(recipe, files=files), differences
 
-    def _proven(self, recipe: Recipe, file: FileRecipe) -> FileRecipe:
+    def _proven(self, recipe: Recipe, file: FileRecipe, quick_hash: str) -> FileRecipe:
         """Rounded samples cannot give the file's own hash, so for those the source's must."""
         is_rounded = self._is_rounded(file)
-        if self._hash(recipe, file, self.view if is_rounded else self.written) != file.rebuilt_sha256:
+        store = self.view if is_rounded else self.written
+        if self._hash(recipe, file, store, new_hash=QUICK_HASH) != quick_hash:
             raise MisplacedError("they are not the bytes that the file holds there")
         if not is_rounded:
             return file
@@ -81,8 +85,8 @@ class Proof:
     def _is_rounded(self, file: FileRecipe) -> bool:
         return any(path in self.rounded for path in file.arrays.values())
 
-    def _hash(self, recipe: Recipe, file: FileRecipe, store: Source) -> str:
-        return rebuild(recipe, file, store, self.resources, self.watch, scratch=self.folder)
+    def _hash(self, recipe: Recipe, file: FileRecipe, store: Source, **options: Any) -> str:
+        return rebuild(recipe, file, store, self.resources, self.watch, scratch=self.folder, **options)
 
     @functools.cached_property
     def _new_paths(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ import bisect
 import hashlib
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,13 +37,14 @@ def rebuild(
     watch: Watch,
     output: IO[bytes] | None = None,
     scratch: Path | None = None,
+    new_hash: Callable[[], Any] = hashlib.sha256,
 ) -> str:
     """Returns the hash to compare with `file.rebuilt_sha256`. Without `output`, nothing is packed."""
     arrays = {name: _array(store, path) for name, path in file.arrays.items()}
     if file.unpacked_size > file.other_size + sum(array.nbytes for array in arrays.values()):
         raise damaged(f"a size of {file.unpacked_size} bytes is absurd")
     with recipe.steps.part(file.start, file.length).open() as steps, SampleCache(resources, scratch) as cache:
-        rebuilding = _Rebuilding(file, StepReader(steps), arrays, cache, watch, output)
+        rebuilding = _Rebuilding(file, StepReader(steps), arrays, cache, watch, output, new_hash())
         for part in rebuilding.parts(is_inner=False):
             if output is not None:
                 output.write(part)
@@ -70,10 +71,11 @@ class _Rebuilding:
         cache: SampleCache,
         watch: Watch,
         output: IO[bytes] | None,
+        unpacked: Any,
     ) -> None:
         self._file, self._steps, self._arrays = file, steps, arrays
         self._cache, self._watch, self._output = cache, watch, output
-        self.other, self.unpacked = hashlib.sha256(), hashlib.sha256()
+        self.other, self.unpacked = hashlib.sha256(), unpacked
         self._size = 0
         self._end = file.size  # where a part goes that no longer fits
         self._patches: list[tuple[Field, int | None]] = []
