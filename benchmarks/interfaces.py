@@ -1,6 +1,7 @@
 """What each interface, chunk size, thread count and fresh process costs.
 
     python benchmarks/interfaces.py [CORPUS] [--sections interfaces chunks ...] [--level default]
+    python benchmarks/interfaces.py --level fast --sections interfaces threads command startup
 
 With CORPUS, the data is its largest microscopy or medical plane and volume, mirrored and dithered where
 more is needed. Without, it is a photograph from scikit-image with shot noise.
@@ -14,6 +15,7 @@ import json
 import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -51,6 +53,8 @@ BLOSC = {
     "cname": "zstd",
     "clevel": 1,
 }  # with bytes shuffled; its time through an interface shows what that costs
+# h5py holds one lock around each call, and an append brings one chunk, so those have nothing to share.
+THREADED = ("zarr, format 2", "zarr, format 3", "zarr, shards", "zarr writer", "HDF5 writer")
 STORES = Path("stores")
 UNIT = "`import numpy, numba, onnxruntime`"
 DIRECT = "encode, decode"
@@ -147,9 +151,8 @@ def new_folder() -> str:
 
 def remove_chunks() -> None:
     """Replacing a file costs a file system more than writing a new one, and is not what users mostly do."""
-    for path in list(STORES.rglob("*")):
-        if path.is_file() and (path.name[0].isdigit() or path.suffix == ".h5"):
-            path.unlink()
+    for path in [*STORES.glob("*/c"), *STORES.glob("*/[0-9]*"), *STORES.rglob("*.h5")]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def through_zarr(frames: np.ndarray, **options: object) -> Pair:
@@ -252,16 +255,22 @@ def through_xarray(frames: np.ndarray, level: str) -> Pair:
 def routes(frames: np.ndarray, level: str) -> dict[str, Pair]:
     old = nextpix.numcodecs.Nextpix(level=level)
     new = {"serializer": nextpix.zarr.Nextpix(level=level), "compressors": None}
-    written = new_folder()
-    write_zarr = functools.partial(nextpix.zarr.create_array, level=level, overwrite=True)
+    folders: list[str] = []
+    write_zarr = functools.partial(nextpix.zarr.create_array, level=level)
     return {
         DIRECT: direct(list(frames), functools.partial(nextpix.encode, level=level), nextpix.decode)[0],
         "numcodecs": direct(list(frames), old.encode, old.decode)[0],
         "zarr, format 2": through_zarr(frames, compressors=old, zarr_format=2),
+        "the same, write_empty_chunks": through_zarr(
+            frames, compressors=old, zarr_format=2, config={"write_empty_chunks": True}
+        ),
         "zarr, format 3": through_zarr(frames, **new),
         "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
         "zarr, appending": appending_to_zarr(frames, write_zarr, maxshape=(None, SIDE, SIDE)),
-        "zarr writer": (lambda: write_zarr(written, frames), lambda: zarr.open_array(written)[...]),
+        "zarr writer": (
+            lambda: folders.append(new_folder()) or write_zarr(folders[-1], frames),
+            lambda: zarr.open_array(folders[-1])[...],
+        ),
         "h5py": through_h5py(frames, h5py.Group.create_dataset, **nextpix.hdf5.Nextpix(level=level)),
         "h5py, appending with SWMR": appending(frames, nextpix.hdf5.create_dataset, level=level),
         "HDF5 writer": through_h5py(frames, nextpix.hdf5.create_dataset, level=level),
@@ -346,8 +355,8 @@ def command(data: Data, level: str) -> None:
         file.create_dataset("x", data=frames, chunks=FRAME)
 
     def convert(source: str, target: str) -> None:
-        options = ["--level", level, "-j", "1", "--overwrite"]
-        result = CliRunner().invoke(app, ["convert", source, target, *options])
+        options = ["--level", level, "-j", "1"]
+        result = CliRunner().invoke(app, ["convert", source, f"{new_folder()}/{target}", *options])
         assert result.exit_code == 0, result.output
 
     def round_trips() -> None:
@@ -399,7 +408,7 @@ def threaded_jobs(level: str) -> None:
         ),
         "one large chunk": (lambda: encode(large), lambda: nextpix.decode(blob)),
     }
-    pairs |= {name: pair for name, pair in routes(frames, level).items() if "zarr" in name or "5" in name}
+    pairs |= {name: pair for name, pair in routes(frames, level).items() if name in THREADED}
     times = {name: list(pair) for name, pair in milliseconds_a_frame(pairs, rounds=3).items()}
     print(json.dumps([times, hashlib.sha256(blob).hexdigest()]))
 
