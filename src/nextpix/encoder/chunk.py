@@ -80,7 +80,7 @@ def _predicted_bodies(
         # Only these chunks need the autoencoder.
         chunk = on_demand("encoder.transformed").Transformable(samples, settings)
         if chunk.can_move and (transformed := chunk.transform()):
-            yield *transformed, settings
+            yield transformed[0], transformed[1], settings
             exact_may_win = not settings.bottleneck
         rounded = chunk.round_evenly() if chunk.can_move else None
     if rounded:
