@@ -58,8 +58,8 @@ def equal_in_windows(code: Emitter, array: Operand, starts: Operand, value: Oper
         Operand(starts.kind.dtype, code.builder.extract_value(starts.value, k)) for k in range(WINDOWS)
     )
     windows = [code.read(array, index, WINDOW) for index in indices]
-    halves = [code.shuffle(*windows[k : k + 2], range(2 * WINDOW)) for k in (0, 2)]
-    return _bits(code, "==", code.shuffle(*halves, range(SIGNS)), _repeated(code, value, array, SIGNS))
+    low, high = (code.shuffle(windows[k], windows[k + 1], range(2 * WINDOW)) for k in (0, 2))
+    return _bits(code, "==", code.shuffle(low, high, range(SIGNS)), _repeated(code, value, array, SIGNS))
 
 
 @operation(lambda array, index, bits: types.int64 if array.dtype == types.int16 else None)
