@@ -13,7 +13,7 @@ from nextpix.convert.batch.contents import Contents, Entry, State
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.tree import Item, ItemKind
 from nextpix.convert.content.nodes import join
-from nextpix.convert.formats.format import Format, StoreFormat
+from nextpix.convert.formats.format import Format
 from nextpix.convert.options import Options
 
 
@@ -36,8 +36,7 @@ def errands_for(items: list[Item], contents: Contents, options: Options) -> dict
     for item in items:  # a link goes by what it leads to, even if that has been removed
         name = item.same_as or (item.leads_to if item.kind is ItemKind.LINK else None) or item.name
         if (data := by_name.get(name)) and data.format and not reasons[name]:
-            own = data.format if isinstance(data.format, StoreFormat) else formats.ZARR
-            targets[item.name] = formats.named(options.to) if options.to else own
+            targets[item.name] = formats.store_for(data.format, options.to)
             renamed |= {item.name: targets[item.name]} if targets[item.name] is not data.format else {}
         elif (
             data is None

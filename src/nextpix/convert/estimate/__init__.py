@@ -22,9 +22,8 @@ from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
-from nextpix.convert.formats.format import FileSource
+from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
-from nextpix.convert.formats.zarr import ZARR
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.workspace import Workspace
@@ -143,7 +142,9 @@ def _sample(sizes: list[int], most: int) -> dict[int, float]:
 
 
 def _view(source: Source, options: Options) -> View:
-    format = HDF5 if (options.to or source.format.name) == HDF5.name else ZARR
+    format = formats.store_for(source.format, options.to)
+    if not isinstance(format, StoreFormat):
+        raise SettingsError(f"{format.title} cannot hold nextpix data")
     return translate(source, format, format.zarr_format_for(source, options), lossy=options.is_lossy)
 
 

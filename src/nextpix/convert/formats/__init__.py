@@ -12,7 +12,7 @@ from nextpix.convert import places
 from nextpix.convert.content.nodes import Array, Source, reading
 from nextpix.convert.formats import loss_file
 from nextpix.convert.formats.folder import FOLDER
-from nextpix.convert.formats.format import Format
+from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.numpy import NPY, NPZ
 from nextpix.convert.formats.pictures import PICTURE
@@ -35,6 +35,11 @@ def by_suffix(path: str | os.PathLike[str]) -> Format | None:
     """The format that a target's name asks for."""
     suffix = os.path.splitext(os.path.normpath(path))[1].lower()
     return next((format for format in FORMATS if suffix in format.suffixes), None)
+
+
+def store_for(own: Format, to: str | None) -> Format:
+    """What a source becomes where no target's name says."""
+    return named(to) if to else own if isinstance(own, StoreFormat) else ZARR
 
 
 def detect(location: str) -> Format | None:

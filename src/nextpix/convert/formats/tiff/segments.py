@@ -99,6 +99,8 @@ class SeriesReader:
     def _read_pages(self, series: Any, attrs: dict[str, Any]) -> Iterator[Page]:
         """Also notes their own tags, where acquisition software puts time stamps and stage positions."""
         for number, frame in enumerate(series):
+            if frame is None:
+                raise CorruptDataError("its metadata names planes that are missing")
             key, tables = frame.keyframe, []
             if not frame.is_virtual:
                 with _reopened(frame.parent.filehandle):

@@ -56,7 +56,7 @@ def files_of_the_set(location: str) -> set[str]:
         if file.is_ome:  # from the text, since finding the series opens every file of the set
             names = re.findall(r"\b(?:FileName|MetadataFile)=([\"'])(.*?)\1", file.pages.first.description)
             return {os.path.join(os.path.dirname(location), html.unescape(name)) for _, name in names}
-        is_set = file.is_micromanager or file.is_ndtiff
+        is_set = _may_be_in_a_set(file)
         return {
             page.parent.filehandle.path
             for series in (file.series if is_set else ())
@@ -65,10 +65,14 @@ def files_of_the_set(location: str) -> set[str]:
         }
 
 
+def _may_be_in_a_set(file: tifffile.TiffFile) -> bool:
+    return file.is_ome or file.is_micromanager or file.is_ndtiff
+
+
 def _open_with_all_pages(source: FileSource, alone: bool) -> tifffile.TiffFile:
     """By the file's own description of its series, unless that is at odds with its pages."""
     file = _open(source)
-    pages = [page for series in file.series for page in series]
+    pages = [page for series in file.series for page in series] if _may_be_in_a_set(file) else []
     others = sorted({page.parent.filehandle.path for page in pages if page and page.parent is not file})
     if any(page is None for page in pages):
         source.notes.append(Note("", "its metadata names planes that are missing; pages are kept as found"))
@@ -93,6 +97,9 @@ def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
 
 def _stray_pages(file: tifffile.TiffFile) -> list[Any]:
     """Thumbnails and the like, which the file's own metadata leaves out of every series."""
+    counts = (min(len(one), math.prod(one.shape) // max(one.keyframe.size, 1)) for one in file.series)
+    if not _may_be_in_a_set(file) and sum(counts) == len(file.pages):  # without parsing each page again
+        return []
     used = {
         page.offset
         for series in file.series
