@@ -112,7 +112,7 @@ class Transformable:
                     break
             else:
                 fails = bound
-            bound *= 0.995 * target / max(error, target / 2)
+            bound *= 0.995 * (target / error if 2 * error > target else 2)
             if not fits < bound < fails:
                 bound = (fits + fails) / 2
         return best and Rounded(self._padded(real_view(best.samples)), best.scale)
