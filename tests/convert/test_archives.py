@@ -1,8 +1,11 @@
 """An archive is complete, and gives its tree back."""
 
+import ctypes
+import multiprocessing
 import os
 import shutil
 import stat
+import sys
 
 import h5py
 import numpy as np
@@ -44,6 +47,23 @@ def test_a_random_tree_comes_back(tmp_path, seed):
     assert description(tree) == before
     assert verify(archive, tree).ok
     assert {file.status for file in restore(archive, tree).files} == {"already done"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="drops Linux capabilities")
+def test_permissions_do_not_get_in_their_owners_way(tmp_path):
+    def work():
+        # Without its capabilities, root is bound by permissions as any user is.
+        assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
+        tree = random_tree(tmp_path / "in", 1, count=17)
+        for _ in range(2):
+            assert convert(tree, tmp_path / "out", overwrite=True, **FAST).ok
+            assert restore(tmp_path / "out", tmp_path / "back", overwrite=True).ok
+            assert description(tmp_path / "back") == description(tree)
+
+    process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 @pytest.fixture

@@ -68,6 +68,8 @@ def give_to_store(path: Path, status: FileStatus | None, source: str) -> None:
     if not path.is_dir():
         give(path, status, status.file_mode)
         return
+    with _if_allowed():
+        path.chmod(0o700)  # it has just been given a file's mode, with which nobody can enter it
     file_mode = status.file_mode & 0o666
     folder_mode = file_mode | (file_mode & 0o444) >> 2 | 0o700
     for parent, folders, files in os.walk(path):

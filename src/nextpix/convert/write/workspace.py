@@ -44,6 +44,7 @@ class Workspace:
             heading, *lines = self._journal.read().split(b"\n")
             if conversion and heading == conversion.encode():
                 self._read(lines)
+                self._make_writable()
                 self._journal.write(b"\n")  # the last line may be torn
             else:
                 self._clear(conversion)
@@ -73,6 +74,12 @@ class Workspace:
                 unit = Unit(tuple(index), digest, raw_bytes, stored_bytes, receipt=receipt)
                 self.earlier.setdefault(path, {})[unit.index] = unit
 
+    def _make_writable(self) -> None:
+        """The earlier run may have got as far as giving the store its source's permissions."""
+        for name, about in places.everything_under(str(self.folder)):
+            if stat.S_ISREG(about.st_mode) and not about.st_mode & stat.S_IWUSR:
+                (self.folder / name).chmod(about.st_mode | stat.S_IWUSR)
+
     def _clear(self, conversion: str) -> None:
         self._journal.truncate(0)
         for path in self.folder.iterdir():
@@ -95,6 +102,8 @@ class Workspace:
         flush(built)
         if os.path.lexists(target) and (built.is_dir() or target.is_dir()):
             remove(self.folder / "replaced")  # only a file can replace a file in one step
+            if not target.is_symlink() and not os.access(target, os.W_OK):
+                target.chmod(0o700)  # a read-only folder cannot be moved
             os.rename(target, self.folder / "replaced")
         os.replace(built, target)
         flush_entry(target.parent)
