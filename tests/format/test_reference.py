@@ -32,6 +32,7 @@ FEATURES = {
     *("intensity", "category", "sweep"),
 }
 METHOD_FEATURES = {
+    "packed list",
     *(f"method {name}" for name in METHODS),
     *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),
     *(

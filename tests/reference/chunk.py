@@ -19,7 +19,7 @@ METHODS = ("network", "rows", "edges")
 
 class Fields:
     def __init__(self, data):
-        self.data = bytes(data)
+        self.data, self.has_packed_list = bytes(data), False
 
     def take(self, count):
         taken, self.data = self.data[:count], self.data[count:]
@@ -30,8 +30,7 @@ class Fields:
         return byte if byte < 128 else byte - 128 + 128 * self.varint()
 
     def signed(self):
-        number = self.varint()
-        return -(number + 1) // 2 if number % 2 else number // 2
+        return unfolded(self.varint())
 
     def shape(self, axes):
         return tuple(self.varint() for _ in range(axes))
@@ -40,10 +39,21 @@ class Fields:
         return self.take(self.varint())
 
     def list(self, count):
-        return [self.signed() for _ in range(count)] if count <= 12 else long_list(self.section(), count)
+        if count <= 12:
+            return [self.signed() for _ in range(count)]
+        if stream := self.section():
+            return long_list(stream, count)
+        width, planes = self.varint(), zstd.decompress(self.section())
+        assert len(planes) == width * count
+        self.has_packed_list = True
+        return [unfolded(int.from_bytes(planes[at::count], "little")) for at in range(count)]
 
     def steps(self, count):
         return [wrapped(total) for total in itertools.accumulate(self.list(count))]
+
+
+def unfolded(number):
+    return -(number + 1) // 2 if number % 2 else number // 2
 
 
 def wrapped(number, bits=64):
@@ -336,6 +346,7 @@ class Chunk:
         word_for, per_binade = self.scale(fields, flags >> 4 & 7, shape[0], dtype)
         top, role = fields.varint(), ROLES[flags & 3]
         key_for = self.numbering(fields, flags >> 2 & 3, top, per_binade)
+        self.note("packed list", fields.has_packed_list)
         gaps = np.isin(np.arange(math.prod(shape)), list(exceptions)).reshape(shape) if exceptions else None
         indices = np.zeros(shape, int)
         if top:

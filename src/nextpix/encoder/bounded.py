@@ -71,16 +71,21 @@ def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:
     values, points = real_view(samples), real_view(rounded.samples)
     if values.dtype.kind != "f" and _keeps_the_regions(values, points):
         return True
-    before, after = sample_of(values), sample_of(points)
+    # A smaller sample has longer steps, so what it shows, the larger would show too.
+    if any(_merges_values(sample_of(values, count), sample_of(points, count)) for count in (512, 4096)):
+        return False
+    return values.dtype.kind != "f" or has_structure(values, points)
+
+
+def _merges_values(before: np.ndarray, after: np.ndarray) -> bool:
     finite = np.isfinite(before)
     before, after = before[finite].astype(np.float64) / 4, after[finite].astype(np.float64) / 4
     distinct = tally(before)[0]
     moves = np.sort(np.abs(after - before)[after != before])
-    if len(distinct) > 2 and len(moves) > len(distinct) // 2:
-        usual_step = np.sort(distinct[1:] - distinct[:-1])[(len(distinct) - 1) // 4]
-        if moves[len(moves) // 2] > 0.6 * usual_step:  # a quarter of a cell
-            return False
-    return values.dtype.kind != "f" or has_structure(values, points)
+    if len(distinct) <= 2 or len(moves) <= len(distinct) // 2:
+        return False
+    usual_step = np.sort(distinct[1:] - distinct[:-1])[(len(distinct) - 1) // 4]
+    return bool(moves[len(moves) // 2] > 0.6 * usual_step)  # a quarter of a cell
 
 
 def _keeps_the_regions(values: np.ndarray, points: np.ndarray) -> bool:

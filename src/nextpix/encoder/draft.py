@@ -36,6 +36,7 @@ class Judge:
     """Takes the encoder's choices and notes how close they were, so that a caller can try the other way."""
 
     hurried: bool = False  # speed counts for more than size
+    packs_lists: bool = False  # which needs format 2, and so a payload
     for_sweep: bool = False  # that predictor needs planes that are linear in the user's values
     reversed_choice: str | None = None
     scores: dict[str, float] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nextpix.encoder.draft import Coded, Draft, Judge, Pending, finish_draft, join
-from nextpix.encoder.levels import LEVELS
+from nextpix.encoder.levels import LEVELS, format_for
 from nextpix.encoder.reductions import reduce
 from nextpix.encoder.stacking import choose_stacking, has_colour_axis, looks_drawn
 from nextpix.encoder.values.mapping import draft_colours, draft_values
@@ -56,7 +56,7 @@ def encode_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | 
     def attempt(judge: Judge) -> Coded:
         return finish_draft(draft_segment(segment, settings, rounded_to, judge), settings)
 
-    judge = Judge(hurried=level.is_hurried)
+    judge = Judge(hurried=level.is_hurried, packs_lists=format_for(settings) > 1)
     best = attempt(judge)
     if level.tries_close_calls and (choice := judge.closest_call):
         best = min(best, attempt(Judge(reversed_choice=choice)), key=lambda coded: coded.size)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nextpix.encoder.values.limits import Number, ends_of_type, neighbour
 from nextpix.format.values.points import find_no_data
+from nextpix.format.values.words import as_words, with_stand_ins
 
 _FEWEST_BITS = 4  # a maximum of 3 or 7 is a low count, not a full well
 _USUAL_BITS = 8  # shallower wells are rare, so only a count that reaches the top suggests one
@@ -19,10 +20,11 @@ _NOISY_EDGES = 0.22  # as when one sample in eight is picked at random
 
 def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Number]:
     """Also those that do not occur, but that rounding could produce. `values` have the chunk's shape."""
-    extremes = _extremes(values)
+    span = np.array([values.min(), values.max()])
+    extremes = _extremes(values, span)
     if values.dtype == np.uint8:
-        return list({*extremes, *_saturation(values.max().item(), values.dtype)})
-    ends = _measured_ends(values, keep, extremes)
+        return list({*extremes, *_saturation(span.item(1), values.dtype)})
+    ends = _measured_ends(values, span, keep, extremes)
     if ends is None:
         return extremes
     lowest, highest = ends
@@ -33,10 +35,12 @@ def find_flags(values: np.ndarray, keep: tuple[Number, ...] | None) -> list[Numb
     return [*flags, -2, -1] if are_flags else flags
 
 
-def _extremes(values: np.ndarray) -> list[Number]:
+def _extremes(values: np.ndarray, span: np.ndarray) -> list[Number]:
     dtype = values.dtype
     least, most = ends_of_type(dtype)
     if dtype.kind == "f" and dtype.itemsize > 2:  # no measurement comes near these
+        if least < span[0] <= span[1] < _NETCDF_FILL:
+            return []
         return [end for end in (least, _NETCDF_FILL, most) if (values == end).any()]
     if dtype.kind == "f" or dtype.itemsize == 1:
         return [most] if dtype.kind == "u" else [least, most]
@@ -45,7 +49,7 @@ def _extremes(values: np.ndarray) -> list[Number]:
 
 
 def _measured_ends(
-    values: np.ndarray, keep: tuple[Number, ...] | None, extremes: list[Number]
+    values: np.ndarray, span: np.ndarray, keep: tuple[Number, ...] | None, extremes: list[Number]
 ) -> tuple[Number, Number] | None:
     def is_special(some: np.ndarray) -> np.ndarray:
         found = find_no_data(some, keep)
@@ -53,11 +57,12 @@ def _measured_ends(
             found |= some == extreme
         return found
 
-    ends = np.array([values.min(), values.max()])
-    if not is_special(ends).any():
-        return ends[0].item(), ends[1].item()
-    measured = values[~is_special(values)]
-    return (measured.min().item(), measured.max().item()) if measured.size else None
+    if not is_special(span).any():
+        return span.item(0), span.item(1)
+    if (special := is_special(values)).all():
+        return None
+    measured = with_stand_ins(as_words(values), special).view(values.dtype)
+    return measured.min().item(), measured.max().item()
 
 
 def _saturation(highest: Number, dtype: np.dtype) -> list[Number]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nextpix.encoder.sampling import sample_of, tally
 from nextpix.format.values.grids import Grid
+from nextpix.format.values.lines import nearest_on
 from nextpix.format.values.scales import Bits
 from nextpix.runtime.jit import inline, kernel
 
@@ -70,21 +71,20 @@ def _fit_line(distinct: np.ndarray, bits: Bits) -> tuple[float, float] | None:
 
 def _tidied(distinct: np.ndarray, offset: float, step: float) -> tuple[float, float]:
     """People choose round numbers, and the very ones they chose need no corrections."""
-    keys = np.rint((distinct - np.float64(offset)) / step)
+    middle = distinct.item(len(distinct) // 2)
     lines = [(offset, step)]
     for tidy in {float(f"{step:.3g}"), 2.0 ** round(math.log2(step))}:
         if abs(tidy - step) < step / 1024:
-            middle = len(keys) // 2
-            lines = [(float(distinct[middle] - keys[middle] * tidy), tidy), *lines]
+            lines = [(middle - round((middle - offset) / step) * tidy, tidy), *lines]
             if abs(offset / tidy) < _LARGEST_KEY:
                 lines = [(0.0, tidy), *lines]
-
-    def exact_hits(line: tuple[float, float]) -> int:
-        points = np.rint((distinct - np.float64(line[0])) / line[1]) * line[1] + line[0]
-        with np.errstate(over="ignore"):
-            return int(np.count_nonzero(points.astype(distinct.dtype) == distinct))
-
-    return max(lines, key=exact_hits) if len(lines) > 1 else lines[0]
+    best, most = lines[0], -1
+    for line in lines if len(lines) > 1 else ():
+        hits = int(np.count_nonzero(nearest_on(np.array([line]), distinct, np.int32)[1] == distinct))
+        best, most = (line, hits) if hits > most else (best, most)
+        if hits == len(distinct):
+            break
+    return best
 
 
 @inline

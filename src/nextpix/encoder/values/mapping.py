@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpix.encoder.draft import Draft, Judge, Pending
-from nextpix.encoder.sampling import either
+from nextpix.encoder.sampling import either, sample_of
 from nextpix.encoder.values.exceptions import draft_exceptions
 from nextpix.encoder.values.floats import Survey, float_scale, frequent_values, survey
 from nextpix.encoder.values.grid_corrections import GridFit
@@ -11,8 +11,9 @@ from nextpix.encoder.values.numbering import Numbering, choose_numbering
 from nextpix.encoder.values.plane_ranks import rank_each_plane
 from nextpix.format import codes
 from nextpix.format.fields import varint
+from nextpix.format.values.grids import Grid
 from nextpix.format.values.lists import write_steps
-from nextpix.format.values.scales import Bits, Scale
+from nextpix.format.values.scales import Bits, FloatLattice, Scale
 from nextpix.format.values.words import as_words
 
 
@@ -20,10 +21,11 @@ def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> 
     """`values` are C-ordered (Z, H, W) integers or floats, most of them points of `rounded_to` if given."""
     if values.dtype == np.uint8 and values.max() == 1 and values.min() == 0:
         return _draft(values, Scale(values.dtype), _number_mask(values, judge), judge)
-    found = survey(values) if values.dtype.kind == "f" else None
+    is_float = values.dtype.kind == "f"
+    found = survey(values) if is_float and not _needs_no_survey(values, rounded_to, judge) else None
     chosen, keys, gaps = _choose_scale(values, rounded_to, found, judge)
     if gaps is not None and gaps.all():  # then they are no exceptions
-        chosen = Bits(values.dtype) if found else Scale(values.dtype)
+        chosen = Bits(values.dtype) if is_float else Scale(values.dtype)
         keys, gaps = chosen.keys(values), None
     scale = chosen.grid if isinstance(chosen, GridFit) else chosen
     numbering = choose_numbering(
@@ -38,6 +40,13 @@ def draft_colours(colours: np.ndarray) -> Draft:
     """Three bytes in each int32, which the category predictor knows by their `top`."""
     numbering = Numbering(codes.SAME, b"", Pending("category", colours, codes.LARGEST_TOP))
     return _draft(colours, Scale(colours.dtype), numbering, Judge())
+
+
+def _needs_no_survey(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> bool:
+    """Among a lattice's evenly spaced keys, the numbering sees no-data markers as well as a survey does."""
+    if not judge.hurried or not isinstance(rounded_to, FloatLattice):
+        return False
+    return not np.count_nonzero(np.abs(sample_of(values, 256)) > rounded_to.last_inner_value)
 
 
 def _choose_scale(
@@ -72,9 +81,11 @@ def _draft(values: np.ndarray, scale: Scale, numbering: Numbering, judge: Judge)
         | scale.code << codes.SCALE_SHIFT
     )
     exceptions = [] if pending.gaps is None else draft_exceptions(values, pending.gaps)
+    may_pack = judge.packs_lists and pending.top > 0
+    scale_fields = scale.to_bytes(may_pack) if isinstance(scale, Grid) else scale.to_bytes()
     return [
         bytes([flags | (codes.HAS_EXCEPTIONS if exceptions else 0)]),
         *exceptions,
-        b"".join([scale.to_bytes(), varint(pending.top), numbering.fields]),
+        b"".join([scale_fields, varint(pending.top), numbering.fields]),
         pending if pending.top else b"",
     ]

@@ -76,7 +76,9 @@ def _as_intensities(
         score = _rank_score(distances, histogram.counts, float(step if fits else 1), excess_bits)
         if judge.decide("rank", score):
             ranks = histogram.relabel(np.arange(len(keys), dtype=np.int32))
-            return Numbering(TABLE, write_steps(keys), Pending("intensity", ranks, len(keys) - 1, gaps))
+            return Numbering(
+                TABLE, write_steps(keys, judge.packs_lists), Pending("intensity", ranks, len(keys) - 1, gaps)
+            )
     if not fits and (has_holes or step >> 63):
         return None
     if histogram.dense and top == histogram.span - 1:

@@ -41,7 +41,7 @@ class Grid(Scale):
         return self.nearest(values)[0]
 
     def nearest(self, values: np.ndarray, gaps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        return nearest_on(self.lines, values, np.int32)
+        return nearest_on(self.lines, values, np.int32)[:2]
 
     def values(self, keys: np.ndarray) -> np.ndarray:
         """Before the corrections."""
@@ -71,9 +71,14 @@ class Grid(Scale):
         )
         return Occurrences(ids, firsts[:count])
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, may_pack: bool = False) -> bytes:
         lines = varint(len(self.lines) > 1) + self.lines.astype("<f8").tobytes()
-        return self.bits.to_bytes() + lines + varint(len(self.corrections)) + write_list(self.corrections)
+        return (
+            self.bits.to_bytes()
+            + lines
+            + varint(len(self.corrections))
+            + write_list(self.corrections, may_pack)
+        )
 
 
 @kernel

@@ -26,14 +26,14 @@ def points_on(lines: np.ndarray, keys: np.ndarray, dtype: np.dtype) -> np.ndarra
 
 def nearest_on(
     lines: np.ndarray, values: np.ndarray, key_type: type, reach: float = np.inf
-) -> tuple[np.ndarray, np.ndarray]:
-    """(keys, points). No point lies beyond `reach`, and the keys of values beyond it mean nothing."""
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """(keys, points, whether any value lies beyond `reach`). No point does, so such keys mean nothing."""
     keys, points = np.empty(values.shape, key_type), np.empty(values.shape, kernel_float(values.dtype))
     most = float((1 << 31) - 1 if key_type is np.int32 else 1 << 62)
     with np.errstate(all="ignore"):
         flat = read_only(values, points.dtype)
-        _nearest(read_only(lines), flat, keys.reshape(-1), points.reshape(-1), most, reach)
-        return keys, points.astype(values.dtype, copy=False)
+        beyond = _nearest(read_only(lines), flat, keys.reshape(-1), points.reshape(-1), most, reach)
+        return keys, points.astype(values.dtype, copy=False), beyond
 
 
 @inline
@@ -54,11 +54,15 @@ def _points(lines: np.ndarray, keys: np.ndarray, points: np.ndarray) -> None:
 @kernel
 def _nearest(
     lines: np.ndarray, values: np.ndarray, keys: np.ndarray, points: np.ndarray, most: float, reach: float
-) -> None:
+) -> bool:
+    beyond = 0
     for number in range(len(lines) // 2):
         offset, step, first, count = _line(lines, number, len(keys))
         for index in range(count):
-            key = clamp_number(np.rint((get(values, first + index) - offset) / step), -most, most)
+            value = np.float64(get(values, first + index))
+            beyond += abs(value) > reach
+            key = clamp_number(np.rint((value - offset) / step), -most, most)
             put(keys, first + index, key)
             # Adding zero turns a key of -0.0 into the 0.0 that the stored key gives.
             put(points, first + index, clamp_number((key + 0.0) * step + offset, -reach, reach))
+    return beyond > 0

@@ -1,14 +1,20 @@
-"""Lists of 64-bit numbers, such as a table's steps: varints if few, else an adaptive binary code."""
+"""Lists of 64-bit numbers, such as a table's steps: varints if few, else an adaptive binary code.
+
+That code takes some 50 ns a number. From format 2 on, a long list may be *packed* by Zstandard instead.
+"""
 
 import numpy as np
 
+from nextpix.format.codes import ZSTANDARD
 from nextpix.format.entropy import coder as rans
 from nextpix.format.entropy.coder import TOTAL, Coder, code_bit, code_long_raw
-from nextpix.format.fields import Reader, read_number, section, signed_varint
+from nextpix.format.fields import Reader, read_number, section, signed_varint, varint
+from nextpix.format.plain import decode_plainly
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, kernel
 
 _MOST_AS_VARINTS = 12
+_FEWEST_PACKED = 512  # tuning only
 _UNARY_LENGTHS = 3
 _MODELLED_BITS = 3
 _SLOWEST_RATE = 48
@@ -17,9 +23,11 @@ _SIGN, _UNARY, _TREE, _MANTISSA = 0, 1, 8, 136
 _CONTEXTS = _MANTISSA + (64 << _MODELLED_BITS)
 
 
-def write_list(numbers: np.ndarray) -> bytes:
+def write_list(numbers: np.ndarray, may_pack: bool = False) -> bytes:
     if len(numbers) <= _MOST_AS_VARINTS:
         return signed_varint(*numbers.tolist())
+    if may_pack and len(numbers) >= _FEWEST_PACKED:
+        return varint(0) + _packed(numbers.astype(np.int64))
     coder = rans.new_encoder(13 * len(numbers), 64 * len(numbers))
     _code_list(coder, numbers.astype(np.int64), *_fresh_contexts())
     return section(rans.finish(coder))
@@ -28,16 +36,35 @@ def write_list(numbers: np.ndarray) -> bytes:
 def read_list(reader: Reader, count: int) -> np.ndarray:
     if count <= _MOST_AS_VARINTS:
         return np.array([read_int64(reader) for _ in range(count)], np.int64)
+    if not (stream := reader.section()):
+        return _read_packed(reader, count)
     numbers = np.zeros(count, np.int64)
-    _code_list(rans.new_decoder(reader.section()), numbers, *_fresh_contexts())
+    _code_list(rans.new_decoder(stream), numbers, *_fresh_contexts())
     return numbers
 
 
-def write_steps(numbers: np.ndarray) -> bytes:
+def _packed(numbers: np.ndarray) -> bytes:
+    from numcodecs import zstd  # here, since it is slow to import and readers seldom need it
+
+    unsigned = (numbers << 1 ^ numbers >> 63).view(np.uint64)
+    width = (int(unsigned.max()).bit_length() + 7) // 8 or 1
+    planes = np.ascontiguousarray(unsigned.view(np.uint8).reshape(-1, 8)[:, :width].T)
+    return varint(width) + section(zstd.compress(planes, 1))
+
+
+def _read_packed(reader: Reader, count: int) -> np.ndarray:
+    width, octets = read_number(reader, 1, 8, "width of a list's numbers"), np.zeros((count, 8), np.uint8)
+    for place, plane in enumerate(decode_plainly(ZSTANDARD, reader.section(), (width, count), octets.dtype)):
+        octets[:, place] = plane
+    unsigned = octets.view(np.uint64).reshape(-1)
+    return (unsigned >> 1 ^ -(unsigned & 1)).view(np.int64)
+
+
+def write_steps(numbers: np.ndarray, may_pack: bool = False) -> bytes:
     """Each number as its difference from the one before, modulo 2^64."""
     steps = numbers.astype(np.int64)
     steps[1:] -= numbers[:-1]
-    return write_list(steps)
+    return write_list(steps, may_pack)
 
 
 def read_steps(reader: Reader, count: int) -> np.ndarray:

@@ -99,8 +99,9 @@ def round_to_bound(values: np.ndarray, bound: Bound) -> np.ndarray:
     kept = _kept_values(values.dtype, bound.keep)
     with np.errstate(all="ignore"):
         rounded = _nearest_points(values, bound)
+        lowest = np.minimum(values.min(), rounded.min()) if len(kept) and values.size else np.inf
         for value in kept:
-            if np.count_nonzero((values == value) | (rounded == value)):
+            if not value < lowest and np.count_nonzero((values == value) | (rounded == value)):
                 _spare(value, values, rounded, kept, bound)
     return rounded
 

@@ -157,7 +157,7 @@ class FloatLattice(Scale):
         limits = np.finfo(dtype)
         self._mantissa = int(limits.nmant)
         self._unit = math.ldexp(1, exponent)
-        self._last_inner_value = min(((2 << self._mantissa) - 1) * self._unit, float(limits.max))
+        self.last_inner_value = min(((2 << self._mantissa) - 1) * self._unit, float(limits.max))
         self._first_outer_key = -(-(2 << self._mantissa) // width) + 1
         self._first_outer_binade = exponent + self._mantissa + limits.maxexp  # as the float's exponent field
         self._bits = Bits(dtype)
@@ -179,14 +179,14 @@ class FloatLattice(Scale):
 
     def near_points(self, values: np.ndarray) -> np.ndarray:
         # From the seventh outer binade on, each float is a point. Huge no-data values are common.
-        return self._nearest(values, None, 128 * self._last_inner_value)[1]
+        return self._nearest(values, None, 128 * self.last_inner_value)[1]
 
     def _nearest(
         self, values: np.ndarray, gaps: np.ndarray | None, most: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        last = self._last_inner_value  # the dtype holds that value exactly
-        keys, points = nearest_on(self._line, values, _key_type(self.dtype), last)
-        if not -last <= values.min(initial=0) <= values.max(initial=0) <= last:
+        last = self.last_inner_value  # the dtype holds that value exactly
+        keys, points, beyond = nearest_on(self._line, values, _key_type(self.dtype), last)
+        if beyond:
             sizes = np.abs(values)
             outer = (sizes > last) & (sizes <= most)
             outer = outer if gaps is None else outer > gaps
@@ -204,7 +204,7 @@ class FloatLattice(Scale):
         return (firsts[binades] + cells) * (ordinals >> 63 | 1)
 
     def values(self, keys: np.ndarray) -> np.ndarray:
-        values, last = points_on(self._line, keys, self.dtype), self._last_inner_value
+        values, last = points_on(self._line, keys, self.dtype), self.last_inner_value
         if max(-int(keys.min()), int(keys.max())) * self._line.item(1) > last:
             np.clip(values, -last, last, values)
             outer = np.abs(keys) >= self._first_outer_key
