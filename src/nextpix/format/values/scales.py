@@ -11,7 +11,7 @@ import numpy as np
 
 from nextpix.format.codes import BITS, LATTICE, LOGARITHMIC, PLANE_RANKS, WHOLE
 from nextpix.format.fields import Reader, read_number, signed_varint, unknown, varint
-from nextpix.format.values.lines import nearest_on, points_on
+from nextpix.format.values.lines import kernel_float, nearest_on, points_on
 from nextpix.format.values.lists import read_steps, write_steps
 from nextpix.format.values.words import as_words, fold, look_up, with_sign_of
 from nextpix.grid import Shape
@@ -53,20 +53,6 @@ class Scale:
 
     def to_bytes(self) -> bytes:
         return b""
-
-
-class _Pointwise(Scale):
-    def keys(self, values: np.ndarray) -> np.ndarray:
-        return blockwise(self._keys, values, np.int64)
-
-    def values(self, keys: np.ndarray) -> np.ndarray:
-        return blockwise(self._values, keys, self.dtype)
-
-    def _keys(self, values: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def _values(self, keys: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
 
 
 class Bits(Scale):
@@ -114,7 +100,7 @@ def _from_bit_keys(keys: np.ndarray, words: np.ndarray, zeros: int, mask: int) -
         put(words, index, (key ^ key >> 63) << zeros & mask | key >> 63 & ~mask)
 
 
-class IntegerLattice(_Pointwise):
+class IntegerLattice(Scale):
     """The multiples of 2 * `bound` + 1, and the ends of the dtype's range for those beyond it."""
 
     code = LATTICE
@@ -126,6 +112,9 @@ class IntegerLattice(_Pointwise):
 
     def keys(self, values: np.ndarray) -> np.ndarray:
         return blockwise(self._keys, values, f"i{self.dtype.itemsize}")
+
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        return blockwise(self._values, keys, self.dtype)
 
     def _keys(self, values: np.ndarray) -> np.ndarray:
         quotients = values // self.step
@@ -224,7 +213,7 @@ class FloatLattice(Scale):
         return varint(self.width) + signed_varint(self.exponent)
 
 
-class Logarithmic(_Pointwise):
+class Logarithmic(Scale):
     """`per_binade` points between powers of two, at 1 + t (2 + t) / 3, which is within 2% as even as 2^t."""
 
     code = LOGARITHMIC
@@ -234,37 +223,43 @@ class Logarithmic(_Pointwise):
         super().__init__(dtype)
         self.per_binade = per_binade
 
-    def _keys(self, values: np.ndarray) -> np.ndarray:
-        words = as_words(values.astype(np.float64))
-        mantissas = (words & ((1 << 52) - 1) | 1023 << 52).view(np.float64)
-        _to_logarithmic_keys(words, mantissas, self.per_binade)
-        return words
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        is_narrow = self.per_binade < 1 << 20  # 2048 binades then fit 31 bits
+        keys = np.empty(values.shape, np.int32 if is_narrow else np.int64)
+        with np.errstate(invalid="ignore"):
+            _to_logarithmic_keys(
+                read_only(values, kernel_float(self.dtype)), keys.reshape(-1), self.per_binade
+            )
+        return keys
 
-    def _values(self, keys: np.ndarray) -> np.ndarray:
-        powers, mantissas = keys.astype(np.int64), np.empty(len(keys))
-        _from_logarithmic_keys(powers, mantissas, self.per_binade)
-        return powers.view(np.float64) * mantissas
+    def values(self, keys: np.ndarray) -> np.ndarray:
+        values = np.empty(keys.shape, kernel_float(self.dtype))
+        _from_logarithmic_keys(read_only(keys), values.reshape(-1), self.per_binade)
+        with np.errstate(all="ignore"):
+            return values.astype(self.dtype, copy=False)
 
     def to_bytes(self) -> bytes:
         return varint(self.per_binade)
 
 
 @kernel
-def _to_logarithmic_keys(words: np.ndarray, mantissas: np.ndarray, per_binade: int) -> None:
-    for index in range(len(words)):
-        place = np.int64(np.rint((np.sqrt(3 * mantissas[index] - 2) - 1) * per_binade))
-        words[index] = ((words[index] >> 52 & 2047) * per_binade + place) ^ words[index] >> 63
+def _to_logarithmic_keys(values: np.ndarray, keys: np.ndarray, per_binade: int) -> None:
+    for index in range(len(values)):
+        word = np.float64(get(values, index)).view(np.int64)
+        mantissa = np.int64(word & ((1 << 52) - 1) | 1023 << 52).view(np.float64)
+        place = np.int64(np.rint((np.sqrt(3 * mantissa - 2) - 1) * per_binade))
+        put(keys, index, ((word >> 52 & 2047) * per_binade + place) ^ word >> 63)
 
 
 @kernel
-def _from_logarithmic_keys(keys: np.ndarray, mantissas: np.ndarray, per_binade: int) -> None:
-    """Each key becomes the bits of a signed power of two."""
+def _from_logarithmic_keys(keys: np.ndarray, values: np.ndarray, per_binade: int) -> None:
     for index in range(len(keys)):
-        magnitude = np.float64(min(keys[index] ^ keys[index] >> 63, 2047 * per_binade))
+        key = int64(get(keys, index))
+        magnitude = np.float64(min(key ^ key >> 63, 2047 * per_binade))
         binade = np.floor(magnitude / per_binade)  # exact, as the numbers are below 2^52
         t = (magnitude - binade * per_binade) / per_binade
-        keys[index] = np.int64(binade) << 52 | keys[index] >> 63 << 63
-        mantissas[index] = 1 + t * (2 + t) / 3
+        power = np.int64(np.int64(binade) << 52 | key >> 63 << 63).view(np.float64)
+        put(values, index, power * (1 + t * (2 + t) / 3))
 
 
 class PlaneRanks(Scale):
