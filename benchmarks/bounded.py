@@ -97,9 +97,13 @@ def bit_round_and_pcodec(array: np.ndarray, bound: float) -> int:
     return len(numcodecs.PCodec().encode(rounded))
 
 
+def is_measured(array: np.ndarray) -> np.ndarray:
+    """Neither NaN nor a no-data marker."""
+    return (np.abs(array.astype(np.float64)) < 1e9) & (array.astype(np.float64) != -9999)
+
+
 def range_of(array: np.ndarray) -> float:
-    measured = array[np.isfinite(array)].astype(np.float64)
-    return float(np.ptp(measured[(np.abs(measured) < 1e9) & (measured != -9999)]))
+    return float(np.ptp(array[is_measured(array)].astype(np.float64)))
 
 
 def main() -> None:

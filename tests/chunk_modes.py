@@ -105,10 +105,8 @@ def row_modes():
     yield "rows-flat-spans", flat
     yield "rows-escapes", spiky + rng.integers(0, 4096, spiky.shape, "u4")
     yield "rows-turned", image((40, 48)) + rng.integers(0, 9000, (40, 1), "u2")
-    yield (
-        "packed-table",
-        np.sort(rng.normal(size=700))[np.argsort(field((48, 48)), None).argsort() % 700].reshape(48, 48),
-    )
+    ranks = field((48, 48)).argsort(None).argsort().reshape(48, 48)
+    yield "packed-table", np.sort(rng.normal(size=576))[ranks // 4]
     yield "rows-three-planes", image((3, 48, 48))
 
 

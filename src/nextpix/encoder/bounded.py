@@ -43,18 +43,25 @@ def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None =
     if scale is None:
         return None
     limits = limits or limits_of(samples, settings)
-    rounded = np.empty_like(values)
 
-    def round_slab(start: int) -> int:
-        slab = slice(start, start + _SLAB)
-        rounded[slab] = round_to_bound(values[slab], settings)
-        stopped = limits.hold(values[slab], rounded[slab])
+    def round_slab(start: int) -> tuple[np.ndarray, int]:
+        slab = values[start : start + _SLAB]
+        points = round_to_bound(slab, settings)
+        stopped = limits.hold(slab, points)
         if samples.dtype.kind == "c":
-            no_data = find_no_data(values[slab], settings.keep)  # in either part
-            np.copyto(rounded[slab], values[slab], where=(no_data[::2] | no_data[1::2]).repeat(2))
-        return 0 if stopped is None else int(np.count_nonzero(stopped))
+            no_data = find_no_data(slab, settings.keep)  # in either part
+            np.copyto(points, slab, where=(no_data[::2] | no_data[1::2]).repeat(2))
+        return points, 0 if stopped is None else int(np.count_nonzero(stopped))
 
-    stopped = sum(parallel_map(round_slab, range(0, values.size, _SLAB)))
+    def round_in_place(start: int) -> int:
+        rounded[start : start + _SLAB], stopped = round_slab(start)
+        return stopped
+
+    if values.size <= _SLAB:
+        rounded, stopped = round_slab(0)
+    else:
+        rounded = np.empty_like(values)
+        stopped = sum(parallel_map(round_in_place, range(0, values.size, _SLAB)))
     return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale, stopped)
 
 

@@ -85,7 +85,7 @@ def _predicted_bodies(
         rounded = chunk.round_evenly() if chunk.can_move else None
     if rounded:
         for scale in scales_to_try(rounded, settings):
-            yield encode_predicted(rounded.samples, settings, scale), rounded.samples, settings
+            yield encode_predicted(rounded.samples, settings, scale, samples), rounded.samples, settings
         exact_may_win = may_be_smaller_exact(samples, rounded)
     if exact_may_win:
         yield encode_predicted(samples, settings.lossless()), samples, settings.lossless()

@@ -37,6 +37,7 @@ class Judge:
 
     hurried: bool = False  # speed counts for more than size
     packs_lists: bool = False  # which needs format 2, and so a payload
+    is_photograph: bool = False  # before it was rounded, which makes smooth colours look drawn
     for_sweep: bool = False  # that predictor needs planes that are linear in the user's values
     reversed_choice: str | None = None
     scores: dict[str, float] = field(default_factory=dict)

@@ -28,6 +28,12 @@ def tally(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ordered[edges[:-1]], edges[1:] - edges[:-1]
 
 
+def likely_kinds(counts: np.ndarray) -> int:
+    """Chao's estimate of how many different values there are, from a sample's `tally`."""
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    return int(len(counts) + once * (once - 1) // (2 * twice + 2))
+
+
 def either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
     """The union of two masks, where None is the empty one."""
     if second is None or not second.any():

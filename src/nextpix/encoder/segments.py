@@ -8,7 +8,7 @@ import numpy as np
 from nextpix.encoder.draft import Coded, Draft, Judge, Pending, finish_draft, join
 from nextpix.encoder.levels import LEVELS, format_for
 from nextpix.encoder.reductions import reduce
-from nextpix.encoder.stacking import choose_stacking, has_colour_axis, looks_drawn
+from nextpix.encoder.stacking import choose_stacking, has_colour_axis, has_drawn_colours, looks_drawn
 from nextpix.encoder.values.mapping import draft_colours, draft_values
 from nextpix.format.body import LARGEST_SEGMENT, real_view
 from nextpix.format.codes import CUT, PREDICTED
@@ -50,13 +50,15 @@ def _draft_for_sweep(segment: np.ndarray, settings: Settings, rounded_to: Scale 
     return [*draft[:-1], pending._replace(hints=(lowest, step) if 0 < step < math.inf else ())]
 
 
-def encode_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | None) -> Coded:
+def encode_segment(
+    segment: np.ndarray, settings: Settings, rounded_to: Scale | None, is_photograph: bool
+) -> Coded:
     level = LEVELS[settings.level]
 
     def attempt(judge: Judge) -> Coded:
         return finish_draft(draft_segment(segment, settings, rounded_to, judge), settings)
 
-    judge = Judge(hurried=level.is_hurried, packs_lists=format_for(settings) > 1)
+    judge = Judge(hurried=level.is_hurried, packs_lists=format_for(settings) > 1, is_photograph=is_photograph)
     best = attempt(judge)
     if level.tries_close_calls and (choice := judge.closest_call):
         best = min(best, attempt(Judge(reversed_choice=choice)), key=lambda coded: coded.size)
@@ -108,10 +110,22 @@ def encode_boxes(
     return CUT, join([varint(*steps), *(each.as_section() for each in coded), last])
 
 
-def encode_predicted(samples: np.ndarray, settings: Settings, rounded_to: Scale | None = None) -> Coded:
+def encode_predicted(
+    samples: np.ndarray,
+    settings: Settings,
+    rounded_to: Scale | None = None,
+    original: np.ndarray | None = None,
+) -> Coded:
+    """`original` is what `samples` were before they were rounded."""
+    # Whole colours need a network, which a hurried level spends only on true drawings.
+    is_photograph = (
+        original is not None and LEVELS[settings.level].is_hurried and not has_drawn_colours(original)
+    )
     flags, fields, core = reduce(samples, settings)
     values = real_view(core)
     cut, segments = encode_boxes(
-        values, segment_shape(core, settings), lambda box: encode_segment(values[box], settings, rounded_to)
+        values,
+        segment_shape(core, settings),
+        lambda box: encode_segment(values[box], settings, rounded_to, is_photograph),
     )
     return join([bytes([PREDICTED | flags | cut]) + fields, segments])

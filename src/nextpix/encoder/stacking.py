@@ -32,6 +32,12 @@ def looks_drawn(planes: np.ndarray) -> float:
     return (np.count_nonzero(alike) / len(alike) - 0.62) / 0.2
 
 
+def has_drawn_colours(samples: np.ndarray) -> bool:
+    """For a whole chunk, whose alpha would go to a segment of its own."""
+    colours = samples[..., :3] if has_colour_axis(samples.shape, samples.dtype, 4) else samples
+    return choose_stacking(colours, Judge()).colours
+
+
 def choose_stacking(segment: np.ndarray, judge: Judge) -> Stacking:
     """`segment` has no axis of length 1."""
     shape = segment.shape
@@ -47,7 +53,8 @@ def choose_stacking(segment: np.ndarray, judge: Judge) -> Stacking:
     if stacking.width:
         return stacking
     if len(shape) > 2 and moved.shape[-3] == 3 and segment.dtype.kind == "u":
-        drawn = segment.dtype == np.uint8 and judge.decide("drawn", looks_drawn(moved))
+        may_be_drawn = segment.dtype == np.uint8 and not judge.is_photograph
+        drawn = may_be_drawn and judge.decide("drawn", looks_drawn(moved))
         return stacking._replace(swapped=drawn or axes[-3] == len(shape) - 1, colours=drawn)
     return stacking
 

@@ -80,6 +80,8 @@ def _saturation(highest: Number, dtype: np.dtype) -> list[Number]:
 
 def _has_negative_flags(values: np.ndarray, lowest: Number) -> bool:
     """Photon counters write -1 in their gaps and -2 for bad pixels. In signed data those are just numbers."""
+    if lowest > -1:
+        return False
     flagged = (values == -1) | (values == -2)
     if not flagged.any():
         return False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.encoder.draft import Judge
-from nextpix.encoder.sampling import either, sample_of, tally
+from nextpix.encoder.sampling import either, likely_kinds, sample_of, tally
 from nextpix.encoder.values.grid_corrections import GridFit, fit_to_grid
 from nextpix.encoder.values.grid_search import find_grid
 from nextpix.format.values.scales import Bits
@@ -19,6 +19,10 @@ class Survey(NamedTuple):
     no_data: np.ndarray | None
     distinct: np.ndarray  # the sorted values of a sample of the rest
     counts: np.ndarray
+
+    def is_varied(self, size: int) -> bool:
+        """Whether `size` samples hold too many different values for a table to pay."""
+        return likely_kinds(self.counts) > size
 
 
 def survey(values: np.ndarray) -> Survey:
@@ -78,8 +82,10 @@ def _count_zero_bits(distinct: np.ndarray) -> int:
     """At the end of all the values but a few, which can be exceptions."""
     if len(distinct) < 8:
         return 0
-    words = as_words(distinct) | 1 << int(np.finfo(distinct.dtype).nmant)
     spared = len(distinct) // 256
+    if np.count_nonzero(as_words(distinct) & 1) > spared:
+        return 0
+    words = as_words(distinct) | 1 << int(np.finfo(distinct.dtype).nmant)
     return int(np.partition(words & -words, spared)[spared]).bit_length() - 1
 
 
@@ -89,7 +95,7 @@ def _share(mask: np.ndarray | None) -> float:
 
 def frequent_values(values: np.ndarray, found: Survey) -> np.ndarray | None:
     """Where a value recurs among unique ones, like a dry day's zero. A map costs less than its bits."""
-    if len(found.distinct) < 4 * _MOST_FREQUENT:
+    if len(found.distinct) < 4 * _MOST_FREQUENT or found.counts.max() < 8:
         return None
     beside = np.concatenate([[1], found.counts, [1]])
     least = np.maximum(found.counts.sum() // 400, 4 * (beside[:-2] + beside[2:]))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.encoder.sampling import sample_of, tally
+from nextpix.encoder.sampling import likely_kinds, sample_of, tally
 from nextpix.format.values.distinct import number_distinct
 from nextpix.format.values.words import look_up, with_stand_ins
 from nextpix.runtime.jit import kernel
@@ -64,9 +64,7 @@ def find_histogram(keys: np.ndarray, gaps: np.ndarray | None, thorough: bool = T
 
 
 def _number_if_few(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
-    _, counts = tally(sample_of(keys))
-    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
-    likely = int(len(counts) + once * (once - 1) // (2 * twice + 2))  # Chao's estimate of the number of kinds
+    likely = likely_kinds(tally(sample_of(keys))[1])
     return None if min(likely, keys.size) > most else number_distinct(keys, min(most, 16 * likely + 4096))
 
 

@@ -86,6 +86,7 @@ class Limits:
         return invalid if high is None else invalid | (values > high)
 
 
+@functools.cache
 def ends_of_type(dtype: np.dtype) -> tuple[Number, Number]:
     if dtype.kind == "f":
         return float(np.finfo(dtype).min), float(np.finfo(dtype).max)

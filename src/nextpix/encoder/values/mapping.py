@@ -28,8 +28,9 @@ def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> 
         chosen = Bits(values.dtype) if is_float else Scale(values.dtype)
         keys, gaps = chosen.keys(values), None
     scale = chosen.grid if isinstance(chosen, GridFit) else chosen
+    is_varied = judge.hurried and isinstance(scale, Bits) and found is not None and found.is_varied(keys.size)
     numbering = choose_numbering(
-        keys, gaps, scale, judge, lambda: frequent_values(values, found) if found else None
+        keys, gaps, scale, judge, lambda: frequent_values(values, found) if found else None, is_varied
     )
     if isinstance(chosen, GridFit):
         scale = chosen.corrected(numbering.pending.gaps)

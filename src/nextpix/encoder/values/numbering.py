@@ -7,18 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.encoder.draft import Judge, Pending
-from nextpix.encoder.sampling import either, sample_of
+from nextpix.encoder.sampling import either
 from nextpix.encoder.values.glance import glance
 from nextpix.encoder.values.histogram import Histogram, find_histogram
 from nextpix.encoder.values.markers import find_markers
-from nextpix.encoder.values.split import split_keys
+from nextpix.encoder.values.split import as_multiples, split_keys
 from nextpix.encoder.values.texture import category_score, look_at
 from nextpix.format.codes import LARGEST_TOP, LINEAR, SAME, SPLIT, TABLE, WHOLE
 from nextpix.format.fields import signed_varint, varint
 from nextpix.format.values.lists import write_steps
 from nextpix.format.values.scales import Scale
 from nextpix.format.values.words import with_stand_ins
-from nextpix.runtime.buffers import for_kernels
 from nextpix.runtime.jit import kernel
 
 
@@ -34,12 +33,13 @@ def choose_numbering(
     scale: Scale,
     judge: Judge,
     frequent: Callable[[], np.ndarray | None],
+    is_varied: bool = False,
 ) -> Numbering:
-    """`frequent` finds further samples to set aside if the keys have to be split."""
+    """`frequent` finds further samples to set aside if the keys have to be split, as varied ones are."""
     may_be_counts = scale.code == WHOLE
     if judge.hurried and scale.per_binade is None and (pending := glance(keys, gaps, may_be_counts, judge)):
         return _linear(pending.base, 1, pending)
-    histogram = find_histogram(keys, gaps, thorough=scale.dtype.kind != "f")
+    histogram = None if is_varied else find_histogram(keys, gaps, thorough=scale.dtype.kind != "f")
     if histogram is not None:
         if len(histogram.keys) <= 2:
             return _as_categories(
@@ -121,21 +121,9 @@ def _rank_score(distances: np.ndarray, counts: np.ndarray, step: float, excess_b
 
 def _as_split(keys: np.ndarray, gaps: np.ndarray | None, per_binade: int | None, judge: Judge) -> Numbering:
     keys = with_stand_ins(keys, gaps)
-    if per_binade is None and (numbering := _as_multiples(for_kernels(keys, np.int64), gaps)):
-        return numbering
-    fields, planes, top = split_keys(
-        keys, gaps, (int(keys.min()), int(keys.max())), per_binade, judge.for_sweep
-    )
+    lowest, highest = ends = int(keys.min()), int(keys.max())
+    if per_binade is None and (multiples := as_multiples(keys, ends)):
+        step, planes = multiples
+        return _linear(lowest, step, Pending("intensity", planes, (highest - lowest) // step, gaps))
+    fields, planes, top = split_keys(keys, gaps, ends, per_binade, judge)
     return Numbering(SPLIT, fields, Pending("intensity", planes, top, gaps))
-
-
-def _as_multiples(keys: np.ndarray, gaps: np.ndarray | None) -> Numbering | None:
-    """For keys too many to count that a common divisor makes small enough."""
-    base = int(keys.min())
-    step = int(np.gcd.reduce((sample_of(keys, 256) - base).view(np.uint64)))
-    if not 1 < step < 1 << 63 or (top := (int(keys.max()) - base) // step) > LARGEST_TOP:
-        return None
-    planes = (keys - base).view(np.uint64) // step
-    if (planes.view(np.int64) * step + base != keys).any():
-        return None
-    return _linear(base, step, Pending("intensity", planes.astype(np.int32), top, gaps))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpix.encoder.sampling import scattered
+from nextpix.encoder.draft import Judge
+from nextpix.encoder.sampling import sample_of, scattered
 from nextpix.format.codes import LARGEST_TOP
 from nextpix.format.entropy.coder import RAW_POSITION, Coder, finish, new_encoder
 from nextpix.format.fields import section, signed_varint, varint
@@ -28,11 +29,22 @@ class SplitKeys(NamedTuple):
     top: int
 
 
+def as_multiples(keys: np.ndarray, ends: tuple[int, int]) -> tuple[int, np.ndarray] | None:
+    """(step, planes), for keys too many to count that a common divisor makes small enough."""
+    base, highest = ends
+    step = int(np.gcd.reduce((sample_of(keys, 256).astype(np.int64) - base).view(np.uint64)))
+    if not 1 < step < 1 << 63 or (highest - base) // step > LARGEST_TOP:
+        return None
+    distances = np.subtract(keys, np.int64(base), dtype=np.int64).view(np.uint64)
+    planes = distances // step
+    return None if (planes * step != distances).any() else (step, planes.astype(np.int32))
+
+
 def split_keys(
-    keys: np.ndarray, gaps: np.ndarray | None, ends: tuple[int, int], per_binade: int | None, linear: bool
+    keys: np.ndarray, gaps: np.ndarray | None, ends: tuple[int, int], per_binade: int | None, judge: Judge
 ) -> SplitKeys:
     """`ends` are the lowest and the highest key. Under the gaps, `keys` hold a regular sample's."""
-    split = _choose_split(_patches(keys, gaps), np.array(ends), per_binade, linear)
+    split = _choose_split(_patches(keys, gaps, _SAMPLE >> judge.hurried), np.array(ends), per_binade, judge)
     base, highest = _coarse(split, np.array(ends)).tolist()
     flat, firsts = read_only(keys, np.int32 if keys.dtype == np.int32 else np.int64), firsts_of(split)
     planes, widths = np.empty(keys.size, np.int32), np.empty(keys.size, np.uint8)
@@ -47,29 +59,28 @@ def split_keys(
     return SplitKeys(fields, planes.reshape(keys.shape), highest - base)
 
 
-def _choose_split(patches: np.ndarray, ends: np.ndarray, per_binade: int | None, linear: bool) -> Split:
+def _choose_split(patches: np.ndarray, ends: np.ndarray, per_binade: int | None, judge: Judge) -> Split:
     """The coarse part spans at most `LARGEST_TOP`."""
     if per_binade is None:
         return _priced(Split(1, 0, 0), patches, ends, 62)[1]
     most_dropped = (per_binade & -per_binade).bit_length() - 1
     highest = min(max(max(end, ~end) for end in ends.tolist()) // per_binade, 2047)
     knees = {highest}
-    if not linear:
+    if not judge.for_sweep:  # which needs planes that are linear in the values
+        shares = (5, 70) if judge.hurried else (1, 30, 70, 98)
         sizes = np.sort(fold(patches[0]))
-        knees |= {
-            min(sizes.item(len(sizes) * share // 100) // per_binade, highest) for share in (1, 30, 70, 98)
-        }
+        knees |= {min(sizes.item(len(sizes) * share // 100) // per_binade, highest) for share in shares}
     return min(_priced(Split(per_binade, knee, 0), patches, ends, most_dropped) for knee in knees)[1]
 
 
 @functools.lru_cache(32)
-def _patch_places(size: int, width: int) -> np.ndarray:
-    return (scattered(size, _SAMPLE) - np.array([[0], [1], [width], [width + 1]])) % size
+def _patch_places(size: int, width: int, count: int) -> np.ndarray:
+    return (scattered(size, count) - np.array([[0], [1], [width], [width + 1]])) % size
 
 
-def _patches(keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+def _patches(keys: np.ndarray, gaps: np.ndarray | None, count: int) -> np.ndarray:
     """(4, n): samples, and their neighbours to the west, north and north-west."""
-    places = _patch_places(keys.size, keys.shape[-1] if keys.shape[-2] > 1 else 2)
+    places = _patch_places(keys.size, keys.shape[-1] if keys.shape[-2] > 1 else 2, count)
     patches = keys.take(places).astype(np.int64, copy=False)
     if gaps is None:
         return patches
