@@ -55,10 +55,8 @@ def _counter(length: int) -> Any:
     @operation(lambda array, index, limit: types.int64 if array.dtype == types.uint16 else None)
     def count(code: Emitter, array: Operand, index: Operand, limit: Operand) -> Any:
         """How many of `length` uint16 items are at most `limit`."""
-        items, limits = (
-            code.read(array, index, length),
-            code.broadcast(code.cast(limit, types.uint16), length),
-        )
+        items = code.read(array, index, length)
+        limits = code.broadcast(code.cast(limit, types.uint16), length)
         bits = code.builder.bitcast(code.builder.icmp_unsigned("<=", items, limits), ir.IntType(length))
         return code.builder.ctpop(code.builder.zext(bits, I64))
 
