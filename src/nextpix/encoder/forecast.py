@@ -17,7 +17,7 @@ from nextpix.runtime.jit import inline, kernel
 from nextpix.runtime.simd import LANES, get, ints, load, mask_bits, put
 
 _PIECE_BITS = 28  # Zstandard spends some 20 bits on a match, so a cheaper piece gains it little
-_LONGEST_PIECE = 256  # words
+_SHORTEST_PIECE, _LONGEST_PIECE = 7, 256  # bytes, as its shortest match; and words
 _BINS, _BLOCK_BITS = 256, 17  # Zstandard has a table of bytes for each block
 _FEWEST_PLACES, _BYTES_PER_SAMPLED = 1024, 256
 _WORDS_PER_PIECE, _FEWEST_PIECES, _SLOTS = 768, 24, 1 << 12
@@ -105,7 +105,7 @@ def _came_before(words: np.ndarray, start: int, cost: float, table: np.ndarray) 
     for at in range(start, end):
         digest = (digest ^ digest >> 29) * 0x3C79AC492BA7B653 + np.int64(get(words, at + 1))
         cost -= _cost(words, at)
-        if cost <= 0:
+        if cost <= 0 and (at + 2 - start) * words.itemsize >= _SHORTEST_PIECE:
             break
     digest *= 0x1C69B3F74AC4AE35
     slot, check = _BINS + (digest >> 50 & _SLOTS - 1), digest >> 18 & 0x3FFFFFFF | 1
