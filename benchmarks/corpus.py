@@ -50,6 +50,12 @@ BLOSC = numcodecs.Blosc("zstd", 5, numcodecs.Blosc.BITSHUFFLE)
 PEERS: dict[str, Codec] = {
     JPEG_XL: jpeg_xl(7),
     "JPEG XL, effort 3": jpeg_xl(3),
+    "JPEG XL, effort 1": jpeg_xl(1),
+    "HTJ2K": (
+        tall_image,
+        lambda image: imagecodecs.htj2k_encode(image, reversible=True),
+        imagecodecs.htj2k_decode,
+    ),
     "Tomoz": (
         lambda array: np.ascontiguousarray(array.reshape(-1, *array.shape[-2:])),
         lambda volume: tomoz.encode(volume, threads=1),
@@ -147,11 +153,28 @@ def report_sizes(groups: dict, peers: dict[str, dict[str, int]], levels: list[st
     print()
 
 
+def best_round_trips(arrays: list[np.ndarray], codecs: list[Codec], repeats: int) -> np.ndarray:
+    """(arrays, codecs, 3). The codecs take turns, so that a slow moment of the machine falls on all alike."""
+    return np.min([[[round_trip(codec, a) for codec in codecs] for a in arrays] for _ in range(repeats)], 0)
+
+
+def report_detectors(arrays: dict[str, np.ndarray], repeats: int) -> None:
+    """Frames of 32 bits with gaps, beside what detectors write."""
+    frames = {name: a for name, a in arrays.items() if a.itemsize == 4 and (a.view("i4") < 0).any()}
+    peer = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.BITSHUFFLE)
+    codecs = [nextpix_at("fast"), (np.ascontiguousarray, peer.encode, peer.decode)]
+    rows = [
+        [name, *(f"{ratio:.2f}" for ratio in own / other)]
+        for name, (own, other) in zip(
+            frames, best_round_trips(list(frames.values()), codecs, repeats), strict=True
+        )
+    ]
+    print_table(["fast against bitshuffle-LZ4", "size", "time to encode", "time to decode"], rows)
+
+
 def report_speeds(arrays: list[np.ndarray], levels: list[str], repeats: int) -> dict[str, tuple[float, ...]]:
     codecs = {f"nextpix {level}": nextpix_at(level) for level in levels} | PEERS
-    # The codecs take turns, so that a slow moment of the machine falls on all alike.
-    runs = np.array([[[round_trip(c, a) for c in codecs.values()] for a in arrays] for _ in range(repeats)])
-    best = runs.min(0)  # (arrays, codecs, 3)
+    best = best_round_trips(arrays, list(codecs.values()), repeats)
     samples, base = sum(array.size for array in arrays) / 1e6, list(codecs).index(JPEG_XL)
     sizes = np.exp(np.log(best[..., 0] / best[:, [base], 0]).mean(0))
     speeds = samples / best[..., 1:].sum(0)
@@ -161,6 +184,7 @@ def report_speeds(arrays: list[np.ndarray], levels: list[str], repeats: int) -> 
             f"{sizes[k]:.3f}",
             *(f"{speed:.1f}" for speed in speeds[k]),
             *(f"{x:.2f}" for x in speeds[k] / speeds[base]),
+            f"{speeds[k, 0] / speeds[-1, 0]:.2f}",
         ]
         for k, name in enumerate(codecs)
     ]
@@ -171,6 +195,7 @@ def report_speeds(arrays: list[np.ndarray], levels: list[str], repeats: int) -> 
         "decode, Mpx/s",
         "encode against JPEG XL 7",
         "decode against JPEG XL 7",
+        "encode against Blosc",
     ]
     print_table(["codec", *header], rows)
     return {name: (sizes[k], *speeds[k]) for k, name in enumerate(codecs)}
@@ -217,9 +242,12 @@ def main() -> None:
     with limit_threads(1):
         for level in args.levels:  # compiles, and loads the models
             for arrays in groups.values():
-                round_trip(nextpix_at(level), min(arrays.values(), key=np.size))
+                for array in arrays.values() if level == "fast" else [min(arrays.values(), key=np.size)]:
+                    round_trip(nextpix_at(level), array)
         report_sizes(groups, peer_sizes(folder.parent, groups), args.levels, args.each_array)
         timed = [array for group in TIMED_GROUPS for array in groups.get(group, {}).values()]
+        if "detector" in groups and "fast" in args.levels and args.repeats:
+            report_detectors(groups["detector"], args.repeats)
         if timed and args.repeats:
             points = report_speeds(timed, args.levels, args.repeats)
             if args.plot:

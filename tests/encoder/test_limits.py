@@ -187,6 +187,11 @@ def test_an_empty_margin_stays_zero_under_rms_error(dtype):
     assert (result[scene == 0] == 0).all() and (result != scene).mean() > 0.3
 
 
+def test_zero_among_low_counts_stays_zero_under_rms_error():
+    photons = counts(2, "u2")
+    assert (through(photons, rms_error=1)[photons == 0] == 0).all() and 0.05 < (photons == 0).mean() < 0.5
+
+
 @pytest.mark.parametrize("valid", [(1,), (2, 1), ("a", 3), (np.nan, 1), 5, (np.inf, None)])
 def test_a_bad_range_is_refused(valid):
     with pytest.raises(nextpix.SettingsError, match="valid_range"):

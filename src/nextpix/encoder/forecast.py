@@ -6,7 +6,7 @@ sample does catch those.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,10 +100,11 @@ def _choose_bin(words: np.ndarray, places: np.ndarray, counts: np.ndarray) -> tu
 @inline
 def _came_before(words: np.ndarray, start: int, cost: float, table: np.ndarray) -> bool:
     """Whether the piece of this cost is in the table, which it then enters."""
-    digest, end = np.int64(get(words, start)), min(start + _LONGEST_PIECE, len(words) - 1)
+    digest: Any = np.int64(get(words, start))
+    end = min(start + _LONGEST_PIECE, len(words) - 1)
     cost -= _cost(words, start)  # stands in for the first word's
     for at in range(start, end):
-        digest = (digest ^ digest >> 29) * 0x3C79AC492BA7B653 + np.int64(get(words, at + 1))
+        digest = (digest ^ digest >> 29) * 0x3C79AC492BA7B653 + get(words, at + 1)
         cost -= _cost(words, at)
         if cost <= 0 and (at + 2 - start) * words.itemsize >= _SHORTEST_PIECE:
             break

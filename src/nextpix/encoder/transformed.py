@@ -23,15 +23,6 @@ from nextpix.grid import Region, whole
 from nextpix.settings import Settings
 
 _SEARCH_STEPS = 7
-_STANDS_OUT = 8  # times as common as the values beside it
-
-
-def _zero_has_a_meaning(values: np.ndarray) -> bool:
-    """Dry, empty or outside the scene. Among low counts it is noise, which costs many times the rest."""
-    if values.dtype.kind == "f":
-        return True
-    zeros, ones, twos = (np.count_nonzero(values == count) for count in range(3))
-    return bool(zeros > _STANDS_OUT * max(ones, twos))
 
 
 class Transformable:
@@ -46,7 +37,7 @@ class Transformable:
         self.limits = limits_of(self.core, settings)
         self._special = either(None, self._no_data_in(self.values) | self.limits.find_exact(self.values))
         self.exact = self._special
-        if settings.rms_error and _zero_has_a_meaning(self.values):
+        if settings.rms_error:
             self.exact = either(self.exact, self.values == 0)
         if samples.dtype.kind == "c":
             settings = replace(

@@ -18,9 +18,8 @@ np.empty(24 << 20, np.uint8)
 def aligned_empty(count: int, dtype: DTypeLike, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
     """It starts on a cache line; numpy promises only 16 bytes."""
     memory = allocate(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray(
-        count, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE
-    )
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    return np.ndarray(count, dtype, memory, -address % _CACHE_LINE)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

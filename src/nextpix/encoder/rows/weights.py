@@ -53,7 +53,8 @@ def fit_weights(
     weights = no_weights(sets, taps)
     room = aligned_empty(2 * (taps + 2) * (_MOST_VECTORS + 1) * LANES, np.float32)
     small = np.empty((3, taps + 2), np.float32), np.empty((taps + 2) ** 2), np.empty(taps, np.int64)
-    return weights, *_fit_all(cells, live, *shape[1:], sets, room, *small, weights)
+    centre, usual = _fit_all(cells, live, *shape[1:], sets, room, *small, weights)
+    return weights, centre, usual
 
 
 @inline
@@ -180,7 +181,7 @@ def _store(fitted: np.ndarray, means: np.ndarray, weights: np.ndarray, at: int, 
         put(whole, get(_PARENTS, tap), get(whole, get(_PARENTS, tap)) - weight)
     for tap in range(taps):
         put(weights, at + tap, min(max(get(whole, tap), -32767), 32767))
-    return np.int64(np.rint(min(bias * BIAS_UNIT, 2e9) if bias * BIAS_UNIT > -2e9 else 0.0))
+    return int(np.rint(min(bias * BIAS_UNIT, 2e9) if bias * BIAS_UNIT > -2e9 else 0.0))
 
 
 @kernel

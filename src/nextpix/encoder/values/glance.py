@@ -94,7 +94,8 @@ def _set_aside(
     """With more gaps: the keys beyond `low` and `high`, and the background. And the ends of the rest."""
     gaps = np.zeros(keys.shape, bool) if gaps is None else gaps.copy()
     limits = np.array([low, high, background or 0], keys.dtype)
-    return gaps, *map(int, _mark(read_only(keys), gaps.view(np.uint8), limits, background is not None))
+    lowest, highest = _mark(read_only(keys), gaps.view(np.uint8), limits, background is not None)
+    return gaps, lowest, highest
 
 
 @kernel

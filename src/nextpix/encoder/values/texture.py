@@ -1,7 +1,7 @@
 """A cheap look at how samples relate to their neighbours."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,10 +70,9 @@ def _look(
             backgrounds += get(ids, index) == background
         for index in range(start, end if differences else start):
             here, west, north = get(ids, index), get(ids, index - 1), index - width
-            if ranks is None:
-                distance = abs(np.int64(here) - np.int64(west))
-            else:
-                distance = abs(get(ranks, here) - get(ranks, west))
+            distance: Any = abs(
+                np.int64(here) - west if ranks is None else get(ranks, here) - get(ranks, west)
+            )
             is_rim = (here == background) != (west == background)
             changes += distance > 0
             novel += (
