@@ -7,8 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from stores.kit import run
+from stores.kit import picture, run, run_python
 
 import nextpix
 from nextpix.runtime import kernel_cache
@@ -148,3 +149,18 @@ def test_the_search_for_imports_finds_all_that_pythons_parser_does():
                     ]
                     files = {stem.with_suffix(".py") for stem in stems}
                     assert found & files or not module.is_relative_to(PACKAGE), (path, alias.name)
+
+
+def test_a_cached_fast_chunk_loads_no_compiler_passes_and_no_network(tmp_path):
+    np.save(tmp_path / "image.npy", image := picture((128, 128)))
+    (tmp_path / "chunk").write_bytes(nextpix.encode(image, level="fast"))
+    script = """
+        import sys, numpy, nextpix
+        assert (nextpix.decode(open("chunk", "rb").read()) == numpy.load("image.npy")).all()
+        print(*{"numba.np.linalg", "numcodecs", "onnx", "nextpix.runtime.session"} & sys.modules.keys())
+        import numba
+        assert numba.njit(lambda values: numpy.sort(values)[0])(numpy.array([2, 1])) == 1
+    """
+    cache = {"NUMBA_CACHE_DIR": tmp_path / "cache"}
+    cold, warm = (run_python(tmp_path, script, **cache).stdout.split() for _ in range(2))
+    assert (cold, warm) == (["numba.np.linalg"], [])

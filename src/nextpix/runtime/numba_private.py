@@ -9,6 +9,7 @@ from numba.core import cgutils, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.misc.appdirs import user_cache_dir
 
@@ -40,7 +41,9 @@ class _CacheAdapter(NullCache):
         self._cache = cache
 
     def load_overload(self, arguments: Any, context: Any) -> Any:
-        context.refresh()
+        # numba's own cache calls `context.refresh()`, which imports all that compiling needs, scipy too. That
+        # takes as long as importing numba. Finished code needs only the symbols of numba's runtime.
+        rtsys.initialize(context)
         code = self._cache.load(arguments, context.codegen().magic_tuple())
         return code and CompileResult._rebuild(context, *pickle.loads(code))
 
