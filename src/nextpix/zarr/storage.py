@@ -6,7 +6,7 @@ import google_crc32c
 import numpy as np
 import zarr
 from zarr.buffer import cpu
-from zarr.storage import StorePath
+from zarr.storage import LocalStore, StorePath
 
 from nextpix import numcodecs
 from nextpix.errors import SettingsError
@@ -83,9 +83,18 @@ def write_chunks(array: zarr.Array, blobs: Blobs) -> None:
     for index, content in objects.items():
         path = array.store_path / array.metadata.encode_chunk_key(index)
         if content is not None:
-            sync(path.set(cpu.Buffer.from_bytes(content)))
+            _put(path, cpu.Buffer.from_bytes(content))
         elif array.store.supports_deletes:
             sync(path.delete())
+
+
+def _put(path: StorePath, content: cpu.Buffer) -> None:
+    # The way through zarr's event loop and its threads takes longer than writing a file. A subclass may
+    # have its own `set`, and `set_sync` is new in zarr 3.1.6.
+    if type(path.store) is LocalStore and hasattr(path.store, "set_sync"):
+        path.store.set_sync(path.path, content)
+    else:
+        sync(path.set(content))
 
 
 def _as_shard(array: zarr.Array, blobs: Blobs) -> Blobs:
