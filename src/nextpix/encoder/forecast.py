@@ -118,7 +118,7 @@ def _came_before(words: np.ndarray, start: int, cost: float, table: np.ndarray) 
 @inline
 def _repeated_share(words: np.ndarray, places: np.ndarray, bits_per_word: float, table: np.ndarray) -> float:
     chosen, mean_cost = _choose_bin(words, places, table)
-    piece_cost, pieces, repeats = _PIECE_BITS / bits_per_word * mean_cost, 0, 0
+    piece_cost, pieces, repeats = (_PIECE_BITS / bits_per_word - 0.5) * mean_cost, 0, 0
     for at in range(0, len(words) - LANES, LANES):
         here, after = load(words, at), load(words, at + 1)
         found = mask_bits(here * _FIRST + after * _SECOND >> 24 & _BINS - 1 == ints(chosen))
