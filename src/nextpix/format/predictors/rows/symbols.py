@@ -191,8 +191,9 @@ def _count_raw_bits(scratch: np.ndarray, count: int, top: int) -> int:
     for item in range(0, count * ITEM, ITEM):
         value = load(scratch, item + VALUE)
         escapes = is_escape(value, load(scratch, item + _MIDDLE))
-        raw = where(escapes, bit_length(top), load(scratch, item + _SHIFT))
-        store(scratch, item + VALUE, where(escapes, 0, value))
+        # A `where` on the old content would become a masked store, which is very slow on Zen 3.
+        raw = maximum(load(scratch, item + _SHIFT), where(escapes, ints(bit_length(top)), 0))
+        store(scratch, item + VALUE, minimum(value, where(escapes, 0, ints(top))))
         store(scratch, item + _SHIFT, raw)
         most = maximum(most, raw)
     return rounds_for(most)
