@@ -302,8 +302,9 @@ def interfaces(data: Data, level: str) -> None:
         ours, peers = routes(frames, level) | {"native plugin": plugin}, routes_of_blosc(frames)
         with one_core():
             peer_times, times = milliseconds_a_frame(peers), milliseconds_a_frame(ours)
-        for name, (_, read) in ours.items():
+        for name, (write, read) in ours.items():
             if name not in (DIRECT, "numcodecs", "native plugin"):
+                write()
                 assert np.array_equal(read(), frames[-1] if "appending" in name else frames), name
     rows = [
         [
@@ -323,9 +324,9 @@ def interfaces(data: Data, level: str) -> None:
 
 
 def milliseconds_a_frame(pairs: dict[str, Pair], rounds: int = 5) -> dict[str, np.ndarray]:
-    writes, reads = zip(*pairs.values(), strict=True)
-    seconds = best_seconds(remove_chunks, *writes, rounds=rounds)[1:], best_seconds(*reads, rounds=rounds)
-    return dict(zip(pairs, np.transpose(seconds) * 1000 / FRAMES, strict=True))
+    """Each write reuses the page cache of the one before: a virtual machine is slow to find new pages."""
+    seconds = best_seconds(*(job for pair in pairs.values() for job in (remove_chunks, *pair)), rounds=rounds)
+    return dict(zip(pairs, np.reshape(seconds, (-1, 3))[:, 1:] * 1000 / FRAMES, strict=True))
 
 
 @contextlib.contextmanager
