@@ -27,15 +27,16 @@ from nextpix.format.values.split import Split, read_split
         (Split(356, 1025, 2), 1030 * 356),
         (Split(356, 0, 3), 1030 * 356),
         (Split(1, 0, 0), 1 << 20),
+        *((Split(1, 0, 9), highest) for highest in ((1 << 31) - 513, (1 << 31) - 1, 1 << 31)),
         *((Split(1, 0, dropped), (1 << 63) - 1) for dropped in (41, 56, 57, 62)),
     ],
 )
 @pytest.mark.parametrize("has_gaps", [False, True])
 def test_a_split_gives_its_keys_back(monkeypatch, split, highest, has_gaps):
     rng = np.random.default_rng(0)
-    near_knee = rng.integers(max(highest - 60 * split.per_binade, 0), highest, 600)
-    keys = np.concatenate([[0, 1, highest], near_knee, rng.integers(0, highest, 197)])
-    keys = rng.permutation(keys ^ -rng.integers(0, 2, 800)).reshape(1, 20, 40)
+    near_knee = [rng.integers(max(highest - n * split.per_binade, 0), highest, 300) for n in (12, 60)]
+    keys = np.concatenate([[0, 1, highest], *near_knee, rng.integers(0, highest, 177)])
+    keys = (keys ^ -rng.integers(0, 2, 780)).reshape(1, 20, 39)
     gaps = rng.random(keys.shape) < 0.2 if has_gaps else None
     coded = ~gaps if has_gaps else np.ones(keys.shape, bool)
     monkeypatch.setattr(splitting, "_choose_split", lambda *_: split)
@@ -47,7 +48,7 @@ def test_a_split_gives_its_keys_back(monkeypatch, split, highest, has_gaps):
     assert [plain(index) for index in planes[coded].tolist()] == keys[coded].tolist()
     reader = Reader(fields)
     base, (stored, stream) = read_int64(reader), read_split(reader, split.per_binade)
-    assert (stored.refine(stream, base, planes, gaps) == keys)[coded].all()
+    assert (stored.refine(stream, base, top, planes, gaps) == keys)[coded].all()
 
 
 @pytest.mark.parametrize("bits", [0, 1, 7, 8, 30, 63])

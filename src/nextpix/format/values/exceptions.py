@@ -9,7 +9,7 @@ import numpy as np
 from nextpix.format.codes import PLACES, REPEATED_MAP
 from nextpix.format.fields import Reader, damaged, read_code, read_number
 from nextpix.format.values.lists import read_steps
-from nextpix.format.values.words import as_words
+from nextpix.format.values.words import as_words, fill_gaps
 from nextpix.grid import Shape
 
 MOST_KINDS = 63
@@ -25,7 +25,7 @@ class Exceptions(NamedTuple):
 
     def put_into(self, values: np.ndarray) -> None:
         if len(self.usual):
-            np.copyto(as_words(values), self.usual[0], where=self.gaps)
+            fill_gaps(as_words(values), self.gaps, self.usual)
         as_words(values).put(self.places, self.words)
 
 

@@ -48,13 +48,13 @@ class Grid(Scale):
         return points_on(self.lines, keys, self.dtype)
 
     def restore(self, keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
-        values = self.values(keys)
         if not len(self.corrections):
-            return values
+            return self.values(keys)
         ids, firsts = self.occurrences(keys, gaps)
         if len(firsts) != len(self.corrections):
             raise damaged("its grid has the wrong number of corrections")
-        return look_up(self.bits.values(self.bits.keys(values.take(firsts)) + self.corrections), ids)
+        points = self.values(keys).take(firsts)
+        return look_up(self.bits.values(self.bits.keys(points) + self.corrections), ids)
 
     def occurrences(self, keys: np.ndarray, gaps: np.ndarray | None) -> Occurrences:
         keys, skipped = with_stand_ins(keys, gaps), read_only(np.zeros(0, bool) if gaps is None else gaps)

@@ -53,11 +53,13 @@ def _packed(numbers: np.ndarray) -> bytes:
 
 
 def _read_packed(reader: Reader, count: int) -> np.ndarray:
-    width, octets = read_number(reader, 1, 8, "width of a list's numbers"), np.zeros((count, 8), np.uint8)
-    for place, plane in enumerate(decode_plainly(ZSTANDARD, reader.section(), (width, count), octets.dtype)):
-        octets[:, place] = plane
-    unsigned = octets.view(np.uint64).reshape(-1)
-    return (unsigned >> 1 ^ -(unsigned & 1)).view(np.int64)
+    width = read_number(reader, 1, 8, "width of a list's numbers")
+    lowest, *others = decode_plainly(ZSTANDARD, reader.section(), (width, count), np.dtype(np.uint8))
+    numbers = (lowest >> 1).astype(np.int64)
+    for place, plane in enumerate(others):
+        numbers |= plane.astype(np.int64) << (8 * place + 7)
+    numbers ^= -(lowest & 1).view(np.int8)
+    return numbers
 
 
 def write_steps(numbers: np.ndarray, may_pack: bool = False) -> bytes:

@@ -12,7 +12,7 @@ from nextpix.format.values.grids import read_grid
 from nextpix.format.values.lists import read_int64, read_steps
 from nextpix.format.values.scales import Scale, read_scale
 from nextpix.format.values.split import read_split
-from nextpix.format.values.words import look_up
+from nextpix.format.values.words import key_type_for, look_up
 from nextpix.grid import Shape
 
 _KEY = np.dtype(np.int64)
@@ -38,7 +38,7 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     planes = predict(role, reader.rest(), shape, top, gaps) if top else np.zeros(shape, np.uint8)
 
     if numbering == SPLIT:
-        keys = split.refine(low_bits, base, planes, gaps)
+        keys = split.refine(low_bits, base, top, planes, gaps)
         values = scale.restore(keys, gaps)
     elif scale.code < GRID and (table is not None or (scale.code != WHOLE and top < size // 4)):
         # These scales depend on the key alone, so they are applied once for each that occurs.
@@ -47,7 +47,8 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     elif table is not None:
         values = scale.restore(look_up(table, planes), gaps)
     else:
-        values = scale.restore(_linear(planes, base, step, dtype if scale.code == WHOLE else _KEY), gaps)
+        narrowest = key_type_for(max(abs(base), abs(base + step * top)))
+        values = scale.restore(_linear(planes, base, step, dtype if scale.code == WHOLE else narrowest), gaps)
     if exceptions:
         exceptions.put_into(values)
     return values

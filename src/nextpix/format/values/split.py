@@ -11,11 +11,12 @@ import numpy as np
 
 from nextpix.format.entropy.coder import RAW_POSITION, Coder, code_gamma, code_long_raw, new_decoder
 from nextpix.format.fields import Reader, damaged, read_number
+from nextpix.format.values.words import key_type_for
 from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import bit_length
 from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.packing import load_bits
-from nextpix.runtime.simd import get, put
+from nextpix.runtime.simd import LANES, get, load, mask_bits, put
 
 WIDEST_AT_ONCE = 56  # bits that eight bytes hold, from any bit of the first
 UNUSUAL = 255  # in place of a sample's count of raw bits: it goes through `code_low_bits`
@@ -27,11 +28,13 @@ class Split(NamedTuple):
     dropped: int
 
     def refine(
-        self, stream: memoryview, base: int, planes: np.ndarray, gaps: np.ndarray | None
+        self, stream: memoryview, base: int, top: int, planes: np.ndarray, gaps: np.ndarray | None
     ) -> np.ndarray:
         """The keys whose coarse parts are `base + planes`."""
-        keys, widths = np.empty(planes.size, np.int64), np.empty(planes.size, np.uint8)
         firsts = firsts_of(self)
+        cells_above_knee = max(~base, base + top, firsts.item(0)) + 1 - firsts.item(0)
+        key_type = key_type_for(self.knee * self.per_binade + (cells_above_knee << self.dropped))
+        keys, widths = np.empty(planes.size, key_type), np.empty(planes.size, np.uint8)
         _start_keys(base, read_only(planes, np.int32), keys, widths, firsts, *self)
         if gaps is not None:
             widths *= ~gaps.reshape(-1)
@@ -138,16 +141,22 @@ def _read_low_bits(
     knee: int,
     dropped: int,
 ) -> None:
-    raw, last = coder.raw, 4 * len(coder.raw) - 8
-    index = 0
-    while index < len(keys):
+    raw, last = coder.raw, 32 * len(coder.raw) - 64 - LANES * WIDEST_AT_ONCE
+    for start in range(0, len(keys), LANES):
         position = get(coder.registers, RAW_POSITION)
-        while index < len(keys) and get(widths, index) != UNUSUAL:
-            width = int64(get(widths, index))
-            bits = load_bits(raw, min(position >> 3, last)) >> (position & 7)
-            put(keys, index, get(keys, index) ^ bits & ((1 << width) - 1))
-            position, index = position + width, index + 1
-        put(coder.registers, RAW_POSITION, position)
-        if index < len(keys):
-            put(keys, index, code_low_bits(coder, get(keys, index), 0, firsts, per_binade, knee, dropped))
-        index += 1
+        if start + LANES <= len(keys) and position <= last and not mask_bits(load(widths, start) == UNUSUAL):
+            for lane in range(LANES):
+                width, bits = (
+                    int64(get(widths, start + lane)),
+                    load_bits(raw, position >> 3) >> (position & 7),
+                )
+                put(keys, start + lane, get(keys, start + lane) ^ bits & ~(-1 << width))
+                position += width
+            put(coder.registers, RAW_POSITION, position)
+            continue
+        for index in range(start, min(start + LANES, len(keys))):
+            key, width = int64(get(keys, index)), int64(get(widths, index))
+            if width == UNUSUAL:
+                put(keys, index, code_low_bits(coder, key, 0, firsts, per_binade, knee, dropped))
+            else:
+                put(keys, index, key ^ code_long_raw(coder, width, 0))

@@ -24,6 +24,11 @@ def with_sign_of(words: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
     return magnitudes ^ (words >> (8 * words.itemsize - 1))
 
 
+def key_type_for(size: int) -> np.dtype:
+    """For keys up to this size, of either sign. Narrow ones halve the memory that a pass goes through."""
+    return _SIGNED[4 if size < 1 << 31 else 8]
+
+
 def look_up(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`table[indices]`. Indices out of range, from damage or under gaps, take the nearest end."""
     found = np.empty(indices.shape, table.dtype)
@@ -41,14 +46,22 @@ def with_stand_ins(keys: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
     """With the first key outside the gaps under all of them."""
     if gaps is None:
         return keys
-    filled = np.empty(keys.shape, keys.dtype)
-    _fill(read_only(keys), read_only(gaps).view(np.uint8), int(gaps.argmin()), filled.reshape(-1))
+    filled, first = keys.copy(), int(gaps.argmin())
+    fill_gaps(filled, gaps, filled.reshape(-1)[first : first + 1])
     return filled
 
 
+def fill_gaps(words: np.ndarray, gaps: np.ndarray, word: np.ndarray) -> None:
+    """With the one item of `word`. `np.copyto` stumbles at each end of a gap."""
+    if words.flags.c_contiguous:
+        _fill(words.reshape(-1), read_only(gaps).view(np.uint8), read_only(word))
+    else:
+        np.copyto(words, word[0], where=gaps)
+
+
 @kernel
-def _fill(keys: np.ndarray, gaps: np.ndarray, first: int, filled: np.ndarray) -> None:
-    stand_in = get(keys, first)
-    for at in range(len(keys)):
-        key = get(keys, at)
-        put(filled, at, stand_in if get(gaps, at) else key)
+def _fill(words: np.ndarray, gaps: np.ndarray, word: np.ndarray) -> None:
+    filling = get(word, 0)
+    for at in range(len(words)):
+        # Bits, not a choice, which would become a masked store: AMD's are slow.
+        put(words, at, get(words, at) ^ (get(words, at) ^ filling) & -int64(get(gaps, at) != 0))
