@@ -1,9 +1,10 @@
 """Floats on one core: lossless beside pcodec, and within 0.001 of the range beside SZ3.
 
-    python benchmarks/floats.py CORPUS [--split eval] [--level fast] [--repeats 5] [--each-array]
+    python benchmarks/floats.py CORPUS [--split eval] [--level fast] [--repeats 5] [--in-turn] [--each-array]
 
-CORPUS is laid out as for corpus.py. The peers run here, in turn with nextpix. SZ3 gets no array with gaps,
-which it would not keep. Every result is decoded and checked.
+CORPUS is laid out as for corpus.py. The peers run here. SZ3 gets no array with gaps, which it would not keep.
+Every result is decoded and checked. Each codec repeats an array while it is warm. With --in-turn the two
+alternate, so each finds its code pushed out of the caches, which matters for calls of a millisecond.
 """
 
 import argparse
@@ -48,15 +49,17 @@ def round_trip(codec: Codec, array: np.ndarray, bound: float) -> tuple[int, floa
     return len(blob), middle - start, end - middle
 
 
-def compare(array: np.ndarray, bound: float, level: str, repeats: int) -> np.ndarray:
+def compare(array: np.ndarray, bound: float, level: str, repeats: int, in_turn: bool) -> np.ndarray:
     """The best of `round_trip`, for nextpix and then the peer."""
     ours = lambda: nextpix.encode(array, level=level, abs_error=bound), nextpix.decode
     peer = with_sz3(array, bound) if bound else with_pcodec(array)
     slack = 1.001  # SZ3 holds its bound only up to the rounding of the array's own type
-    runs = [
-        [round_trip(ours, array, bound), round_trip(peer, array, slack * bound)] for _ in range(repeats + 1)
-    ]
-    return np.min(runs[1:], 0)  # the first loads the kernels
+    turns = [(ours, bound), (peer, slack * bound)]
+    order = [0, 1] * repeats if in_turn else [0] * repeats + [1] * repeats
+    best = np.full((2, 3), np.inf)
+    for side in [0, 1, *order]:  # two more, so that loading the kernels is never the best
+        best[side] = np.minimum(best[side], round_trip(turns[side][0], array, turns[side][1]))
+    return best
 
 
 def row(name: str, results: np.ndarray, samples: int) -> list[str]:
@@ -76,6 +79,7 @@ def main() -> None:
     parser.add_argument("--split", default="eval")
     parser.add_argument("--level", default="fast")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--in-turn", action="store_true")
     parser.add_argument("--each-array", action="store_true")
     options = parser.parse_args()
     loaded = (
@@ -95,7 +99,8 @@ def main() -> None:
     rows = []
     for case, chosen in cases.items():
         results = {
-            name: compare(floats[name], chosen[name], options.level, options.repeats) for name in chosen
+            name: compare(floats[name], chosen[name], options.level, options.repeats, options.in_turn)
+            for name in chosen
         }
         if results:
             samples = sum(floats[name].size for name in results)

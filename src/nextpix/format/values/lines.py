@@ -6,7 +6,7 @@
 import numpy as np
 
 from nextpix.runtime.buffers import read_only
-from nextpix.runtime.jit import inline, kernel
+from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.simd import clamp_number, get, put
 
 
@@ -28,7 +28,8 @@ def nearest_on(
     lines: np.ndarray, values: np.ndarray, key_type: type, reach: float = np.inf
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """(keys, points, whether any value lies beyond `reach`). No point does, so such keys mean nothing."""
-    keys, points = np.empty(values.shape, key_type), np.empty(values.shape, kernel_float(values.dtype))
+    keys: np.ndarray = np.empty(values.shape, key_type)
+    points = np.empty(values.shape, kernel_float(values.dtype))
     most = float((1 << 31) - 1 if key_type is np.int32 else 1 << 62)
     with np.errstate(all="ignore"):
         flat = read_only(values, points.dtype)
@@ -60,7 +61,7 @@ def _nearest(
         offset, step, first, count = _line(lines, number, len(keys))
         for index in range(count):
             value = np.float64(get(values, first + index))
-            beyond += abs(value) > reach
+            beyond += int64(abs(value) > reach)
             key = clamp_number(np.rint((value - offset) / step), -most, most)
             put(keys, first + index, key)
             # Adding zero turns a key of -0.0 into the 0.0 that the stored key gives.

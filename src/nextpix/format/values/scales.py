@@ -67,7 +67,7 @@ class Bits(Scale):
         self._magnitude_mask = (1 << (8 * dtype.itemsize - 1)) - 1
 
     def keys(self, values: np.ndarray) -> np.ndarray:
-        keys = np.empty(values.shape, _key_type(self.dtype))
+        keys: np.ndarray = np.empty(values.shape, _key_type(self.dtype))
         _to_bit_keys(read_only(as_words(values)), keys.reshape(-1), self.zeros, self._magnitude_mask)
         return keys
 

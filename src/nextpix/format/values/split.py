@@ -104,7 +104,8 @@ def closed_form(firsts: np.ndarray, per_binade: int, knee: int, dropped: int) ->
 @inline
 def _exponent(number: int) -> int:
     """floor(log2) of a number below 2^52, from a double's bits. AVX2 cannot count leading zeros."""
-    return (np.float64(np.int64(number | 1075 << 52).view(np.float64) - 2.0**52).view(np.int64) >> 52) - 1023
+    double = np.float64(np.int64(number | 1075 << 52).view(np.float64) - 2.0**52)
+    return int64(double.view(np.int64) >> 52) - 1023
 
 
 @kernel
