@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import h5py
 import numpy as np
 
 from nextpix import grid
@@ -27,7 +28,7 @@ def as_read(view: View, nodes: list[Node]) -> list[Node]:
         if isinstance(node, Group):
             details |= _about_group(node, members.get(node.path, []), lengths)
         elif isinstance(node, Array) and not node.virtual and not dimensions.is_placeholder(node):
-            details |= _about_axes(node) | {"enum": (node.dtype.metadata or {}).get("enum")}
+            details |= _about_axes(node) | {"enum": h5py.check_enum_dtype(node.dtype)}
             node = _unpacked(view, _with_every_record(view, node, lengths), details)
             node = _without_idle_mark(node, details)
         else:
