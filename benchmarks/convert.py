@@ -137,7 +137,7 @@ def overhead(corpus, folder, frames):
     def rows():
         for level in ("default", "fast"):
             warm_up(corpus, folder, level=level)
-            encode_and_check(stack[:8, None], level)
+            encode_and_check(stack[:, None], level)  # some frames need kernels that others do not
             direct, direct_cpu = timed(encode_and_check, stack[:, None], level)
             for first, second in (("h5", "h5"), ("h5", "zarr"), ("tif", "zarr")):
                 pair = folder / f"stack.{first}", folder / f"overhead-{level}-{first}.{second}"

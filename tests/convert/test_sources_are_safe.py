@@ -22,6 +22,8 @@ STACK = image((4, 64, 64))
         "file://{}",
         "FILE://localhost{}",
         "local://{}",
+        "file:{}",
+        "~/a b.h5",
         "simplecache::file://{}",
         "simplecache::{}",
         "{uri}",
@@ -35,8 +37,9 @@ def test_a_source_is_protected_however_it_is_spelled(tmp_path, monkeypatch, spel
     (tmp_path / "sub").mkdir()
     (tmp_path / "link").symlink_to(tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     before = source.read_bytes()
-    for target in (source, "a b.h5", source.as_uri()):
+    for target in (source, "a b.h5", source.as_uri(), f"file:{source}", "~/a b.h5"):
         with pytest.raises(SettingsError, match="never changed"):
             convert(spelling.format(source, uri=source.as_uri()), target, abs_error=3, overwrite=True)
     assert source.read_bytes() == before

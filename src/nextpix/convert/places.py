@@ -37,9 +37,11 @@ def plain(location: str | os.PathLike[str]) -> str:
 
 
 def _without_scheme(text: str) -> str:
-    match = re.fullmatch(r"(?:(?:simple|file|block)cache::)*(?:file|local)(?:://|::)(.*)", text, re.I | re.S)
+    match = re.fullmatch(
+        r"(?:(?:simple|file|block)cache::)*(?:file|local)(?:://|::|:(?=/))(.*)", text, re.I | re.S
+    )
     if match is None or "::" in match[1]:
-        return text
+        return text if os.path.lexists(text) else os.path.expanduser(text)
     # fsspec takes the rest as it stands, while `Path.as_uri` and browsers escape it.
     literal = os.path.expanduser(re.sub("^localhost/", "/", match[1]))
     return literal if os.path.lexists(literal) or "%" not in literal else urllib.parse.unquote(literal)
