@@ -66,7 +66,8 @@ import h5py, nextpix, nextpix.hdf5, zarr
 frozen, scratch = map(pathlib.Path, sys.argv[1:])
 for path in (frozen / "chunks").glob("*.bin"):
     nextpix.info(path.read_bytes())
-    nextpix.decode(path.read_bytes(), model=frozen / "chunks" / "own-model.onnx")
+    own_model = path.with_suffix(".onnx")
+    nextpix.decode(path.read_bytes(), model=own_model if own_model.exists() else None)
 for name in ("zarr2", "zarr3-shards"):
     shutil.unpack_archive(frozen / "stores-1" / f"{name}.zip", scratch / name)
     for _, array in zarr.open_group(scratch / name, mode="r").arrays():

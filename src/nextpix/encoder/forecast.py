@@ -86,8 +86,8 @@ def _choose_bin(words: np.ndarray, places: np.ndarray, counts: np.ndarray) -> tu
     cost = 0
     for at in places:
         here, after = np.int64(get(words, at)), np.int64(get(words, at + 1))
-        own = here * _FIRST + after * _SECOND >> 24 & _BINS - 1
-        put(counts, own, get(counts, own) + (here != after))
+        at_bin = here * _FIRST + after * _SECOND >> 24 & _BINS - 1
+        put(counts, at_bin, get(counts, at_bin) + (here != after))
         cost += _cost(words, at)
     wanted = len(places) * max(1 / _WORDS_PER_PIECE, 8 * _FEWEST_PIECES / len(words))
     best, least = 0, np.inf
