@@ -177,6 +177,7 @@ class FloatLattice(Scale):
         keys, points, beyond = nearest_on(self._line, values, _key_type(self.dtype), last)
         if beyond:
             sizes = np.abs(values)
+            np.copyto(points, values, where=sizes > most)
             outer = (sizes > last) & (sizes <= most)
             outer = outer if gaps is None else outer > gaps
             if outer.any():
