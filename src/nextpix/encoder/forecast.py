@@ -49,17 +49,21 @@ def _forecast(
 @inline
 def _literal_bits(words: np.ndarray, step: int, places: np.ndarray, counts: np.ndarray) -> float:
     """The bytes of each word that ends a run, and half of what it takes to say which those are."""
-    bits, block, changes = 0.0, 0, 0
+    bits, block, changes, bursts = 0.0, 0, 0, 0
     for at in places:
         if at * words.itemsize >> _BLOCK_BITS != block:
             bits, block = bits + _take_entropy(counts), at * words.itemsize >> _BLOCK_BITS
         word = np.int64(get(words, at + step))
         is_change = word != get(words, at)
         changes += is_change
+        bursts += is_change and get(words, at) != get(words, max(at - step, 0))
         for shift in range(0, 8 * words.itemsize, 8):
             put(counts, word >> shift & 255, get(counts, word >> shift & 255) + is_change)
     bits += _take_entropy(counts)
-    counts[0], counts[1] = changes, len(places) - changes
+    # Changes come in bursts, so each is told given whether the word before was one.
+    counts[0], counts[1] = bursts, changes - bursts
+    bits += _take_entropy(counts) / 2
+    counts[0], counts[1] = changes - bursts, max(len(places) - 2 * changes + bursts, 0)
     return bits + _take_entropy(counts) / 2
 
 

@@ -13,7 +13,7 @@ from nextpix.format.plain import shuffle
 from nextpix.runtime.threads import OrderedPool, thread_count
 
 _EFFORT, _HIGH_EFFORT = 1, 9  # Zstandard's levels
-_SMALLEST_SAMPLED = 1 << 15  # bytes
+_SMALLEST_SAMPLED, _SMALLEST_FORECAST = 1 << 15, 1 << 16  # bytes
 _FLAT = 32  # samples to a coded byte; on such masks Zstandard is quicker than a forecast
 _MARGIN = 1.05  # for what a sample misjudges
 _PAIRED_MARGIN = 1.18  # short matches also gain where the two bytes of a sample depend on each other
@@ -46,7 +46,7 @@ def encoding_plainly(samples: np.ndarray, dtype: np.dtype) -> Iterator[Callable[
 
 def may_be_smaller_plainly(samples: np.ndarray, size: int) -> bool:
     """Than a predictor's `size`. Zstandard is slower than the row coder, so it runs only if this is so."""
-    if samples.nbytes < _SMALLEST_SAMPLED or samples.size >= _FLAT * size:
+    if samples.nbytes < _SMALLEST_FORECAST or samples.size >= _FLAT * size:
         return True
     literals, repeats = forecast(samples, size)
     margin = _PAIRED_MARGIN if samples.itemsize == 2 and 2 * size < samples.nbytes else _MARGIN

@@ -38,7 +38,7 @@ from nextpix.runtime.simd import (
 _BATCH, _FIELDS = 32 * LANES, 6  # so many notes and their fields stay in the first cache
 _CENTRE, _SCALE, _LOW, _HIGH, _SYMBOL, _RAW = range(0, _FIELDS * LANES, LANES)
 _START, _WIDTH = _LOW, _HIGH
-_MOST_BYTES = 5  # of a pixel: a symbol and 24 raw bits
+_MOST_BYTES = 6  # of a pixel: a word for its symbol, and one for each round of raw bits
 
 
 class Notes(NamedTuple):
