@@ -212,7 +212,7 @@ def plot(points: dict[str, tuple[float, ...]], path: Path) -> None:
             axes.plot(speeds[k], size, "o", color="C3" if name.startswith("nextpix") else "C0")
             offset = (
                 0,
-                -12 if name in ("nextpix default", "Tomoz", "JPEG XL, effort 3") else 6,
+                -12 if name in ("nextpix default", "Tomoz", "JPEG XL, effort 3", "HTJ2K") else 6,
             )  # close points get opposite sides
             axes.annotate(
                 name, (speeds[k], size), offset, textcoords="offset points", fontsize=8, ha="center"
