@@ -2,11 +2,9 @@
 
 import numpy as np
 from frozen.real_sizes import LEVELS, gentle, measured, page, rings
-from made_arrays import extremes, field, image, labels, random_content, random_shape
+from made_arrays import extremes, field, image, labels
 
 SMALL = (24, 28)
-# Picked from a few hundred, since each notices a change of a constant that no other chunk does.
-SEEDS = ()
 
 
 def spotted(array, values, share=0.02):
@@ -127,16 +125,26 @@ def autoencoder():
     yield "bottleneck-colour", image((20, 27, 3), "u1"), {"bottleneck": 1, "level": "max"}
 
 
-def seeded(seeds=SEEDS):
-    for seed in seeds:
-        rng = np.random.default_rng(seed)
-        dtype = rng.choice(["u1", "i2", "u4", "i8", "u8", "f2", "f4", "f4", "f8", "c8"])
-        settings = {"level": str(rng.choice(LEVELS))}
-        if loss := rng.choice(["", "", "abs_error", "rel_error", "rms_error"]):
-            settings[str(loss)] = float(10 ** rng.uniform(-4, 0.5))
-        yield f"seed-{seed}", random_content(rng, random_shape(rng), dtype), settings
+def rare_branches():
+    rng, smooth = np.random.default_rng(0), field(SMALL).astype("f4")
+    # As with halved chroma, the four places in a 2x2 tile have unlike neighbours.
+    doubled = rng.normal(100, 4, (3, 66, 67)).repeat(2, 1).repeat(2, 2) + rng.normal(0, 0.7, (3, 132, 134))
+    for level in ("default", "max"):
+        yield f"intensity-{level}-four-phases", doubled.astype("u2"), {"level": level}
+    yield "step-of-two", image(SMALL) * 2, {}
+    pair = image(SMALL, "f4")
+    pair[3, 4], pair[9, 9] = np.nan, np.inf
+    yield "two-exceptions", pair, {}
+    packed = [np.rint(300 * smooth) * np.float32(step) + np.float32(7) for step in (0.011, 0.0173)]
+    yield "grid-for-two-planes", np.array(packed), {}
+    yield "one-zero-among-floats", np.where(np.abs(smooth) == np.abs(smooth).min(), 0, smooth), {}
+    mask = field((60, 13, 14)) + 0.1 * rng.random((60, 13, 14)) > 0
+    yield "category-turned-planes", np.where(mask, np.nan, field(mask.shape, 1, 0)), {"rms_error": 0.02}
+    for shape in [(60, 68), (64, 64)]:
+        blurred = field(shape, noise=0) * np.hanning(shape[1]) ** 4 + gentle(shape)
+        yield f"autoencoder-flags-{shape[0]}", blurred.astype("f4"), {"rms_error": 0.02, "level": "fast"}
 
 
 def cases():
-    for group in (headers, values, intensity, category, sweep, autoencoder, seeded):
+    for group in (headers, values, intensity, category, sweep, autoencoder, rare_branches):
         yield from group()
