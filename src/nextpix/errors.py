@@ -15,3 +15,7 @@ class CorruptDataError(NextpixError):
 
 class ModelError(NextpixError):
     """A model is missing, altered or malformed."""
+
+
+class MissingLibraryError(SettingsError):
+    """The job needs a library, or a version of one, that is not installed. No file is at fault."""

@@ -25,7 +25,7 @@ from nextpix.convert.write import one
 from nextpix.convert.write.copy import copy
 from nextpix.convert.write.task import Task, UnfinishedError
 from nextpix.convert.write.workspace import discard_unfinished, refuse_existing
-from nextpix.errors import CorruptDataError, NextpixError, SettingsError
+from nextpix.errors import CorruptDataError, MissingLibraryError, NextpixError, SettingsError
 
 CHANGED_COPY = "has changed since it was converted"
 
@@ -95,7 +95,7 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
         task = Task(item.source, errand.target, errand.format, True, must_gain, item.listed_checksum)
         try:
             return one.write(task, options, watch, options.scheduler, checksum)
-        except (AlteredStoreError, OSError, UnfinishedError):
+        except (AlteredStoreError, MissingLibraryError, OSError, UnfinishedError):
             raise
         except NextpixError as error:
             if type(error) is NextpixError and options.scheduler is not None:
