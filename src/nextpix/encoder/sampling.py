@@ -4,13 +4,15 @@ import functools
 
 import numpy as np
 
+PRIME_STRIDE = 2654435761  # above any count of places, so that stepping by it visits each once
+
 
 @functools.lru_cache(32)
 def scattered(size: int, count: int) -> np.ndarray:
     """`count` different places below `size`, evenly spread but in step with no row length."""
     places = np.arange(min(size, count))
     if count < size:
-        places = places * size // count + (places * places * 2654435761 >> 12) % (size // count)
+        places = places * size // count + (places * places * PRIME_STRIDE >> 12) % (size // count)
     places.flags.writeable = False
     return places
 

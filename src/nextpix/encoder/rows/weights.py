@@ -5,6 +5,7 @@ import numpy as np
 from nextpix.encoder.least_squares import solve, sum_products
 from nextpix.encoder.rows.calibration import nearest_code
 from nextpix.encoder.rows.stream import value_of
+from nextpix.encoder.sampling import PRIME_STRIDE
 from nextpix.format.predictors.rows import no_weights
 from nextpix.format.predictors.rows.passes import (
     BIAS_UNIT,
@@ -39,7 +40,6 @@ _FEWEST_VECTORS, _MOST_VECTORS = 48, 256  # for each pass of a set
 _PIXELS_PER_VECTOR = 3000
 _ROUNDS = 2
 _WILD = 64  # times the usual
-_STRIDE = 2654435761  # a prime above any count of spans, so that stepping by it visits each once
 # Taps enter as differences, from the first of their plane or of all, since neighbours are nearly alike.
 _PARENTS = np.array([0] * 11 + [10] * 5 + [0] + [16] * 3)
 # What a sample with nothing to tell leaves: the mean of the nearest pixels.
@@ -79,7 +79,7 @@ def _draw(
         half_row = 2 * row + get(TAP_TABLE, fields + 2 * WEIGHTS + tap)
         put(offsets, tap, half_row * half + get(TAP_TABLE, fields + 3 * WEIGHTS + tap))
     choices = (end_row - first_row) * spans
-    count, choice, step = 0, 0, _STRIDE % choices
+    count, choice, step = 0, 0, PRIME_STRIDE % choices
     for _ in range(choices):
         choice += step - (choices if choice + step >= choices else 0)
         if not get(live, first_row * spans + choice):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nextpix.encoder.sampling import PRIME_STRIDE
 from nextpix.encoder.values.histogram import Histogram
 from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import bit_length
@@ -14,7 +15,6 @@ from nextpix.runtime.simd import get
 _SPAN = 32
 _FEWEST_SPANS = 64
 _ENOUGH_CHANGES = 768
-_STRIDE = 2654435761  # a prime above any count of spans, so that stepping by it visits each once
 
 
 class Texture(NamedTuple):
@@ -60,7 +60,7 @@ def _look(
     for turn in range(spans):
         if turn >= max(_FEWEST_SPANS, fewest) and changes >= _ENOUGH_CHANGES:
             break
-        span = (span + _STRIDE) % spans
+        span = (span + PRIME_STRIDE) % spans
         start = width + 1 + span * _SPAN
         end = min(start + _SPAN, len(ids))
         seen += end - start
