@@ -2,15 +2,16 @@
 
 import json
 from typing import Any
-from xml.etree import ElementTree
 
 import tifffile
 
+from nextpix.convert.content.image import describe
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Source
+from nextpix.convert.formats import ome_xml
+from nextpix.convert.formats.tiff import description
 from nextpix.stores.loss import LOSS_ATTRIBUTE
 
-_CALIBRATION = ("PhysicalSize", "TimeIncrement")
 # These tags only say how the file lays out its pixels.
 _LAYOUT_TAGS = {
     *("ImageWidth", "ImageLength", "Compression", "Predictor", "PlanarConfiguration", "SampleFormat"),
@@ -20,8 +21,7 @@ _LAYOUT_TAGS = {
 
 
 def of_series(series: Any) -> dict[str, Any]:
-    tags = tags_of(series.keyframe)
-    attrs: dict[str, Any] = {"tiff_tags": tags} | ({"name": series.name} if series.name else {})
+    attrs: dict[str, Any] = {"tiff_tags": tags_of(series.keyframe)}
     if (mark := no_data(series.keyframe)) is not None:
         attrs["nodata"] = mark
     return attrs
@@ -39,9 +39,18 @@ def no_data(page: tifffile.TiffPage) -> float | None:
 
 def add_those_of_the_file(source: Source, file: tifffile.TiffFile, firsts: list[Array]) -> None:
     """`firsts` has the full-size level of each series."""
-    firsts[0].attrs |= _imagej_calibration(file) | _header_metadata(file)
+    firsts[0].attrs |= _header_metadata(file)
+    elements: list[Any] = []
     if file.pages.first.is_ome:
-        _read_ome_images(source, file.pages.first.description, firsts)
+        source.nodes[""].attrs[ome_xml.ATTRIBUTE] = file.pages.first.description
+        elements = ome_xml.images_in(file.pages.first.description)
+    if len(elements) != len(firsts):
+        elements = [None] * len(firsts)
+    for array, series, element in zip(firsts, file.series, elements, strict=True):
+        describe(array, description.of_series(file, series, element))
+        text = "" if element is None else element.findtext("{*}Description") or ""
+        if f'"{LOSS_ATTRIBUTE}"' in text:  # which `restore` put there
+            array.attrs[LOSS_ATTRIBUTE] = json.loads(text).get(LOSS_ATTRIBUTE, "[]")
 
 
 def tags_of(page: tifffile.TiffPage) -> dict[str, Any]:
@@ -50,32 +59,6 @@ def tags_of(page: tifffile.TiffPage) -> dict[str, Any]:
         if tag.name not in _LAYOUT_TAGS and not (tag.name == "ImageDescription" and page.is_ome):
             tags[tag.name if tag.name not in tags else f"{tag.name}_{len(tags)}"] = to_json(tag.value)
     return tags
-
-
-def _read_ome_images(source: Source, xml: str, firsts: list[Array]) -> None:
-    """Each series' calibration, and any record of loss that `restore` put in its description."""
-    source.nodes[""].attrs["ome_xml"] = xml
-    try:
-        images = ElementTree.fromstring(xml).findall("{*}Image")
-    except ElementTree.ParseError:
-        return
-    for array, image in zip(firsts, images if len(images) == len(firsts) else (), strict=False):
-        for pixels in image.findall("{*}Pixels"):
-            sizes = {key: value for key, value in pixels.items() if key.startswith(_CALIBRATION)}
-            names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
-            array.attrs |= sizes | ({"channel_names": names} if names and all(names) else {})
-        if f'"{LOSS_ATTRIBUTE}"' in (description := image.findtext("{*}Description") or ""):
-            array.attrs[LOSS_ATTRIBUTE] = json.loads(description).get(LOSS_ATTRIBUTE, "[]")
-
-
-def _imagej_calibration(file: tifffile.TiffFile) -> dict[str, Any]:
-    """Under the names that OME gives them."""
-    about = file.imagej_metadata or {}
-    if about.get("unit") not in ("micron", "um", "µm", "\\u00B5m"):
-        return {}
-    across, down = file.pages.first.resolution
-    sizes = {"X": across and 1 / across, "Y": down and 1 / down, "Z": about.get("spacing")}
-    return {f"PhysicalSize{axis}": str(size) for axis, size in sizes.items() if size}
 
 
 def _header_metadata(file: tifffile.TiffFile) -> dict[str, Any]:

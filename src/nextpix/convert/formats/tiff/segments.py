@@ -68,7 +68,7 @@ class SeriesReader:
             raise CorruptDataError(f"tifffile cannot read samples of {key.bitspersample} bits")
         self.file, self._handle, self._lock = file, handle, threading.Lock()
         self.stored = key.dtype.newbyteorder(file.byteorder)
-        shape, axes, attrs = tuple(series.shape), tuple(series.axes.lower()), attributes.of_series(series)
+        shape, attrs = tuple(series.shape), attributes.of_series(series)
         self.pages = list(self._read_pages(series, attrs))
         self.cell = _cell_of(key)
         is_own = all(page.file is file and page.key is key for page in self.pages)
@@ -78,7 +78,6 @@ class SeriesReader:
             attrs,
             shape=shape,
             dtype=key.dtype,
-            dims=axes if len(set(axes)) == len(shape) else None,
             codec=getattr(key.compression, "name", str(key.compression)).lower(),
             reader=self._read,
         )

@@ -15,6 +15,7 @@ from typing import Any
 import tifffile
 
 from nextpix.convert import places
+from nextpix.convert.content.image import Image, describe
 from nextpix.convert.content.nodes import Note, Source, join
 from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.tiff import attributes, placement
@@ -40,6 +41,7 @@ def load(source: FileSource, alone: bool) -> None:
                         join(folder, str(depth)) if one.is_pyramidal else folder, level, file, handle
                     )
                 )
+                describe(readers[-1].array, Image(level.axes.lower(), name=level.name or "", level=depth))
                 source.add(readers[-1].array)
             firsts.append(readers[-len(one.levels)].array)
         attributes.add_those_of_the_file(source, file, firsts)
