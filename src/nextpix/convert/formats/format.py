@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source
+from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source, join
 from nextpix.convert.recipes.spans import Placement
 
 if TYPE_CHECKING:
@@ -29,8 +29,12 @@ class FileSource(Source):
         )
 
     def files(self) -> Iterator[tuple[str, str, Placement]]:
-        """For each file in it: the prefix of its arrays, its location, and where its samples lie."""
+        """For each file in it: its name, its location, and where its samples lie."""
         yield "", self.location, self.place()
+
+    def path_of(self, name: str, array: str) -> str:
+        """The array of this source that holds what the extents of one of its files call `array`."""
+        return join(name, array)
 
 
 class Format:

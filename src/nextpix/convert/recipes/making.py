@@ -27,12 +27,12 @@ from nextpix.errors import CorruptDataError
 QUICK_HASH = xxhash.xxh3_128
 
 
-def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch) -> tuple[FileRecipe, str]:
-    """Appends to `steps`. The recipe still names the arrays as the file does.
+def subtract(location: str, placement: Placement, steps: StepWriter, watch: Watch) -> tuple[FileRecipe, str]:
+    """Appends to `steps`. The recipe still names the arrays as the file does, and has no `length` yet.
 
     With it comes the `QUICK_HASH` of the very bytes that went into its `rebuilt_sha256`.
     """
-    start = steps.tell()
+    start, skip = steps.place
     whole, quick = hashlib.sha256(), QUICK_HASH()
 
     def parts(file: IO[bytes]) -> Iterator[bytes]:
@@ -43,12 +43,11 @@ def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch
             yield part
 
     with places.open_binary(location) as file, places.open_binary(location) as again:
-        subtraction, feed = _Subtraction(StepWriter(steps), again, placement.is_compressed), Feed(parts(file))
+        subtraction, feed = _Subtraction(steps, again, placement.is_compressed), Feed(parts(file))
         try:
             subtraction.walk(feed, placement.spans())
         except (CorruptDataError, EOFError) as error:
             raise MisplacedError(str(error)) from error
-    subtraction.steps.flush()
     recipe = FileRecipe(
         name="",
         status=None,
@@ -62,9 +61,9 @@ def subtract(location: str, placement: Placement, steps: IO[bytes], watch: Watch
         unpacked_size=subtraction.unpacked_size,
         rebuilt_sha256=(subtraction.unpacked or whole).hexdigest(),
         start=start,
-        length=steps.tell() - start,
+        skip=skip,
     )
-    if not recipe.is_plausible:
+    if not recipe.has_a_plausible_size:
         raise MisplacedError("its compressed parts are far larger than what they hold")
     return recipe, (subtraction.quick if placement.is_compressed else quick).hexdigest()
 

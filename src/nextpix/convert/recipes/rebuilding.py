@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import hashlib
 import math
 import zlib
@@ -22,36 +23,40 @@ from nextpix.convert.recipes.packing import PACKINGS
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
 from nextpix.convert.recipes.samples import SampleCache
 from nextpix.convert.recipes.spans import PIECE_BYTES, Extent, Field, Packed
-from nextpix.convert.recipes.steps import StepReader, damaged
+from nextpix.convert.recipes.steps import Blocks, StepReader, damaged
 from nextpix.errors import CorruptDataError, NextpixError
 
 OTHER_FILE = "does not give the file that was converted"
 _FIELD_TYPES = {f"{order}u{size}" for order in "<>" for size in (2, 4, 8)}
 
 
-def rebuild(
-    recipe: Recipe,
-    file: FileRecipe,
-    store: Source,
-    resources: Resources,
-    watch: Watch,
-    output: IO[bytes] | None = None,
-    scratch: Path | None = None,
-    new_hash: Callable[[], Any] = hashlib.sha256,
-) -> str:
-    """Returns the hash to compare with `file.rebuilt_sha256`. Without `output`, nothing is packed."""
-    arrays = {name: _array(store, path) for name, path in file.arrays.items()}
-    if file.unpacked_size > file.other_size + sum(array.nbytes for array in arrays.values()):
-        raise damaged(f"a size of {file.unpacked_size} bytes is absurd")
-    with recipe.steps.part(file.start, file.length).open() as steps, SampleCache(resources, scratch) as cache:
-        rebuilding = _Rebuilding(file, StepReader(steps), arrays, cache, watch, output, new_hash())
+class Rebuilder(contextlib.ExitStack):
+    """For the files of one store. Taken in the recipe's order, those that share chunks decode them once."""
+
+    def __init__(
+        self, recipe: Recipe, store: Source, resources: Resources, watch: Watch, scratch: Path | None = None
+    ) -> None:
+        super().__init__()
+        self._store, self._watch = store, watch
+        self._blocks = Blocks(self.enter_context(recipe.steps.open()))
+        self._cache = self.enter_context(SampleCache(resources, scratch))
+
+    def rebuild(
+        self, file: FileRecipe, output: IO[bytes] | None = None, new_hash: Callable[[], Any] = hashlib.sha256
+    ) -> str:
+        """Returns the hash to compare with `file.rebuilt_sha256`. Without `output`, nothing is packed."""
+        arrays = {name: _array(self._store, path) for name, path in file.arrays.items()}
+        if file.unpacked_size > file.other_size + sum(array.nbytes for array in arrays.values()):
+            raise damaged(f"a size of {file.unpacked_size} bytes is absurd")
+        steps = StepReader(self._blocks.between(file.start, file.start + file.length, file.skip))
+        rebuilding = _Rebuilding(file, steps, arrays, self._cache, self._watch, output, new_hash())
         for part in rebuilding.parts(is_inner=False):
             if output is not None:
                 output.write(part)
         rebuilding.patch()
-    if rebuilding.other.hexdigest() != file.other_sha256:
-        raise damaged("its other bytes do not match their hash")
-    return rebuilding.unpacked.hexdigest()
+        if rebuilding.other.hexdigest() != file.other_sha256:
+            raise damaged("its other bytes do not match their hash")
+        return rebuilding.unpacked.hexdigest()
 
 
 def _array(store: Source, path: str) -> Array:
@@ -83,7 +88,7 @@ class _Rebuilding:
 
     def parts(self, is_inner: bool) -> Iterator[bytes]:
         """The bytes up to the next end."""
-        while (step := self._step()) != ["end"]:
+        while (step := self._steps.step()) != ["end"]:
             match step:
                 case ["bytes", int(count)] if 0 < count <= PIECE_BYTES:
                     yield self._passed(self._other(count))
@@ -93,12 +98,6 @@ class _Rebuilding:
                     self._packed(checked(Packed, content))
                 case _:
                     raise damaged(f"it has the step {step!r:.100}")
-
-    def _step(self) -> Any:
-        try:
-            return self._steps.step()
-        except (EOFError, RecursionError, ValueError) as error:
-            raise damaged(str(error)) from error
 
     def _other(self, count: int) -> bytes:
         content = b"".join(self._steps.parts(count))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,12 @@ from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import checked, without_defaults
 from nextpix.convert.recipes.members import Member, are_sound
-from nextpix.convert.recipes.steps import damaged
+from nextpix.convert.recipes.steps import Blocks, StepReader, StepWriter, damaged
 from nextpix.errors import NextpixError
 
 RECIPE = "recipe"  # its key in the record's origin, and among the attachments
 RECIPE_LEFT_OUT = Note("", "the other bytes of its original file come back only in that file's own format")
+_FILES = "recipe-files"  # the attachment that lists the files, if there are several
 _VERSION = 1
 _MOST_ZSTD_RATIO = 1 << 15
 
@@ -36,12 +38,11 @@ class FileRecipe:
     rebuilt_sha256: str  # of the file that this store gives, with each packed part unpacked
     start: int = 0
     length: int = 0
+    skip: int = 0  # bytes of its first block that belong to the files before it
 
     @property
-    def is_plausible(self) -> bool:
-        return self.other_size <= self.length * _MOST_ZSTD_RATIO and self.size <= 8 * self.unpacked_size + (
-            1 << 20
-        )
+    def has_a_plausible_size(self) -> bool:
+        return self.size <= 8 * self.unpacked_size + (1 << 20)
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,15 @@ class Recipe:
     steps: SideFile
     members: Sequence[Member] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        content = {"version": _VERSION, "files": [without_defaults(file) for file in self.files]}
-        return content | ({"members": list(map(without_defaults, self.members))} if self.members else {})
+    def put_in(self, record: Record) -> None:
+        content: dict[str, Any] = {"version": _VERSION}
+        if len(self.files) > 1:
+            record.attachments[_FILES] = _packed(self.files)
+        else:
+            content["files"] = list(map(without_defaults, self.files))
+        if self.members:
+            content["members"] = list(map(without_defaults, self.members))
+        record.origin[RECIPE], record.attachments[RECIPE] = content, self.steps
 
     @classmethod
     def of(cls, record: Record | None) -> Recipe | None:
@@ -65,8 +72,9 @@ class Recipe:
             raise NextpixError(f"its recipe has version {content.get('version')!r:.20}; upgrade nextpix")
         if RECIPE not in record.attachments:
             raise damaged("its steps have been lost")
+        files = _unpacked(record.attachments[_FILES]) if _FILES in record.attachments else None
         recipe = cls(
-            [checked(FileRecipe, file) for file in content.get("files", [])],
+            [checked(FileRecipe, file) for file in files or content.get("files", [])],
             record.attachments[RECIPE],
             checked(list[Member], content.get("members", [])),
         )
@@ -75,9 +83,29 @@ class Recipe:
         for file in recipe.files:
             if not places.stays_below(file.name) and (file.name or len(recipe.files) > 1):
                 raise damaged(f"the name {file.name!r:.200} would lie outside the target")
-            sizes = file.start, file.length, file.size, file.other_size, file.unpacked_size
-            if min(sizes) < 0 or file.start + file.length > recipe.steps.size or not file.is_plausible:
+            sizes = file.start, file.length, file.skip, file.size, file.other_size, file.unpacked_size
+            is_plausible = file.has_a_plausible_size and file.other_size <= file.length * _MOST_ZSTD_RATIO
+            if min(sizes) < 0 or file.start + file.length > recipe.steps.size or not is_plausible:
                 raise damaged(f"a size of {max(sizes, key=abs)} bytes is absurd")
         if not recipe.files:
             raise damaged("it names no file")
         return recipe
+
+
+def _packed(files: list[FileRecipe]) -> SideFile:
+    writer = StepWriter(buffer := io.BytesIO())
+    for file in files:
+        writer.step("file", without_defaults(file))
+    writer.step("end")
+    writer.flush()
+    return SideFile(buffer.tell(), lambda: io.BytesIO(buffer.getvalue()))
+
+
+def _unpacked(packed: SideFile) -> Iterator[Any]:
+    with packed.open() as file:
+        for step in iter(StepReader(Blocks(file).between(0, packed.size)).step, ["end"]):
+            match step:
+                case ["file", content]:
+                    yield content
+                case _:
+                    raise damaged(f"it has the step {step!r:.100}")

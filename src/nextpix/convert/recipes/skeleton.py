@@ -26,7 +26,7 @@ from nextpix.convert.content.stored_json import checked
 from nextpix.convert.content.view import View, derived
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.netcdf import packing
-from nextpix.convert.recipes.steps import StepReader, damaged
+from nextpix.convert.recipes.steps import Blocks, damaged
 from nextpix.errors import CorruptDataError, NextpixError
 from nextpix.grid import Region
 from nextpix.stores.loss import loss_attributes
@@ -71,7 +71,7 @@ class Skeleton:
         """The original, which stays open as long as `store` does."""
         path = os.path.join(store.enter_context(tempfile.TemporaryDirectory()), "skeleton")
         with self.content.open() as blocks, open(path, "wb") as file:
-            file.writelines(StepReader(blocks).parts())
+            file.writelines(Blocks(blocks).between(0, self.content.size))
         original = store.enter_context(open_source(path))
         for name, stored_path in self.held.items():
             hollow, stored = original.nodes.get(name), store.nodes.get(stored_path)

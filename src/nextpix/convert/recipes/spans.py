@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -68,6 +68,14 @@ class Extent:
             parts = dict(zip(self.axes, tile, strict=True))
             yield tuple(self._placed(axis, parts[axis]) for axis in range(len(steps)))
 
+    def in_a_stack(self, number: int, has_the_axis: bool) -> Extent:
+        """The same samples, in plane `number` of a stack. A plane may have that axis already, of length 1."""
+        if has_the_axis:
+            return replace(self, corner=(number, *self.corner[1:]))
+        order, flipped = (tuple(axis + 1 for axis in axes) for axes in (self.order, self.flipped))
+        corner, lengths = (number, *self.corner), (1, *self.lengths)
+        return replace(self, corner=corner, lengths=lengths, order=order and (0, *order), flipped=flipped)
+
     def _sorted(self, by_axis: Any) -> Shape:
         return tuple(by_axis[axis] for axis in self.axes)
 
@@ -120,3 +128,13 @@ class Placement:
     is_compressed: bool = False  # so that its bytes cannot be promised
     shifts: bool = False  # a part that changes its size moves all that follows, instead of moving to the end
     unplaced: str | None = None  # why some samples stay among the other bytes as well
+
+    def with_extents(self, change: Callable[[Extent], Extent]) -> Placement:
+        def spans() -> Iterator[Extent | Packed]:
+            for span in self.spans():
+                if isinstance(span, Extent):
+                    yield change(span)
+                else:
+                    yield replace(span, extents=tuple(map(change, span.extents)))
+
+        return replace(self, spans=spans)

@@ -20,7 +20,7 @@ def damaged(how: str) -> CorruptDataError:
 class Feed:
     """Bytes in the amounts that are asked for, from parts of any size."""
 
-    def __init__(self, parts: Iterable[bytes]) -> None:
+    def __init__(self, parts: Iterable[bytes | memoryview]) -> None:
         self._parts, self._part = iter(parts), memoryview(b"")
         self.position = 0
 
@@ -47,6 +47,11 @@ class StepWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._waiting = file, bytearray()
 
+    @property
+    def place(self) -> tuple[int, int]:
+        """Where the next step will lie: its block's offset, and its own in that block."""
+        return self._file.tell(), len(self._waiting)
+
     def step(self, *content: Any) -> None:
         text = json.dumps(content, separators=(",", ":")).encode()
         self.raw(len(text).to_bytes(4, "little") + text)
@@ -67,24 +72,39 @@ class StepWriter:
 
 
 class StepReader(Feed):
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(_blocks(file))
-
     def step(self) -> list[Any]:
-        length = int.from_bytes(self.take(4), "little")
-        if length > _LONGEST_STEP:
-            raise damaged("a step is too long")
-        return json.loads(self.take(length))
+        try:
+            length = int.from_bytes(self.take(4), "little")
+            if length > _LONGEST_STEP:
+                raise damaged("a step is too long")
+            return json.loads(self.take(length))
+        except (EOFError, RecursionError, ValueError) as error:
+            raise damaged(str(error)) from error
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
-    from numcodecs import zstd
+class Blocks:
+    """It keeps the block that was read last, since many small files share one."""
 
-    while sizes := file.read(8):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._last = file, (-1, 0, b"")
+
+    def between(self, start: int, end: int, skip: int = 0) -> Iterator[memoryview]:
+        while start < end:
+            if self._last[0] != start:
+                self._last = self._read(start)
+            _, start, content = self._last
+            yield memoryview(content)[skip:]
+            skip = 0
+
+    def _read(self, start: int) -> tuple[int, int, bytes]:
+        from numcodecs import zstd
+
+        self._file.seek(start)
+        sizes = self._file.read(8)
         size, stored = int.from_bytes(sizes[:4], "little"), int.from_bytes(sizes[4:], "little")
         if size > PIECE_BYTES or stored > 2 * PIECE_BYTES:
             raise damaged("a block is too large")
         try:
-            yield bytes(zstd.decompress(file.read(stored), bytearray(size)))
+            return start, start + 8 + stored, bytes(zstd.decompress(self._file.read(stored), bytearray(size)))
         except (RuntimeError, ValueError) as error:
             raise damaged(str(error)) from error

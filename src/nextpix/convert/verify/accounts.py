@@ -14,7 +14,7 @@ from nextpix.convert.content.record import Record
 from nextpix.convert.formats.format import FileSource
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
-from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
+from nextpix.convert.recipes.rebuilding import OTHER_FILE, Rebuilder
 from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT, FileRecipe, Recipe
 from nextpix.convert.reports import FileCheck
 from nextpix.convert.verify.own_digest import DigestCheck, unlike_the_list
@@ -35,11 +35,8 @@ def repeat_origin(stored: Record | None, listed_checksum: str, result: FileCheck
 
 def follow_recipe(recipe: Recipe, store: Source, resources: Resources, watch: Watch) -> list[Note]:
     try:
-        wrong = [
-            file
-            for file in recipe.files
-            if rebuild(recipe, file, store, resources, watch) != file.rebuilt_sha256
-        ]
+        with Rebuilder(recipe, store, resources, watch) as rebuilder:
+            wrong = [file for file in recipe.files if rebuilder.rebuild(file) != file.rebuilt_sha256]
     except NextpixError as error:
         return [Note("", str(error))]
     return [Note(file.name, OTHER_FILE) for file in wrong]
@@ -72,13 +69,25 @@ def check(
         if [file.sha256 for file in own.recipe.files] != [file.sha256 for file in recipe.files]:
             result.problems.append(Note("", "has the recipe of another file than its source has"))
     elif isinstance(source, FileSource) and not result.problems:
-        for file in recipe.files:
-            path = os.path.join(source.location, file.name) if file.name else source.location
-            is_there = places.is_url(path) or os.path.isfile(path)
-            if not is_there or not (
-                _sha256(path) == file.sha256 or _gives(recipe, file, target, path, resources, watch)
-            ):
-                result.problems.append(Note(file.name, "has other bytes than the file that was converted"))
+        result.problems += unlike_its_originals(recipe, target, source.location, resources, watch)
+
+
+def unlike_its_originals(
+    recipe: Recipe, store: Source, location: str, resources: Resources, watch: Watch
+) -> list[Note]:
+    """Each file at `location` must be the one that was converted, or what the store gives in its place."""
+
+    def is_known(file: FileRecipe, path: str) -> bool:
+        is_there = places.is_url(path) or os.path.isfile(path)
+        return is_there and (_sha256(path) == file.sha256 or _gives(rebuilder, file, path))
+
+    with Rebuilder(recipe, store, resources, Watch(stop=watch.stop)) as rebuilder:
+        wrong = [file for file in recipe.files if not is_known(file, _path_of(file, location))]
+    return [Note(file.name, "has other bytes than the file that was converted") for file in wrong]
+
+
+def _path_of(file: FileRecipe, location: str) -> str:
+    return os.path.join(location, file.name) if file.name else location
 
 
 def is_restored_from(
@@ -87,25 +96,20 @@ def is_restored_from(
     """Whether a file, or a folder of them, is just what the store's recipe gives."""
     if own.recipe is None:
         return False
-    paths = {
-        file.name: os.path.join(location, file.name) if file.name else location for file in own.recipe.files
-    }
-    if not all(map(os.path.isfile, paths.values())):
+    paths = [_path_of(file, location) for file in own.recipe.files]
+    if not all(map(os.path.isfile, paths)):
         return False
-    return all(
-        _gives(own.recipe, file, store, paths[file.name], resources, watch) for file in own.recipe.files
-    )
+    with Rebuilder(own.recipe, store, resources, Watch(stop=watch.stop)) as rebuilder:
+        return all(_gives(rebuilder, *pair) for pair in zip(own.recipe.files, paths, strict=True))
 
 
-def _gives(
-    recipe: Recipe, file: FileRecipe, store: Source, path: str, resources: Resources, watch: Watch
-) -> bool:
+def _gives(rebuilder: Rebuilder, file: FileRecipe, path: str) -> bool:
     if file.is_exact:
         return _sha256(path) == file.sha256
     if not file.shifts and places.size_of(path) < file.size:
         return False
     with tempfile.TemporaryFile() as scratch:
-        rebuild(recipe, file, store, resources, Watch(stop=watch.stop), scratch)
+        rebuilder.rebuild(file, scratch)
         scratch.seek(0)
         return hashlib.file_digest(scratch, "sha256").hexdigest() == _sha256(path)
 

@@ -11,7 +11,7 @@ from nextpix.convert.content.stored_json import without_defaults
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.recipes.proving import Proof
-from nextpix.convert.recipes.recipe import RECIPE, Recipe
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.recipes.skeleton import SKELETON_LEFT_OUT, Skeleton
 from nextpix.convert.verify.own_digest import DigestCheck
 from nextpix.convert.write import skeleton as skeletons
@@ -50,7 +50,7 @@ def account(record: Record, task: Task, proof: Proof, own: DigestCheck, status: 
     origin = dataclasses.replace(first, verdict=verdict, not_kept=not_kept)
     record.origin = without_defaults(origin)
     if recipe is not None:
-        record.origin[RECIPE], record.attachments[RECIPE] = recipe.to_json(), recipe.steps
+        recipe.put_in(record)
     if skeleton is not None:
         skeleton.put_in(record)
     return origin

@@ -11,7 +11,7 @@ from nextpix.convert.formats import loss_file
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.members import Member
-from nextpix.convert.recipes.rebuilding import OTHER_FILE, rebuild
+from nextpix.convert.recipes.rebuilding import OTHER_FILE, Rebuilder
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
 from nextpix.convert.write.task import UnfinishedError
 from nextpix.convert.write.workspace import Workspace, remove
@@ -24,12 +24,13 @@ def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources
         raise UnfinishedError(f"it needs {needed} bytes, and the disk has {free}")
     watch.total = sum(array.nbytes for array in store.arrays)
     differences = []
-    for file in recipe.files:
-        path = built / file.name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "w+b") as output:
-            if rebuild(recipe, file, store, resources, watch, output, built.parent) != file.rebuilt_sha256:
-                differences.append(Note(file.name, OTHER_FILE))
+    with Rebuilder(recipe, store, resources, watch, built.parent) as rebuilder:
+        for file in recipe.files:
+            path = built / file.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "w+b") as output:
+                if rebuilder.rebuild(file, output) != file.rebuilt_sha256:
+                    differences.append(Note(file.name, OTHER_FILE))
     for file in recipe.files:  # last, since the folder may have held an older record
         if file.name and (loss := loss_of(file, store)):
             loss_file.beside(built / file.name).write_bytes(loss)
