@@ -7,7 +7,7 @@ import binascii
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -37,9 +37,8 @@ class Settings:
 
     @classmethod
     def of(cls, **given: Any) -> Settings:
-        known = [field.name for field in fields(cls)]
-        for name in given.keys() - known:
-            raise SettingsError(f"unknown setting {name!r}; the settings are {', '.join(known)}")
+        for name in given.keys() - _CHECKS.keys():
+            raise SettingsError(f"unknown setting {name!r}; the settings are {', '.join(_CHECKS)}")
         checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
         lossy = [name for name in BOUNDS + WRITE_ONCE if name in checked]
         if len(lossy) > 1:

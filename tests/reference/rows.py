@@ -27,7 +27,7 @@ def eighths(code):
 def read_calibration(fields):
     gain, floor, slope, offset = fields.take(4)
     gain = (16 + gain % 16) * 2.0 ** (gain // 16 - 12)
-    return F(gain), F(eighths(floor) / 2**11), F(eighths(slope) / 2**31), F(offset / 16 - 8)
+    return F(gain), F(max(eighths(floor) / 2**11, 1 / 32)), F(eighths(slope) / 2**31), F(offset / 16 - 7.5)
 
 
 def at(row, x):
@@ -49,10 +49,10 @@ class Pixel:
 
     def __init__(self, mean, size, calibration, top):
         gain, floor, slope, offset = calibration
-        scale = min(max(rounded_size(size) * gain + floor + mean * slope, F(1 / 32)), F(top))
+        scale = min(rounded_size(size) * gain + floor + mean * slope, F(top))
         self.mean, self.raw_bits = mean, max(math.frexp(scale)[1] - 2, 0)
-        self.per_scale = F(1) / (scale / F(2**self.raw_bits))
-        self.centre, last = (mean + offset + F(0.5)) / F(2**self.raw_bits), top >> self.raw_bits
+        self.per_scale = F(73 / 256) / (scale / F(2**self.raw_bits))
+        self.centre, last = (mean + offset) / F(2**self.raw_bits), top >> self.raw_bits
         self.middle = min(max(int(self.centre), 0), last)
         self.low, self.high = max(self.middle - 63, 0), min(self.middle + 63, last)
 
@@ -61,7 +61,7 @@ class Pixel:
             return 0 if edge <= self.low else 32768
         shared, distance = 32767 - (self.high - self.low), F(edge) - self.centre
         x = abs(distance) * self.per_scale
-        root = (x * F(21 / 256) + F(3 / 16)) * x + F(1)
+        root = (x + F(21 / 32)) * x + F(1)
         tail = int(F(shared / 2) / ((root * root) * (root * root)))
         return (tail if distance < 0 else shared - tail) + edge - self.low
 

@@ -85,20 +85,25 @@ def _cost(words: np.ndarray, at: int) -> int:
 
 
 @inline
-def _choose_bin(words: np.ndarray, places: np.ndarray, counts: np.ndarray) -> tuple[int, float]:
-    """The hash that is about as rare as wanted, and the mean cost of a word."""
+def _choose_hash(words: np.ndarray, places: np.ndarray, table: np.ndarray) -> tuple[int, int, float]:
+    """The bits of a hash that is about as rare as wanted, their values, and the mean cost of a word."""
     cost = 0
     for at in places:
         here, after = np.int64(get(words, at)), np.int64(get(words, at + 1))
-        at_bin = here * _FIRST + after * _SECOND >> 24 & _BINS - 1
-        put(counts, at_bin, get(counts, at_bin) + (here != after))
+        hashed = here * _FIRST + after * _SECOND
+        at_bin = hashed >> 24 & _BINS - 1
+        put(table, at_bin, get(table, at_bin) + (here != after))
+        put(table, _BINS + at_bin, hashed if here != after else get(table, _BINS + at_bin))
         cost += _cost(words, at)
-    wanted = len(places) * max(1 / _WORDS_PER_PIECE, 8 * _FEWEST_PIECES / len(words))
-    best, least = 0, np.inf
+    share = max(1 / _WORDS_PER_PIECE, 8 * _FEWEST_PIECES / len(words))
+    best, least, empty, wanted = 0, np.inf, 0, share * len(places)
     for own in range(_BINS):
-        distance = get(counts, own) / wanted + wanted / (get(counts, own) + 1e-9)
+        distance = get(table, own) / wanted + wanted / (get(table, own) + 1e-9)
         best, least = (own, distance) if distance < least else (best, least)
-    return best, cost / len(places)
+        empty += get(table, own) == 0
+    # In noise every bin is commoner than wanted, so one more bit counts, as a member of the bin has it.
+    mask = -1 << 24 - (empty < _BINS // 16 and 2 * _BINS * share <= 1)
+    return mask, get(table, _BINS + best) & mask, cost / len(places)
 
 
 @inline
@@ -120,12 +125,19 @@ def _came_before(words: np.ndarray, start: int, cost: float, table: np.ndarray) 
 
 
 @inline
+def _clear_slots(table: np.ndarray) -> None:
+    for slot in range(_BINS, len(table)):
+        put(table, slot, 0)
+
+
+@inline
 def _repeated_share(words: np.ndarray, places: np.ndarray, bits_per_word: float, table: np.ndarray) -> float:
-    chosen, mean_cost = _choose_bin(words, places, table)
+    mask, chosen, mean_cost = _choose_hash(words, places, table)
     piece_cost, pieces, repeats = (_PIECE_BITS / bits_per_word - 0.5) * mean_cost, 0, 0
+    _clear_slots(table)
     for at in range(0, len(words) - LANES, LANES):
         here, after = load(words, at), load(words, at + 1)
-        found = mask_bits(here * _FIRST + after * _SECOND >> 24 & _BINS - 1 == ints(chosen))
+        found = mask_bits(here * _FIRST + after * _SECOND & mask == ints(chosen))
         found = found and found & mask_bits(here != after)
         while found:
             repeats += _came_before(words, at + trailing_zeros(found), piece_cost, table)
@@ -134,8 +146,7 @@ def _repeated_share(words: np.ndarray, places: np.ndarray, bits_per_word: float,
         if pieces > len(words) // 16:
             return np.nan
     frequent = 0
-    for slot in range(_BINS, len(table)):
-        put(table, slot, 0)
+    _clear_slots(table)
     for at in places[:: len(places) // _PLAIN_SAMPLE]:
         if get(words, at) != get(words, at + 1):
             frequent += _came_before(words, at, piece_cost, table)

@@ -43,9 +43,10 @@ def find_repeats(words: np.ndarray) -> tuple[int, ...]:
         if line[0] != line[-1] or line[0] != line[length // 2] or (line != line[0]).any():
             continue
         first = words[(*before, slice(1))]
+        if (words[(*before, slice(length // 2, length // 2 + 1))] != first).any():
+            continue  # the line may have run along a detector's gap
         slab = max(length // 16, 1)
-        starts = sorted(range(0, length, slab), key=lambda start: abs(start - length // 2))
-        if all((words[(*before, slice(start, start + slab))] == first).all() for start in starts):
+        if all((words[(*before, slice(at, at + slab))] == first).all() for at in range(0, length, slab)):
             words = first
     return words.shape[:-1]
 

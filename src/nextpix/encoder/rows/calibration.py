@@ -17,7 +17,7 @@ from nextpix.format.predictors.rows.symbols import (
     SLOPE,
     SLOTS,
     TAIL_LINEAR,
-    TAIL_SQUARE,
+    TAIL_UNIT,
 )
 from nextpix.runtime.buffers import aligned_empty
 from nextpix.runtime.jit import inline, kernel
@@ -102,10 +102,10 @@ def _first_guess(notes: Notes, picked: np.ndarray, count: int, fitted: np.ndarra
 @inline
 def _tail(x: Vec) -> tuple[Vec, Vec]:
     """The share beyond |x| scales, and the density there."""
-    x = minimum(magnitude(x), 100.0)
-    root = 1.0 / ((x * TAIL_SQUARE + TAIL_LINEAR) * x + 1.0)
+    x = minimum(magnitude(x), 100.0) * TAIL_UNIT
+    root = 1.0 / ((x + TAIL_LINEAR) * x + 1.0)
     tail = root * root * (root * root)
-    return tail * 0.5, tail * root * (x * (4 * TAIL_SQUARE) + 2 * TAIL_LINEAR)
+    return tail * 0.5, tail * root * (x * (4 * TAIL_UNIT) + 2 * TAIL_UNIT * TAIL_LINEAR)
 
 
 @inline
@@ -116,9 +116,7 @@ def _find_slopes(
     for k in range(count):
         cell, mean = load(notes.cells, get(picked, k)), load(notes.means, get(picked, k))
         value, size = value_of(cell), reinterpret((cell & 255) + SIZE_BASE << 20)
-        scale = maximum(
-            size * get(fitted, GAIN) + mean * get(fitted, SLOPE) + get(fitted, FLOOR), LEAST_SCALE
-        )
+        scale = size * get(fitted, GAIN) + mean * get(fitted, SLOPE) + max(get(fitted, FLOOR), LEAST_SCALE)
         per_scale, half = 1.0 / scale, maximum(scale * 0.125, 0.5)  # a narrower bin would vanish in float32
         error = floats(value) - mean - get(fitted, OFFSET)
         low = where(value == 0, -100.0, (error - half) * per_scale)

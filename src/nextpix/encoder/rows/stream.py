@@ -8,8 +8,10 @@ from nextpix.format.predictors.rows.passes import COLUMN, ITEM, MEAN, SIZE, VALU
 from nextpix.format.predictors.rows.symbols import (
     SLOT_BITS,
     SLOTS,
+    TAIL_UNIT,
     calibration_of,
     distribution,
+    end_of,
     is_escape,
     rounds_for,
     start_of,
@@ -93,7 +95,7 @@ def _set_distributions(
             calibration, load(notes.means, at), cell & 255, top
         )
         store(batch, item + _CENTRE, reinterpret(centre))
-        store(batch, item + _SCALE, reinterpret(1.0 / scale))
+        store(batch, item + _SCALE, reinterpret(TAIL_UNIT / scale))
         store(batch, item + _LOW, low)
         store(batch, item + _HIGH, high)
         symbol = minimum(maximum(value_of(cell) >> shift, low), high)
@@ -107,7 +109,7 @@ def _find_intervals(batch: np.ndarray, count: int) -> None:
         centre, per_scale = reinterpret(load(batch, item + _CENTRE)), reinterpret(load(batch, item + _SCALE))
         symbol, low, high = load(batch, item + _SYMBOL), load(batch, item + _LOW), load(batch, item + _HIGH)
         start = start_of(symbol, centre, per_scale, low, high)
-        store(batch, item + _WIDTH, start_of(symbol + 1, centre, per_scale, low, high) - start)
+        store(batch, item + _WIDTH, end_of(symbol, centre, per_scale, low, high) - start)
         store(batch, item + _START, start)
 
 

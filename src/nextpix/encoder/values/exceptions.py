@@ -8,7 +8,7 @@ from nextpix.format.codes import MAP, PLACES, REPEATED_MAP
 from nextpix.format.fields import varint
 from nextpix.format.values.exceptions import MOST_KINDS
 from nextpix.format.values.lists import write_steps
-from nextpix.format.values.words import as_words
+from nextpix.format.values.words import as_words, places_unlike
 
 _RARE = 3  # a word that is seen no more often gets no kind of its own
 
@@ -33,12 +33,12 @@ def draft_exceptions(values: np.ndarray, gaps: np.ndarray) -> Draft:
 def _sort_into_kinds(words: np.ndarray, gaps: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     """(kinds, ids, other words). Most gaps tend to hold one word, so only the rest are looked at singly."""
     kinds = words.take([gaps.argmax()])
-    places = np.flatnonzero((words != kinds[0]) & gaps)
+    places = places_unlike(words, gaps, kinds.item(), count)
     if not len(places):
         return kinds, gaps.view(np.uint8), kinds[:0]
     if 2 * len(places) > count:
         kinds = words.take([places[len(places) // 2]])
-        places = np.flatnonzero((words != kinds[0]) & gaps)
+        places = places_unlike(words, gaps, kinds.item(), count)
     if count - len(places) <= _RARE:
         kinds, places = kinds[:0], np.flatnonzero(gaps)
     ids, others = gaps.astype(np.uint8, order="C"), words.take(places)

@@ -20,6 +20,7 @@ from nextpix.runtime.simd import get, put
 
 _SAMPLE = 1024
 _BITS_OF_NOISE = 5  # kept in the coarse part, in the quietest places
+_POSITIVE = (1 << 63) - 1  # tells the compiler so, as AVX2 cannot shift signed 64-bit lanes
 _MOST_RAW_WORDS = 3  # of a sample near zero
 
 
@@ -165,11 +166,15 @@ def _to_planes(
     bits, length, bias, widest = closed_form(firsts, per_binade, knee, dropped)
     for index in range(len(keys)):
         key = int64(get(keys, index))
-        magnitude = key ^ key >> 63
+        magnitude = (key ^ key >> 63) & _POSITIVE
         binade = min(magnitude >> bits, knee)
         below = min(knee - binade, 63 - dropped)
         width = dropped + below
-        cell = ((magnitude - (binade << bits)) >> width) + (1 << length >> below) - bias
+        cell = (
+            ((magnitude - (binade << bits) & _POSITIVE) >> width)
+            + ((1 << length & _POSITIVE) >> below)
+            - bias
+        )
         put(planes, index, (cell ^ key >> 63) - base if width <= widest else 0)
         put(widths, index, width if width <= widest else UNUSUAL)
 

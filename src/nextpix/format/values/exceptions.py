@@ -9,7 +9,7 @@ import numpy as np
 from nextpix.format.codes import PLACES, REPEATED_MAP
 from nextpix.format.fields import Reader, damaged, read_code, read_number
 from nextpix.format.values.lists import read_steps
-from nextpix.format.values.words import as_words, fill_gaps
+from nextpix.format.values.words import as_words, fill_gaps, places_unlike
 from nextpix.grid import Shape
 
 MOST_KINDS = 63
@@ -48,10 +48,11 @@ def read_exceptions(reader: Reader, shape: Shape, dtype: np.dtype, predict: Pred
     ids = np.ascontiguousarray(ids.repeat(shape[0], 0) if form == REPEATED_MAP else ids, np.uint8)
     if top == kind_count == 1:
         return Exceptions(ids.view(bool), kinds, np.zeros(0, np.intp), kinds[:0])
-    places = np.flatnonzero(ids > min(kind_count, 1))
+    gaps = ids != 0
+    places = places_unlike(ids, gaps, min(kind_count, 1), int(np.count_nonzero(gaps)))
     unusual = ids.take(places) - 1
     words, listed = np.append(kinds, np.zeros(1, word)).take(unusual, mode="clip"), unusual >= kind_count
     if np.count_nonzero(listed) != other_count:
         raise damaged("its map and its list of exceptions disagree")
     words[listed] = others
-    return Exceptions(ids != 0, kinds[:1], places, words)
+    return Exceptions(gaps, kinds[:1], places, words)

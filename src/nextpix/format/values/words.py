@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from nextpix.runtime.bit_masks import SPAN, other_than
 from nextpix.runtime.buffers import read_only
+from nextpix.runtime.intrinsics import trailing_zeros
 from nextpix.runtime.jit import int64, kernel
 from nextpix.runtime.simd import get, put
 
@@ -65,3 +67,25 @@ def _fill(words: np.ndarray, gaps: np.ndarray, word: np.ndarray) -> None:
     for at in range(len(words)):
         # Bits, not a choice, which would become a masked store: AMD's are slow.
         put(words, at, get(words, at) ^ (get(words, at) ^ filling) & -int64(get(gaps, at) != 0))
+
+
+def places_unlike(words: np.ndarray, gaps: np.ndarray, word: int, most: int) -> np.ndarray:
+    """The flat places of the gaps, at `most` so many, that hold another word."""
+    places = np.empty(most, np.intp)
+    return places[: _find_unlike(read_only(words), read_only(gaps).view(np.uint8), word, places)]
+
+
+@kernel
+def _find_unlike(words: np.ndarray, gaps: np.ndarray, word: int, places: np.ndarray) -> int:
+    count, whole = 0, len(words) // SPAN * SPAN
+    for start in range(0, whole, SPAN):
+        found = other_than(gaps, start, 0)
+        found = found and found & other_than(words, start, word)
+        while found and count < len(places):
+            put(places, count, start + trailing_zeros(found))
+            count, found = count + 1, found & found - 1
+    for at in range(whole, len(words)):
+        if get(gaps, at) and get(words, at) != word and count < len(places):
+            put(places, count, at)
+            count += 1
+    return count

@@ -23,8 +23,9 @@ from nextpix.format.predictors.rows.passes import (
 from nextpix.format.predictors.rows.symbols import CALIBRATION, CALIBRATION_VALUES, FLOOR, RowDecoder
 from nextpix.format.values.lists import read_list
 from nextpix.grid import Shape
-from nextpix.runtime.buffers import aligned_empty
-from nextpix.runtime.simd import LANES
+from nextpix.runtime.buffers import aligned_empty, read_only
+from nextpix.runtime.jit import kernel
+from nextpix.runtime.simd import LANES, get, load, mask_bits, put
 
 MOST_SPANS = 1 << 20  # in all rows together, which bounds the memory for narrow planes
 WAYS_SHIFT, SETS_SHIFT = 1, 3  # in the first byte, above the flag for turned planes
@@ -91,9 +92,22 @@ def live_spans(shape: Shape, gaps: np.ndarray | None) -> np.ndarray:
     if shape[2] % SPAN:
         live[:, -1] = (1 << shape[2] % SPAN) - 1
     if gaps is not None:
-        packed = np.packbits(gaps, 2, bitorder="little").reshape(len(live), -1)
-        live.view(np.uint8)[:, : packed.shape[1]] ^= packed
+        _clear_gaps(read_only(gaps).view(np.uint8), shape[2], live)
     return live
+
+
+@kernel
+def _clear_gaps(gaps: np.ndarray, columns: int, live: np.ndarray) -> None:
+    spans = live.shape[1]
+    for row in range(len(live)):
+        for span in range(spans):
+            first, bits = row * columns + span * SPAN, 0
+            if first + SPAN <= len(gaps):  # what lies past the row's end is clear already
+                bits = mask_bits(load(gaps, first) != 0) | mask_bits(load(gaps, first + LANES) != 0) << LANES
+            else:
+                for at in range(first, len(gaps)):
+                    bits |= (get(gaps, at) != 0) << at - first
+            put(live, row * spans + span, get(live, row * spans + span) & ~bits)
 
 
 def leave_out(live: np.ndarray, runs: np.ndarray) -> None:

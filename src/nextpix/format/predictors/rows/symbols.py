@@ -25,7 +25,6 @@ from nextpix.runtime.packing import load_spread, store_interleaved
 from nextpix.runtime.simd import (
     LANES,
     Vec,
-    clamp,
     floats,
     get,
     ints,
@@ -45,8 +44,8 @@ SLOTS = 1 << SLOT_BITS  # also the least state
 REACH = 63  # bins to either side
 LEAST_SCALE = 1 / 32
 GAIN, FLOOR, SLOPE, OFFSET, CALIBRATION = 0, 1, 2, 3, 4  # places in a calibration, and its length
-# The tail beyond x scales holds 1 / (2 (1 + x (LINEAR + x SQUARE))^4): near a Student's t with 8 degrees.
-TAIL_LINEAR, TAIL_SQUARE = 3 / 16, 21 / 256
+# Beyond x / UNIT scales lies 1 / (2 (1 + x (LINEAR + x))^4): near a Student's t with 8 degrees.
+TAIL_UNIT, TAIL_LINEAR = 73 / 256, 21 / 32
 _CODES = np.arange(256)
 _EIGHTHS = np.ldexp(8.0 + _CODES % 8, _CODES // 8)
 # What each byte of a calibration stands for. Row FLOOR also serves for the usual magnitude.
@@ -67,9 +66,9 @@ def calibration_of(codes: np.ndarray, group: int) -> tuple[float, ...]:
     at = group * CALIBRATION
     return (
         CALIBRATION_VALUES[GAIN, get(codes, at + GAIN)],
-        CALIBRATION_VALUES[FLOOR, get(codes, at + FLOOR)],
+        max(CALIBRATION_VALUES[FLOOR, get(codes, at + FLOOR)], np.float32(LEAST_SCALE)),
         CALIBRATION_VALUES[SLOPE, get(codes, at + SLOPE)],
-        CALIBRATION_VALUES[OFFSET, get(codes, at + OFFSET)],
+        CALIBRATION_VALUES[OFFSET, get(codes, at + OFFSET)] + np.float32(0.5),
     )
 
 
@@ -77,24 +76,34 @@ def calibration_of(codes: np.ndarray, group: int) -> tuple[float, ...]:
 def distribution(calibration: tuple[float, ...], mean: Vec, code: Vec, top: int) -> tuple[Vec, ...]:
     """(centre, scale, shift, middle, low, high), in bins of 2^shift values. Code 0 leaves only one bin."""
     gain, floor, slope, offset = calibration
-    scale = clamp(reinterpret(code + SIZE_BASE << 20) * gain + floor + mean * slope, LEAST_SCALE, top)
+    scale = minimum(reinterpret(code + SIZE_BASE << 20) * gain + floor + mean * slope, top)
     shift = where(code == 0, 0, maximum((reinterpret(scale) >> 23) - 128, 0))
     per_bin, last = reinterpret(127 - shift << 23), ints(top) >> shift
-    centre = (mean + offset + 0.5) * per_bin
+    centre = (mean + offset) * per_bin
     middle, reach = minimum(maximum(ints(centre), 0), last), where(code == 0, 0, ints(REACH))
     return centre, scale * per_bin, shift, middle, maximum(middle - reach, 0), minimum(middle + reach, last)
 
 
 @inline
-def start_of(edge: Vec, centre: Vec, per_scale: Vec, low: Vec, high: Vec) -> Vec:
-    """The first slot of the bin `edge`. Each bin has at least one, and the outermost take the tails."""
+def _slot_at(edge: Vec, centre: Vec, per_scale: Vec, low: Vec, high: Vec) -> Vec:
+    """Where the bin `edge` starts and the one before it ends. Each bin has at least one slot."""
     shared, distance = SLOTS - 1 + low - high, floats(edge) - centre
     x = magnitude(distance) * per_scale
-    root = (x * TAIL_SQUARE + TAIL_LINEAR) * x + 1.0
+    root = (x + TAIL_LINEAR) * x + 1.0
     root *= root
     tail = ints(floats(shared) * 0.5 / (root * root))
-    start = where(distance < 0.0, tail, shared - tail) + (edge - low)
-    return where(edge > low, where(edge > high, SLOTS, start), 0)
+    return where(distance < 0.0, tail, shared - tail) + (edge - low)
+
+
+@inline
+def start_of(symbol: Vec, centre: Vec, per_scale: Vec, low: Vec, high: Vec) -> Vec:
+    """The outermost bins take the tails."""
+    return where(symbol > low, _slot_at(symbol, centre, per_scale, low, high), 0)
+
+
+@inline
+def end_of(symbol: Vec, centre: Vec, per_scale: Vec, low: Vec, high: Vec) -> Vec:
+    return where(symbol < high, _slot_at(symbol + 1, centre, per_scale, low, high), SLOTS)
 
 
 @inline
@@ -149,7 +158,7 @@ def _guess_edge(scratch: np.ndarray, item: int, slot: Vec) -> None:
     bins = (logit * logit * (0.00084 * 2.0**-69) + 0.488 * 2.0**-23) * (logit * scale)
     edge = ints(bins + (reinterpret(load(scratch, item + _CENTRE)) + 0.5))
     store(scratch, item + VALUE, minimum(maximum(edge, highest), lowest))
-    store(scratch, item + _SCALE, reinterpret(1.0 / scale))
+    store(scratch, item + _SCALE, reinterpret(TAIL_UNIT / scale))
 
 
 @inline
@@ -157,13 +166,12 @@ def _find_bin(scratch: np.ndarray, item: int, slot: Vec) -> None:
     """Tries the bins on both sides of the edge, and moves on while that fails."""
     centre, per_scale = reinterpret(load(scratch, item + _CENTRE)), reinterpret(load(scratch, item + _SCALE))
     low, high = load(scratch, item + _LOW), load(scratch, item + _HIGH)
-    edge = maximum(minimum(load(scratch, item + VALUE), high), low + 1)
+    edge = load(scratch, item + VALUE)
     for _ in range(REACH + 1):
-        before, between = (
-            start_of(edge - 1, centre, per_scale, low, high),
-            start_of(edge, centre, per_scale, low, high),
-        )
-        after, is_before = start_of(edge + 1, centre, per_scale, low, high), slot < between
+        edge = maximum(minimum(edge, high), low + 1)
+        before = start_of(edge - 1, centre, per_scale, low, high)
+        between = end_of(edge - 1, centre, per_scale, low, high)
+        after, is_before = end_of(edge, centre, per_scale, low, high), slot < between
         start, end = where(is_before, before, between), where(is_before, between, after)
         store(scratch, item + VALUE, where(is_before, edge - 1, edge))
         store(scratch, item + _WITHIN, slot - start)
