@@ -19,7 +19,7 @@ from nextpix.format.predictors.rows.passes import (
     code_pass,
     finish_row,
 )
-from nextpix.runtime.intrinsics import bit_length, count_bits
+from nextpix.runtime.intrinsics import bit_length, count_bits, trailing_zeros
 from nextpix.runtime.jit import inline
 from nextpix.runtime.packing import load_spread, store_interleaved
 from nextpix.runtime.simd import (
@@ -162,24 +162,44 @@ def _guess_edge(scratch: np.ndarray, item: int, slot: Vec) -> None:
 
 
 @inline
-def _find_bin(scratch: np.ndarray, item: int, slot: Vec) -> None:
-    """Tries the bins on both sides of the edge, and moves on while that fails."""
+def _try_edge(scratch: np.ndarray, item: int, slot: Vec) -> bool:
+    """The bins on both sides of the edge. Returns whether any lane's slot is in neither."""
     centre, per_scale = reinterpret(load(scratch, item + _CENTRE)), reinterpret(load(scratch, item + _SCALE))
     low, high = load(scratch, item + _LOW), load(scratch, item + _HIGH)
-    edge = load(scratch, item + VALUE)
+    edge = maximum(minimum(load(scratch, item + VALUE), high), low + 1)
+    before = start_of(edge - 1, centre, per_scale, low, high)
+    between = end_of(edge - 1, centre, per_scale, low, high)
+    after, is_before = end_of(edge, centre, per_scale, low, high), slot < between
+    start, end = where(is_before, before, between), where(is_before, between, after)
+    store(scratch, item + VALUE, where(is_before, edge - 1, edge))
+    store(scratch, item + _WITHIN, slot - start)
+    store(scratch, item + _WIDTH, end - start)
+    return mask_bits(slot - start | end - 1 - slot < 0) != 0
+
+
+@inline
+def _move_edge(scratch: np.ndarray, item: int) -> None:
+    """On to the next two bins, in the lanes that missed."""
+    within = load(scratch, item + _WITHIN)
+    step = where(within < 0, -1, where(within < load(scratch, item + _WIDTH), ints(0), 2))
+    store(scratch, item + VALUE, load(scratch, item + VALUE) + step)
+
+
+@inline
+def _find_bins(scratch: np.ndarray, items: int, ways: int, states: np.ndarray) -> None:
+    """A way that missed waits for the next round, since a branch on each would hold up those behind it."""
+    waiting = (1 << ways) - 1
     for _ in range(REACH + 1):
-        edge = maximum(minimum(edge, high), low + 1)
-        before = start_of(edge - 1, centre, per_scale, low, high)
-        between = end_of(edge - 1, centre, per_scale, low, high)
-        after, is_before = end_of(edge, centre, per_scale, low, high), slot < between
-        start, end = where(is_before, before, between), where(is_before, between, after)
-        store(scratch, item + VALUE, where(is_before, edge - 1, edge))
-        store(scratch, item + _WITHIN, slot - start)
-        store(scratch, item + _WIDTH, end - start)
-        misses = slot - start | end - 1 - slot
-        if not mask_bits(misses < 0):
+        missed = 0
+        while waiting:
+            way, waiting = trailing_zeros(waiting), waiting & waiting - 1
+            missed |= _try_edge(scratch, items + way * ITEM, load(states, way * LANES) & SLOTS - 1) << way
+        if not missed:
             break
-        edge = where(misses < 0, where(is_before, edge - 2, edge + 2), edge)
+        waiting = missed
+        while missed:
+            _move_edge(scratch, items + trailing_zeros(missed) * ITEM)
+            missed &= missed - 1
 
 
 @inline
@@ -229,8 +249,7 @@ def _decode_pass(decoder: RowDecoder, scratch: np.ndarray, count: int, number: i
         ways, items = min(lanes // LANES, count - first), first * ITEM
         for way in range(ways):
             _guess_edge(scratch, items + way * ITEM, load(states, way * LANES) & SLOTS - 1)
-        for way in range(ways):
-            _find_bin(scratch, items + way * ITEM, load(states, way * LANES) & SLOTS - 1)
+        _find_bins(scratch, items, ways, states)
         for way in range(ways):
             position = _advance(decoder, scratch, items + way * ITEM, way * LANES, position)
     for _ in range(_count_raw_bits(scratch, count, decoder.top)):
