@@ -27,10 +27,6 @@ class Pending(NamedTuple):
     is_map: bool = False  # of exceptions, which is too small a part of a segment to be worth much time
 
 
-# The bytes of a segment, in order. Each `Pending` stands for its payload.
-Draft = list[bytes | Pending]
-
-
 @dataclass
 class Judge:
     """Takes the encoder's choices and notes how close they were, so that a caller can try the other way."""
@@ -38,6 +34,7 @@ class Judge:
     hurried: bool = False  # speed counts for more than size
     packs_lists: bool = False  # which needs format 2, and so a payload
     is_photograph: bool = False  # before it was rounded, which makes smooth colours look drawn
+    finds_structure: bool = False  # such as events or a mosaic, which needs format 2
     for_sweep: bool = False  # that predictor needs planes that are linear in the user's values
     reversed_choice: str | None = None
     scores: dict[str, float] = field(default_factory=dict)
@@ -59,26 +56,36 @@ class Coded(NamedTuple):
     pieces: list[bytes | memoryview]
     models: frozenset[Model] = frozenset()
     format: int = 1
+    with_methods: "Coded | None" = None  # the same in format 2, should another part of the chunk need that
 
     @property
     def size(self) -> int:
         return sum(map(len, self.pieces))
 
     def as_section(self) -> "Coded":
-        return Coded([varint(self.size), *self.pieces], self.models, self.format)
+        with_methods = self.with_methods and self.with_methods.as_section()
+        return Coded([varint(self.size), *self.pieces], self.models, self.format, with_methods)
+
+
+# The bytes of a segment, in order. Each `Pending` stands for its payload.
+Draft = list[bytes | Pending | Coded]
 
 
 def join(parts: Iterable[Coded | bytes]) -> Coded:
     pieces: list[bytes | memoryview] = []
     models: frozenset[Model] = frozenset()
-    version = 1
+    version, lacks_methods, parts = 1, False, list(parts)
     for part in parts:
         if isinstance(part, bytes):
             pieces.append(part)
         else:
             pieces += part.pieces
             models, version = models | part.models, max(version, part.format)
-    return Coded(pieces, models, version)
+            lacks_methods = lacks_methods or part.with_methods is not None
+    if not lacks_methods:
+        return Coded(pieces, models, version)
+    with_methods = join(part if isinstance(part, bytes) else part.with_methods or part for part in parts)
+    return with_methods if version > 1 else Coded(pieces, models, version, with_methods)
 
 
 _PREDICTORS: dict[str, Any] = {"intensity": intensity, "category": category, "sweep": sweep}
@@ -111,10 +118,9 @@ def _encode_payload(pending: Pending, settings: Settings) -> Coded:
 
 def _encode_by_network(pending: Pending, settings: Settings) -> Coded:
     role, planes, top, gaps, hints, base, _ = pending
-    model, version = model_for(role, settings), format_for(settings)
+    model = model_for(role, settings)
     if role == "intensity" and (base or planes.dtype != np.int32):
         planes = np.subtract(planes, planes.dtype.type(base), dtype=np.int32, casting="unsafe")
     payload = _PREDICTORS[role].encode(planes, top, model, gaps, *hints)
-    return Coded(
-        [bytes([METHOD_CODES["network"]] if version > 1 else []), payload], frozenset([model]), version
-    )
+    coded = Coded([bytes([METHOD_CODES["network"]]), payload], frozenset([model]), 2)
+    return coded if format_for(settings) > 1 else Coded([payload], coded.models, 1, coded)
