@@ -14,51 +14,49 @@ import hashlib
 import json
 import math
 import os
-import resource
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections import deque
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
 import h5py
-import hdf5plugin
-import numcodecs
 import numpy as np
 import psutil
 import tifffile
-import xarray
 import zarr
 from corpus import JPEG_XL, PEERS, TIMED_GROUPS, round_trip
+from routes import (
+    DIRECT,
+    FRAME,
+    SIDE,
+    Pair,
+    direct,
+    new_folder,
+    remove_chunks,
+    routes_of_blosc,
+    routes_of_nextpix,
+    routes_of_raw_samples,
+    through_plugin,
+)
 from tables import print_table
+from timing import best_seconds, one_core, use_cpu_clock
 from typer.testing import CliRunner
 
 import nextpix.hdf5
 import nextpix.numcodecs
-import nextpix.xarray
 import nextpix.zarr
 from nextpix.cli import app
 from nextpix.runtime.threads import limit_threads, thread_count
 
 HERE = Path(__file__).resolve().parent
 COMMAND = str(Path(sys.executable).with_name("nextpix"))
-SIDE = 1024
-FRAME, FRAMES = (1, SIDE, SIDE), 16
-BLOSC = {
-    "cname": "zstd",
-    "clevel": 1,
-}  # with bytes shuffled; its time through an interface shows what that costs
+FRAMES = 16
 # h5py holds one lock around each call, and an append brings one chunk, so those have nothing to share.
 THREADED = ("zarr, format 2", "zarr, format 3", "zarr, shards", "zarr writer", "HDF5 writer")
-STORES = Path("stores")
 UNIT = "`import numpy, numba, onnxruntime`"
-DIRECT = "encode, decode"
-Pair = tuple[Callable[[], object], Callable[[], object]]  # write, read
 
 
 class Data:
@@ -95,35 +93,6 @@ def pieces(array: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
     return [np.ascontiguousarray(part) for part in parts]
 
 
-def best_seconds(*jobs: Callable[[], object], rounds: int = 3) -> list[float]:
-    """The jobs take turns, so that a busy spell of the machine falls on all alike."""
-    best = [math.inf] * len(jobs)
-    for _ in range(rounds):
-        for n, job in enumerate(jobs):
-            start = CLOCK()
-            job()
-            best[n] = min(best[n], CLOCK() - start)
-    return best
-
-
-def cpu_seconds() -> float:
-    """Of this process and its children, living or not."""
-    global _clock_cost
-    start = time.process_time()
-    tasks = [
-        task
-        for child in psutil.Process().children(True)
-        for task in Path(f"/proc/{child.pid}/task").iterdir()
-    ]
-    living = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-    own = start - _clock_cost
-    _clock_cost += time.process_time() - start  # listing the children takes milliseconds
-    return own + living + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
-CLOCK, _clock_cost = time.perf_counter, 0.0
-
-
 def run(*command: str, **environment: str) -> str:
     done = subprocess.run(
         command, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True
@@ -135,216 +104,44 @@ def python(script: str, **environment: str) -> str:
     return run(sys.executable, "-c", script, **environment)
 
 
-def direct(chunks: list[np.ndarray], encode: Callable, decode: Callable) -> tuple[Pair, int]:
-    blobs = [encode(chunk) for chunk in chunks]
-    for chunk, blob in zip(chunks, blobs, strict=True):
-        assert np.array_equal(np.ravel(decode(blob)), chunk.ravel())
-    # Results are dropped at once, so that the calls never wait for fresh memory.
-    pair = lambda: deque(map(encode, chunks), 0), lambda: deque(map(decode, blobs), 0)
-    return pair, sum(map(len, blobs))
-
-
-def new_folder() -> str:
-    STORES.mkdir(exist_ok=True)
-    return tempfile.mkdtemp(dir=STORES)
-
-
-def remove_chunks() -> None:
-    """Replacing a file costs a file system more than writing a new one, and is not what users mostly do."""
-    for path in [*STORES.glob("*/c"), *STORES.glob("*/[0-9]*"), *STORES.rglob("*.h5")]:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def through_zarr(frames: np.ndarray, **options: object) -> Pair:
-    layout = {"shape": frames.shape, "dtype": frames.dtype, "chunks": FRAME}
-    array = zarr.create_array(new_folder(), **layout, **options)
-    return lambda: array.__setitem__(..., frames), lambda: array[...]
-
-
-def through_h5py(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
-    path = Path(new_folder(), "frames.h5")
-
-    def write() -> None:
-        with h5py.File(path, "w") as file:
-            create(file, "x", data=frames, chunks=FRAME, **codec)
-
-    def read() -> np.ndarray:
-        with h5py.File(path) as file:
-            return file["x"][...]
-
-    return write, read
-
-
-def appending(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
-    """Frame by frame, flushing each for SWMR readers."""
-    layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "maxshape": (None, SIDE, SIDE)}
-    path = Path(new_folder(), "live.h5")
-
-    def write() -> None:
-        with h5py.File(path, "w", libver="latest") as file:
-            dataset = create(file, "x", **layout, **codec)
-            file.swmr_mode = True
-            for count, frame in enumerate(frames, 1):
-                dataset.resize(count, axis=0)
-                dataset[-1] = frame
-                dataset.flush()
-
-    def read() -> np.ndarray:
-        with h5py.File(path, swmr=True) as file:
-            dataset = file["x"]
-            return deque((dataset.refresh() or dataset[n] for n in range(len(frames))), 1)[0]
-
-    return write, read
-
-
-def appending_to_zarr(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
-    layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "overwrite": True}
-    path = new_folder()
-
-    def write() -> None:
-        array = create(path, **layout, **codec)
-        for frame in frames:
-            array.append(frame[None])
-
-    def read() -> np.ndarray:
-        array = zarr.open_array(path)
-        return deque((array[n] for n in range(len(frames))), 1)[0]
-
-    return write, read
-
-
-_PLUGIN_CLIENT = """
-import sys, h5py, numpy
-frames = numpy.load("frames.npy")
-codec = dict(compression=52824, compression_opts={})
-for line in sys.stdin:
-    with h5py.File("stores/plugin.h5", line[0]) as file:
-        if line[0] == "w":
-            file.create_dataset("x", data=frames, chunks=(1, *frames.shape[1:]), **codec)
-        else:
-            assert file["x"][...][-1, -1, -1] == frames[-1, -1, -1]
-    print(flush=True)
-"""
-
-
-@contextlib.contextmanager
-def through_plugin(level: str) -> Iterator[Pair]:
-    """An h5py that has not imported nextpix, and works when told to."""
-    script = _PLUGIN_CLIENT.format(nextpix.hdf5.Nextpix(level=level).filter_options)
-    environment = os.environ | {"HDF5_PLUGIN_PATH": str(nextpix.hdf5.plugin.path()), "NEXTPIX_THREADS": "1"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], env=environment, **pipes) as client:
-
-        def tell(mode: str) -> None:
-            print(mode, file=client.stdin, flush=True)
-            assert client.stdout.readline()
-
-        yield functools.partial(tell, "w"), functools.partial(tell, "r")
-
-
-def through_xarray(frames: np.ndarray, level: str) -> Pair:
-    dataset = xarray.Dataset({"x": (("t", "row", "column"), frames)}).chunk(t=8)
-    encoding = nextpix.xarray.encoding(dataset, level=level)
-    encoding["x"]["chunks"] = FRAME
-    return (
-        lambda: dataset.to_zarr("xarray.zarr", mode="w", encoding=encoding, consolidated=False),
-        lambda: xarray.open_zarr("xarray.zarr", consolidated=False, chunks={"t": 8})["x"].values,
-    )
-
-
-def routes(frames: np.ndarray, level: str) -> dict[str, Pair]:
-    old = nextpix.numcodecs.Nextpix(level=level)
-    new = {"serializer": nextpix.zarr.Nextpix(level=level), "compressors": None}
-    folders: list[str] = []
-    write_zarr = functools.partial(nextpix.zarr.create_array, level=level)
-    return {
-        DIRECT: direct(list(frames), functools.partial(nextpix.encode, level=level), nextpix.decode)[0],
-        "numcodecs": direct(list(frames), old.encode, old.decode)[0],
-        "zarr, format 2": through_zarr(frames, compressors=old, zarr_format=2),
-        "the same, write_empty_chunks": through_zarr(
-            frames, compressors=old, zarr_format=2, config={"write_empty_chunks": True}
-        ),
-        "zarr, format 3": through_zarr(frames, **new),
-        "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
-        "zarr, appending": appending_to_zarr(frames, write_zarr, maxshape=(None, SIDE, SIDE)),
-        "zarr writer": (
-            lambda: folders.append(new_folder()) or write_zarr(folders[-1], frames),
-            lambda: zarr.open_array(folders[-1])[...],
-        ),
-        "h5py": through_h5py(frames, h5py.Group.create_dataset, **nextpix.hdf5.Nextpix(level=level)),
-        "h5py, appending with SWMR": appending(frames, nextpix.hdf5.create_dataset, level=level),
-        "HDF5 writer": through_h5py(frames, nextpix.hdf5.create_dataset, level=level),
-        "xarray with dask": through_xarray(frames, level),
-    }
-
-
-def routes_of_blosc(frames: np.ndarray) -> dict[str, Pair]:
-    numcodecs.blosc.use_threads = False
-    old, new = numcodecs.Blosc(**BLOSC), {"compressors": zarr.codecs.BloscCodec(**BLOSC, shuffle="shuffle")}
-    create, for_h5py = h5py.Group.create_dataset, hdf5plugin.Blosc(**BLOSC)
-    return {
-        DIRECT: direct(list(frames), old.encode, lambda blob: np.frombuffer(old.decode(blob), frames.dtype))[
-            0
-        ],
-        "zarr, format 2": through_zarr(frames, compressors=old, zarr_format=2),
-        "zarr, format 3": through_zarr(frames, **new),
-        "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
-        "zarr, appending": appending_to_zarr(frames, zarr.create_array, chunks=FRAME, **new),
-        "h5py": through_h5py(frames, create, **for_h5py),
-        "h5py, appending with SWMR": appending(frames, create, chunks=FRAME, **for_h5py),
-    }
-
-
 def interfaces(data: Data, level: str) -> None:
     frames = data.frames(FRAMES)
     np.save("frames.npy", frames)
     with through_plugin(level) as plugin, dask.config.set(scheduler="synchronous"), limit_threads(1):
-        ours, peers = routes(frames, level) | {"native plugin": plugin}, routes_of_blosc(frames)
+        ours = routes_of_nextpix(frames, level) | {"native plugin": plugin}
         with one_core():
-            peer_times, times = milliseconds_a_frame(peers), milliseconds_a_frame(ours)
+            blosc, raw = (milliseconds_a_frame(of(frames)) for of in (routes_of_blosc, routes_of_raw_samples))
+            times = milliseconds_a_frame(ours)
         for name, (write, read) in ours.items():
             if name not in (DIRECT, "numcodecs", "native plugin"):
                 write()
-                assert np.array_equal(read(), frames[-1] if "appending" in name else frames), name
+                values = read()  # the last frame, where they are read one by one
+                assert np.array_equal(values, frames if values.ndim == 3 else frames[-1]), name
+
+    def added(name: str, times: dict[str, np.ndarray]) -> str:
+        return " / ".join(f"{more:.2f}" for more in times[name] - times[DIRECT]) if name in times else ""
+
     rows = [
         [
             name,
             *(f"{own:.2f} ({best / own:.0%})" for own, best in zip(times[name], times[DIRECT], strict=True)),
-            " / ".join(f"{added:.2f}" for added in times[name] - times[DIRECT]),
-            " / ".join(f"{added:.2f}" for added in peer_times[name] - peer_times[DIRECT])
-            if name in peers
-            else "",
+            *(added(name, codec) for codec in (times, blosc, raw)),
         ]
         for name in times
     ]
     print(
         f"Level {level}, {SIDE}x{SIDE}, one core: milliseconds a frame (share of the direct call's speed).\n"
     )
-    print_table(["interface", "writing", "reading", "added, writing / reading", "added to Blosc"], rows)
+    print_table(
+        ["interface", "writing", "reading", "added, writing / reading", "added to Blosc", "with no codec"],
+        rows,
+    )
 
 
 def milliseconds_a_frame(pairs: dict[str, Pair], rounds: int = 5) -> dict[str, np.ndarray]:
     """Each write reuses the page cache of the one before: a virtual machine is slow to find new pages."""
     seconds = best_seconds(*(job for pair in pairs.values() for job in (remove_chunks, *pair)), rounds=rounds)
     return dict(zip(pairs, np.reshape(seconds, (-1, 3))[:, 1:] * 1000 / FRAMES, strict=True))
-
-
-@contextlib.contextmanager
-def one_core() -> Iterator[None]:
-    """Every thread of this process and of its children, so that no overhead hides on another core."""
-
-    def pin(cores: set[int]) -> None:
-        for process in [psutil.Process(), *psutil.Process().children(True)]:
-            for thread in process.threads():
-                with contextlib.suppress(ProcessLookupError):
-                    os.sched_setaffinity(thread.id, cores)
-
-    allowed = os.sched_getaffinity(0)
-    pin({max(allowed)})
-    try:
-        yield
-    finally:
-        pin(allowed)
 
 
 def command(data: Data, level: str) -> None:
@@ -409,7 +206,7 @@ def threaded_jobs(level: str) -> None:
         ),
         "one large chunk": (lambda: encode(large), lambda: nextpix.decode(blob)),
     }
-    pairs |= {name: pair for name, pair in routes(frames, level).items() if name in THREADED}
+    pairs |= {name: pair for name, pair in routes_of_nextpix(frames, level).items() if name in THREADED}
     times = {name: list(pair) for name, pair in milliseconds_a_frame(pairs, rounds=3).items()}
     print(json.dumps([times, hashlib.sha256(blob).hexdigest()]))
 
@@ -505,7 +302,6 @@ def leaks(data: Data, level: str, count: int) -> None:
 
 
 def main() -> None:
-    global CLOCK
     sections = {f.__name__: f for f in (interfaces, command, chunks, threads, memory, startup, leaks)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -518,7 +314,8 @@ def main() -> None:
     )
     parser.add_argument("--cpu-clock", action="store_true", help="for a busy machine; not for threads")
     arguments = parser.parse_args()
-    CLOCK = cpu_seconds if arguments.cpu_clock else time.perf_counter
+    if arguments.cpu_clock:
+        use_cpu_clock()
     sections["leaks"] = functools.partial(leaks, count=arguments.tiny_chunks)
     data = Data(arguments.corpus)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
