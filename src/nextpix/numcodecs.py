@@ -17,7 +17,7 @@ from nextpix.settings import Settings
 from nextpix.stores.chain import BEHIND_A_FILTER, Place, check_followers, place_in
 from nextpix.stores.configuration import describe, read_configuration
 from nextpix.stores.loss import refuse_write_once
-from nextpix.stores.zarr_private import ZarrCall
+from nextpix.stores.zarr_private import ZarrCall, offer_pipeline
 
 
 class Nextpix(Codec):
@@ -37,6 +37,7 @@ class Nextpix(Codec):
                 "a lossy numcodecs codec needs keep, because it cannot see the array's fill value: "
                 "pass keep=(fill_value,), or keep=() if that is zero or NaN"
             )
+        offer_pipeline()
 
     def encode(self, buf: Any) -> bytes:
         array = buf if isinstance(buf, np.ndarray) else ensure_ndarray(buf)
@@ -46,7 +47,9 @@ class Nextpix(Codec):
                 "as Delta or Shuffle hands on, and behind one the bound would not hold. Remove the filter; "
                 "for data that really is 1-D, use nextpix.encode."
             )
-        is_filtered = self._place is Place.BEHIND or ZarrCall.now().is_filtered_view()
+        is_filtered = self.settings.loss and (
+            self._place is Place.BEHIND or ZarrCall.now().is_filtered_view()
+        )
         settings = self.settings.lossless() if is_filtered else self.settings
         order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
         return encode_chunk(array, settings, order)

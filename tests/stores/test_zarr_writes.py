@@ -1,19 +1,36 @@
-"""Alone in format 3, the codec merges and stores chunks itself. zarr's own way is the yardstick."""
+"""Where nextpix is an array's only codec, it has its own pipeline. zarr's is the yardstick."""
+
+import threading
+import time
 
 import numpy as np
 import pytest
 import zarr
 from stores.kit import assert_exact
+from zarr.registry import fully_qualified_name, register_pipeline
+from zarr.storage import MemoryStore, WrapperStore
 
 import nextpix
+import nextpix.numcodecs
 import nextpix.zarr
+from nextpix.stores.zarr_private import usual_pipeline
+from nextpix.zarr.pipeline import Pipeline
+from nextpix.zarr.storage import codec_arguments
 
 SHAPE, CHUNKS = (3, 10, 9), (1, 4, 4)
+FAST = nextpix.zarr.Nextpix(level="fast").settings
+both_formats = pytest.mark.parametrize("zarr_format", [2, 3])
 
 
-def create(store, shape=SHAPE, chunks=CHUNKS, dtype="u2", serializer=None, **options):
-    codecs = {"serializer": serializer or nextpix.zarr.Nextpix(level="fast"), "compressors": None}
-    return zarr.create_array(store, shape=shape, chunks=chunks, dtype=dtype, **codecs, **options)
+def create(store, shape=SHAPE, chunks=CHUNKS, dtype="u2", is_ours=True, zarr_format=3, **options):
+    options |= codec_arguments(FAST, zarr_format) if is_ours else {}
+    return zarr.create_array(
+        store, shape=shape, chunks=chunks, dtype=dtype, zarr_format=zarr_format, **options
+    )
+
+
+def pipeline_of(array):
+    return type(array._async_array.codec_pipeline)
 
 
 def random_index(random, length):
@@ -23,10 +40,21 @@ def random_index(random, length):
     return kinds[random.integers(len(kinds))]
 
 
-@pytest.mark.parametrize("options", [{}, {"fill_value": 7}, {"config": {"write_empty_chunks": True}}])
-def test_any_write_does_what_it_does_without_nextpix(options):
+@pytest.mark.parametrize(
+    ("is_wrapped", "options"),
+    [
+        (False, {}),
+        (True, {"fill_value": 7}),
+        (False, {"config": {"write_empty_chunks": True}}),
+        (False, {"zarr_format": 2, "order": "F", "dtype": ">u2", "fill_value": 7}),
+        (True, {"zarr_format": 2, "fill_value": None}),
+    ],
+    ids=str,
+)
+def test_any_selection_does_what_it_does_without_nextpix(is_wrapped, options):
     random, stores = np.random.default_rng(0), ({}, {})
-    ours, plain = create(stores[0], **options), create(stores[1], serializer="auto", **options)
+    ours = create(WrapperStore(MemoryStore(stores[0])) if is_wrapped else stores[0], **options)
+    plain = create(stores[1], is_ours=False, **options)
     for step in range(90):
         way = ("oindex", "oindex", "vindex", "blocks")[step % 4]
         if way == "oindex":
@@ -39,7 +67,8 @@ def test_any_write_does_what_it_does_without_nextpix(options):
             ">u2" if step % 5 else "u2"
         )
         for array in (ours, plain):
-            getattr(array, way)[index] = values if step % 3 else plain.fill_value
+            getattr(array, way)[index] = values if step % 3 else plain.fill_value or 0
+        assert_exact(*(np.asarray(getattr(array, way)[index]) for array in (ours, plain)))
         assert_exact(ours[...], plain[...])
         assert stores[0].keys() == stores[1].keys()
 
@@ -57,8 +86,9 @@ def test_slices_and_whole_chunks_in_any_order(shards):
         assert_exact(array[...], wanted)
 
 
-def test_an_array_of_no_axes():
-    array = create({}, (), ())
+@both_formats
+def test_an_array_of_no_axes(zarr_format):
+    array = create({}, (), (), zarr_format=zarr_format)
     array[()] = 5
     assert array[()] == 5
 
@@ -74,11 +104,71 @@ def test_a_write_that_covers_a_damaged_chunk_repairs_it_even_at_the_edge(tmp_pat
     assert_exact(array[...], values)
 
 
+@both_formats
 @pytest.mark.parametrize(("fill", "bits"), [(np.nan, 0x7FC00123), (0, 0x80000000)])
-def test_only_a_chunk_with_the_very_bits_of_the_fill_value_is_left_out(fill, bits):
-    array = create(store := {}, (2, 70, 70), (1, 70, 70), "f4", fill_value=fill)
+def test_only_a_chunk_with_the_very_bits_of_the_fill_value_is_left_out(fill, bits, zarr_format):
+    array = create(store := {}, (2, 70, 70), (1, 70, 70), "f4", fill_value=fill, zarr_format=zarr_format)
     values = np.full(array.shape, fill, "f4")
     values.view("u4")[1, 5, 5] = bits
     array[...] = values
     assert_exact(array[...], values)
-    assert store.keys() == {"zarr.json", "c/1/0/0"}
+    assert store.keys() - {"zarr.json", ".zarray", ".zattrs"} == {array.metadata.encode_chunk_key((1, 0, 0))}
+
+
+@both_formats
+def test_only_arrays_with_nextpix_alone_get_the_pipeline(zarr_format):
+    zarr.config.reset()
+    assert pipeline_of(create(store := {}, zarr_format=zarr_format)) is Pipeline
+    zarr.config.reset()
+    assert pipeline_of(zarr.open_array(store)) is Pipeline
+    assert pipeline_of(create({}, is_ours=False, zarr_format=zarr_format)) is usual_pipeline()
+    followed = (
+        {"serializer": nextpix.zarr.Nextpix()}
+        if zarr_format == 3
+        else {"filters": nextpix.numcodecs.Nextpix()}
+    )
+    assert pipeline_of(create({}, is_ours=False, zarr_format=zarr_format, **followed)) is usual_pipeline()
+
+
+@both_formats
+def test_a_pipeline_that_the_user_chose_stays_and_stores_the_same_bytes(zarr_format):
+    class Chosen(usual_pipeline()):
+        pass
+
+    register_pipeline(Chosen)
+    stores, values = ({}, {}), np.arange(270, dtype="u2").reshape(SHAPE)
+    with zarr.config.set({"codec_pipeline.path": fully_qualified_name(Chosen)}):
+        array = create(stores[0], zarr_format=zarr_format)
+    assert pipeline_of(array) is Chosen
+    array[...] = create(stores[1], zarr_format=zarr_format)[...] = values
+    theirs, ours = ({key: content.to_bytes() for key, content in store.items()} for store in stores)
+    assert theirs == ours
+
+
+def test_after_a_failure_nothing_more_is_written():
+    class Failing(WrapperStore):
+        async def set(self, key, value):
+            if key == "c/0/0/1":
+                raise OSError("no space")
+            await super().set(key, value)
+
+    array = create(Failing(MemoryStore(store := {})), (90, 8, 8))
+    with pytest.raises(OSError, match="no space"):
+        array[...] = 1
+    written = set(store)
+    time.sleep(0.05)
+    assert set(store) == written and len(written) < 100
+
+
+def test_zarrs_limit_on_threads_holds(monkeypatch):
+    threads, encode = set(), nextpix.zarr.codec.encode_chunk
+
+    def watched(*arguments):
+        threads.add(threading.get_ident())
+        return encode(*arguments)
+
+    monkeypatch.setattr(nextpix.zarr.codec, "encode_chunk", watched)
+    monkeypatch.setattr("zarr.core.sync._executor", object())  # or zarr would keep the limit for good
+    with zarr.config.set({"threading.max_workers": 1}):
+        create({}, shards=(1, 8, 8))[...] = 1
+    assert len(threads) == 1

@@ -4,13 +4,15 @@ zarr tells a codec neither its neighbours nor whether an array is new, so these 
 Each answer needs positive evidence. Where zarr changes there is none, and the codecs then round nothing.
 """
 
+import sys
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TypeVar
 
 from nextpix.grid import Shape
-from nextpix.stores.creation import arguments_of, frames_of
+from nextpix.runtime.imports import on_demand
+from nextpix.stores.creation import frames_of
 
 _Result = TypeVar("_Result")
 
@@ -119,13 +121,20 @@ def _unsharded(codecs: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
             yield entry
 
 
-def covered_chunks() -> set[int]:
-    """The ids of the byte setters whose chunks the current write covers, up to the array's edge.
+def offer_pipeline() -> None:
+    """Called for each new codec, since zarr makes an array's pipeline just after its codecs."""
+    if "zarr.registry" in sys.modules:  # zarr-python 3 is in use
+        on_demand("zarr.pipeline").offer()
 
-    zarr knows them, but does not tell a codec that does its own writing. Empty if unknown.
-    """
-    batch = arguments_of("zarr", "write_batch").get("batch_info", ())
-    return {id(setter) for setter, *_, is_covered in batch if is_covered is True}
+
+def usual_pipeline() -> type:
+    from zarr.core.codec_pipeline import BatchedCodecPipeline
+
+    return BatchedCodecPipeline
+
+
+def is_in_shard(place: Any) -> bool:
+    return type(place).__name__ in ("_ShardingByteGetter", "_ShardingByteSetter")
 
 
 def sync(coroutine: Coroutine[Any, Any, _Result]) -> _Result:

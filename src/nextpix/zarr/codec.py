@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import itertools
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from zarr.abc.buffer import Buffer, NDBuffer
-from zarr.abc.codec import ArrayBytesCodec, ArrayBytesCodecPartialEncodeMixin
+from zarr.abc.codec import ArrayBytesCodec
 
 from nextpix.api import check_chunk, encode_chunk
 from nextpix.errors import SettingsError
 from nextpix.format.chunk import decode_chunk
-from nextpix.grid import Shape
 from nextpix.settings import Settings
 from nextpix.stores.chain import BEHIND_A_FILTER, Place, check_followers, place_in
-from nextpix.stores.chunk_grid import is_fill
 from nextpix.stores.configuration import describe, read_configuration
 from nextpix.stores.creation import warn_of_slivers
 from nextpix.stores.loss import keeping_fill, refuse_write_once
-from nextpix.stores.zarr_private import ZarrCall, covered_chunks
+from nextpix.stores.zarr_private import ZarrCall, offer_pipeline
+from nextpix.zarr.threads import in_thread
 
 ArraySpec = Any  # zarr has no public name for it
 
@@ -41,7 +38,7 @@ class _PlacedEntry(dict[str, Any]):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Nextpix(ArrayBytesCodec, ArrayBytesCodecPartialEncodeMixin):
+class Nextpix(ArrayBytesCodec):
     """`zarr.create_array(..., serializer=Nextpix(), compressors=None)`.
 
     Takes `level`, `model`, `abs_error`, `rel_error`, `keep`, `valid_range` and `limits`.
@@ -55,6 +52,7 @@ class Nextpix(ArrayBytesCodec, ArrayBytesCodecPartialEncodeMixin):
     def __init__(self, **settings: Any) -> None:
         checked = refuse_write_once(Settings.of(**settings), "nextpix.zarr.create_array")
         object.__setattr__(self, "settings", checked)
+        offer_pipeline()
 
     def _placed(self, place: Place, settings: Settings) -> Nextpix:
         placed = copy.copy(self)
@@ -127,55 +125,13 @@ class Nextpix(ArrayBytesCodec, ArrayBytesCodecPartialEncodeMixin):
         return chunk_spec.prototype.nd_buffer.from_numpy_array(array)
 
     async def _encode_single(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
-        return await asyncio.to_thread(self._encode_sync, chunk_array, chunk_spec)
+        return await in_thread(self._encode_sync, chunk_array, chunk_spec)
 
     async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
-        return await asyncio.to_thread(self._decode_sync, chunk_bytes, chunk_spec)
-
-    async def encode_partial(self, batch_info: Iterable[tuple[Any, NDBuffer, Any, ArraySpec]]) -> None:
-        """Where this is the only codec, zarr leaves the whole write to it.
-
-        zarr's own way copies each chunk and compares it with the fill value, on the event loop's one
-        thread. That takes nearly as long as encoding at level fast.
-        """
-        covered = covered_chunks()
-
-        async def write(place: Any, values: NDBuffer, selection: Any, spec: ArraySpec) -> None:
-            old = None if id(place) in covered else await place.get(prototype=spec.prototype)
-            new = await asyncio.to_thread(self._rewritten, old, values.as_numpy_array(), selection, spec)
-            await (place.delete() if new is None else place.set(new))
-
-        await asyncio.gather(*itertools.starmap(write, batch_info))
-
-    def _rewritten(
-        self, old: Buffer | None, values: np.ndarray, selection: Any, spec: ArraySpec
-    ) -> Buffer | None:
-        """None if the chunk need not be stored."""
-        if _is_whole(values.shape, selection, spec.shape):
-            chunk = values.reshape(spec.shape)
-        else:
-            if old is None:
-                chunk = np.full(spec.shape, spec.fill_value, spec.dtype.to_native_dtype())
-            else:
-                chunk = self._decode_sync(old, spec).as_numpy_array().copy()
-            # Beside a list of indices, an integer's axis is in the selection but not in the values.
-            part = chunk[selection]
-            chunk[selection] = values.reshape(part.shape) if values.size == part.size else values
-        if not spec.config.write_empty_chunks and is_fill(chunk, spec.fill_value):
-            return None
-        return self._encode_sync(spec.prototype.nd_buffer.from_numpy_array(chunk), spec)
+        return await in_thread(self._decode_sync, chunk_bytes, chunk_spec)
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError("a compressed chunk's size depends on its content")
-
-
-def _is_whole(shape: Shape, selection: Any, chunk_shape: Shape) -> bool:
-    """Whether values of this shape are the chunk, as they stand."""
-    if not all(isinstance(index, int | slice) for index in selection):
-        return False
-    selected = np.broadcast_to(0, chunk_shape)[selection]
-    is_forward = all(isinstance(index, int) or (index.step or 1) > 0 for index in selection)
-    return is_forward and shape == selected.shape and selected.size == math.prod(chunk_shape)
 
 
 def _numcodecs_after_nextpix(chain: list[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ import google_crc32c
 import numpy as np
 import zarr
 from zarr.buffer import cpu
-from zarr.storage import LocalStore, StorePath
+from zarr.storage import StorePath
 
 from nextpix import numcodecs
 from nextpix.errors import SettingsError
@@ -19,6 +19,7 @@ from nextpix.stores.loss import keeping_fill
 from nextpix.stores.writing import Blobs
 from nextpix.stores.zarr_private import sync
 from nextpix.zarr.codec import Nextpix, stored_dtype
+from nextpix.zarr.jobs import is_at_hand, store_here
 
 _ABSENT = (1 << 64) - 1  # in a shard's index
 
@@ -82,19 +83,13 @@ def write_chunks(array: zarr.Array, blobs: Blobs) -> None:
     objects = _as_shard(array, blobs) if array.shards else blobs
     for index, content in objects.items():
         path = array.store_path / array.metadata.encode_chunk_key(index)
-        if content is not None:
-            _put(path, cpu.Buffer.from_bytes(content))
+        buffer = None if content is None else cpu.Buffer.from_bytes(content)
+        if is_at_hand(path):
+            store_here(path, buffer)
+        elif buffer is not None:
+            sync(path.set(buffer))
         elif array.store.supports_deletes:
             sync(path.delete())
-
-
-def _put(path: StorePath, content: cpu.Buffer) -> None:
-    # The way through zarr's event loop and its threads takes longer than writing a file. A subclass may
-    # have its own `set`, and `set_sync` is new in zarr 3.1.6.
-    if type(path.store) is LocalStore and hasattr(path.store, "set_sync"):
-        path.store.set_sync(path.path, content)
-    else:
-        sync(path.set(content))
 
 
 def _as_shard(array: zarr.Array, blobs: Blobs) -> Blobs:
