@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/memfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -12,18 +13,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define COMMAND "nextpix-hdf5-worker"
 #define HEADER_SIZE offsetof(struct message, words)
+#define SHARED_SIZE (64 << 20) /* only the pages that chunks have touched take memory */
+#define SHARED_FILE 3          /* in the worker */
 
 static pthread_mutex_t talking = PTHREAD_MUTEX_INITIALIZER;
-/* Held while the two variables below change, so that a fork never inherits half a worker. */
+/* Held while the three variables below change, so that a fork never inherits half a worker. */
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
 static int channel = -1;
 static pid_t worker;
+static char *shared;
 static char command[PATH_MAX + 64] = COMMAND;
 
 void worker_lock(void) { pthread_mutex_lock(&talking); }
@@ -56,6 +63,31 @@ static char **worker_environment(void) {
     return variables;
 }
 
+/* A socket copies a chunk twice and in small pieces, which takes half as long as level fast codes it.
+   Returns the memory's file, or -1 if the socket has to do. */
+static int share_memory(void) {
+    struct rlimit limit; /* growing a file past `ulimit -f` would kill the program */
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < SHARED_SIZE) return -1;
+    int first = (int)syscall(SYS_memfd_create, "nextpix", MFD_CLOEXEC);
+    if (first < 0) return -1;
+    int file = fcntl(first, F_DUPFD_CLOEXEC, SHARED_FILE + 1); /* clear of those that the worker is given */
+    close(first);
+    if (file < 0) return -1;
+    void *memory = MAP_FAILED;
+    if (ftruncate(file, SHARED_SIZE) == 0)
+        memory = mmap(NULL, SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    shared = memory == MAP_FAILED ? NULL : memory;
+    if (!shared) close(file);
+    return shared ? file : -1;
+}
+
+static void forget_worker(void) {
+    if (channel >= 0) close(channel);
+    if (shared) munmap(shared, SHARED_SIZE);
+    channel = -1;
+    shared = NULL;
+}
+
 static int spawn(int its_end) {
     char **environment = worker_environment();
     if (!environment) return ENOMEM;
@@ -63,13 +95,16 @@ static int spawn(int its_end) {
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, its_end, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    int memory = share_memory();
+    if (shared) posix_spawn_file_actions_adddup2(&files, memory, SHARED_FILE);
     /* Its own process group: after Ctrl-C the program may still need it to close a file. */
     posix_spawnattr_t options;
     posix_spawnattr_init(&options);
     posix_spawnattr_setflags(&options, POSIX_SPAWN_SETPGROUP);
-    char *arguments[] = {command, NULL};
+    char *arguments[] = {command, shared ? "--shared" : NULL, NULL};
     int error = posix_spawnp(&worker, command, &files, &options, arguments, environment);
     free(environment);
+    if (shared) close(memory);
     posix_spawnattr_destroy(&options);
     posix_spawn_file_actions_destroy(&files);
     return error;
@@ -79,8 +114,8 @@ static bool start(void) {
     int ends[2];
     pthread_mutex_lock(&changing);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
-        if (spawn(ends[1]) == 0) channel = ends[0];
-        else close(ends[0]);
+        channel = ends[0];
+        if (spawn(ends[1]) != 0) forget_worker();
         close(ends[1]);
     }
     pthread_mutex_unlock(&changing);
@@ -91,8 +126,7 @@ static bool start(void) {
 static void stop(void) {
     pthread_mutex_lock(&changing);
     shutdown(channel, SHUT_RDWR);
-    close(channel);
-    channel = -1;
+    forget_worker();
     pthread_mutex_unlock(&changing);
     while (waitpid(worker, NULL, 0) < 0 && errno == EINTR) {}
 }
@@ -119,17 +153,42 @@ static bool receive_all(void *data, size_t size) {
     return true;
 }
 
+static bool send_request(struct message request) {
+    uint64_t size = request.size;
+    if (shared && size <= SHARED_SIZE && (request.kind == ENCODE || request.kind == DECODE)) {
+        memcpy(shared, request.content, size);
+        request.kind += SHARED;
+        request.content = (char *)&size;
+        request.size = sizeof size;
+    }
+    return send_all(&request, HEADER_SIZE) && send_all(request.words, request.word_count * sizeof(unsigned)) &&
+           send_all(request.content, request.size);
+}
+
+/* Leaves in `reply` the size of the content, wherever that lies. */
+static bool receive_header(struct message *reply) {
+    if (!receive_all(reply, HEADER_SIZE)) return false;
+    if (!(reply->kind & SHARED)) return true;
+    return receive_all(&reply->size, sizeof reply->size) && shared && reply->size <= SHARED_SIZE;
+}
+
+static bool receive_content(struct message *reply) {
+    if (!(reply->kind & SHARED)) return receive_all(reply->content, reply->size);
+    memcpy(reply->content, shared, reply->size);
+    reply->kind -= SHARED;
+    return true;
+}
+
 const char *worker_exchange(const struct message *request, struct message *reply) {
     *reply = (struct message){0};
     if (channel < 0 && !start())
         return "nextpix: cannot run " COMMAND "; use the plugin where `nextpix plugin-path` says it is";
     const char *failure = "nextpix: the worker process died; `nextpix doctor` checks the installation";
-    if (send_all(request, HEADER_SIZE) && send_all(request->words, request->word_count * sizeof(unsigned)) &&
-        send_all(request->content, request->size) && receive_all(reply, HEADER_SIZE)) {
+    if (send_request(*request) && receive_header(reply)) {
         reply->content = malloc(reply->size + 1);
         if (!reply->content) {
             failure = "nextpix: out of memory";
-        } else if (receive_all(reply->content, reply->size)) {
+        } else if (receive_content(reply)) {
             reply->content[reply->size] = '\0';
             return NULL;
         }
@@ -145,8 +204,7 @@ static void in_parent(void) { pthread_mutex_unlock(&changing); }
 
 /* The worker is the parent's, and the thread that was talking to it does not exist here. */
 static void in_child(void) {
-    if (channel >= 0) close(channel);
-    channel = -1;
+    forget_worker();
     pthread_mutex_init(&talking, NULL);
     pthread_mutex_init(&changing, NULL);
 }

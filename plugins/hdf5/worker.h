@@ -8,6 +8,10 @@ enum kind {
     CREATE, ENCODE, DECODE, ATTRIBUTE, DONE, FAILED, WANT_ATTRIBUTE, LATER_FILTERS, VIRTUAL_SOURCES
 };
 
+/* Added to ENCODE, DECODE and DONE when the content lies in the memory that both processes share.
+   The socket then carries only its size. */
+enum { SHARED = 0x100 };
+
 struct message {
     uint32_t kind;
     uint32_t word_count; /* of the filter's parameters, or of the later filters' ids */

@@ -154,6 +154,27 @@ def test_two_hdf5_libraries_threads_fork_and_a_dead_worker(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "preparation"),
+    [(8200, ""), (64, "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24,) * 2)"), (64, "os.close(0)")],
+    ids=["a chunk over 64 MiB", "a limit on file size", "no standard input"],
+)
+def test_chunks_arrive_with_or_without_shared_memory(folder, rows, preparation):
+    script = f"""
+        import os, resource, signal, h5py, numpy
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        image = numpy.zeros(({rows}, 4096), "u2")
+        image[-64:, -64:] = numpy.load("image.npy")[0]
+        with h5py.File("a.h5", "w") as file:
+            {preparation}
+            file.create_dataset("x", data=image, chunks=image.shape, compression=52824, compression_opts=(1, 0))
+        assert (h5py.File("a.h5")["x"][:] == image).all()
+    """
+    python(folder, script)
+    assert sum(HDF5.chunk_sizes(folder / "a.h5")) < 50_000
+
+
+@pytest.mark.slow
 def test_errors_reach_the_program_and_the_plugin_goes_on(folder):
     with h5py.File(folder / "ours.h5", "r+") as file:
         file["x"].attrs.clear()

@@ -2,9 +2,11 @@
 
 import contextlib
 import enum
+import mmap
 import os
 import socket
 import struct
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from nextpix.hdf5 import filter, virtual
 HEADER = struct.Struct("=IIQ")  # kind, count of the filter's parameters, size of the content
 _NEW_DATASET = struct.Struct("=ii32QQ")  # first filter, dimensions, chunk shape, size of the fill value
 _SOCKET_BUFFER = 4 << 20
+_SHARED = 0x100  # added to a kind: the content lies in shared memory, and the message holds its size
+_SHARED_FILE = 3
+_SIZE = struct.Struct("=Q")
 
 
 class Kind(enum.IntEnum):
@@ -21,16 +26,26 @@ class Kind(enum.IntEnum):
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, connection: socket.socket, shared: np.ndarray | None) -> None:
+        self._connection, self._shared = connection, shared
 
-    def send(self, kind: Kind, content: Any) -> None:
+    def send(self, kind: int, content: Any) -> None:
         self._connection.sendall(HEADER.pack(kind, 0, len(content)))
         self._connection.sendall(content)
 
-    def receive(self) -> tuple[int, filter.Words, bytes]:
+    def send_result(self, content: Any) -> None:
+        if self._shared is None or len(content) > len(self._shared):
+            return self.send(Kind.DONE, content)
+        self._shared[: len(content)] = np.frombuffer(content, np.uint8)
+        self._connection.sendall(HEADER.pack(Kind.DONE + _SHARED, 0, _SIZE.size) + _SIZE.pack(len(content)))
+
+    def receive(self) -> tuple[int, filter.Words, Any]:
+        """Shared content lasts until the result is sent."""
         kind, count, size = HEADER.unpack(self._take(HEADER.size))
-        return kind, struct.unpack(f"={count}I", self._take(4 * count)), self._take(size)
+        words, content = struct.unpack(f"={count}I", self._take(4 * count)), self._take(size)
+        if kind & _SHARED and self._shared is not None:
+            return kind - _SHARED, words, self._shared.data[: _SIZE.unpack(content)[0]].toreadonly()
+        return kind, words, content
 
     def find_attribute(self, name: str) -> bytes | None:
         self.send(Kind.WANT_ATTRIBUTE, name.encode())
@@ -72,19 +87,21 @@ def _close_inherited_files() -> None:
 
 def main() -> None:
     """Serve the socket on standard input until it closes."""
+    shared = np.frombuffer(mmap.mmap(_SHARED_FILE, 0), np.uint8) if sys.argv[1:] == ["--shared"] else None
     _close_inherited_files()
     try:
         connection = socket.socket(fileno=0)
     except OSError:
         raise SystemExit("This is started by nextpix's HDF5 plugin; see `nextpix plugin-path`.") from None
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
-    channel = Channel(connection)
+    channel = Channel(connection, shared)
     with contextlib.suppress(ConnectionError):
         while True:
             request = channel.receive()
             try:
-                kind, result = Kind.DONE, _answer(channel, *request)
+                result = _answer(channel, *request)
             except Exception as error:
-                kind, result = Kind.FAILED, filter.explain(error).encode(errors="replace")
-            channel.send(kind, result)
+                channel.send(Kind.FAILED, filter.explain(error).encode(errors="replace"))
+            else:
+                channel.send_result(result)
     os._exit(0)  # the program is waiting, and Python's own clean-up is slow
