@@ -167,7 +167,8 @@ def test_chunks_arrive_with_or_without_shared_memory(folder, rows, preparation):
         image[-64:, -64:] = numpy.load("image.npy")[0]
         with h5py.File("a.h5", "w") as file:
             {preparation}
-            file.create_dataset("x", data=image, chunks=image.shape, compression=52824, compression_opts=(1, 0))
+            fast = dict(compression=52824, compression_opts=(1, 0))
+            file.create_dataset("x", data=image, chunks=image.shape, **fast)
         assert (h5py.File("a.h5")["x"][:] == image).all()
     """
     python(folder, script)
