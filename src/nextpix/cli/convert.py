@@ -244,3 +244,10 @@ def _print_total(report: "Report") -> None:
     change = f" ({1 - after / before:.0%} saved)" if 0 < after < before else ""
     remarks = "".join(f"; {number} {what}" for what, number in counts.items() if number)
     say(f"{count}{size(before)} -> {size(after)}{change} in {terminal.duration(report.seconds)}{remarks}")
+    if needing := report.needing_the_extra:
+        from nextpix.convert.formats.extra import INSTALL
+
+        say(
+            f"{needing.files} of the copies ({size(needing.bytes_before)}) need a library. {INSTALL} and the "
+            f"same command would save roughly {size(needing.bytes_before - needing.bytes_after)} more."
+        )

@@ -29,6 +29,7 @@ def doctor() -> list[Finding]:
     needed = {"versions": _versions, "models": _models, "codec": _codec, "zarr": _zarr, "h5py": _h5py}
     optional = {"native HDF5 plugin": _plugin, "other HDF5 filters": _other_filters, "threads": _threads}
     optional |= {f"extra: {name}": functools.partial(_extra, name) for name in _EXTRAS}
+    optional["extra: formats"] = _formats
     return [
         _try(name, check, "broken" if name in needed else "missing")
         for name, check in (needed | optional).items()
@@ -126,6 +127,14 @@ def _threads() -> str:
     from nextpix.runtime.threads import thread_count
 
     return f"up to {thread_count()} for one large chunk; NEXTPIX_THREADS changes that"
+
+
+def _formats() -> str:
+    from nextpix.convert.formats import FORMATS, extra
+
+    if lacking := [format.title for format in FORMATS if not extra.is_installed(format)]:
+        raise NextpixError(f"optional, for {', '.join(lacking)}: {extra.INSTALL}")
+    return ", ".join(format.title for format in FORMATS if format.library)
 
 
 def _extra(name: str) -> str:

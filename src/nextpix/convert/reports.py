@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Verdict
+from nextpix.convert.formats import extra
 from nextpix.stores.loss import Step
 
 
@@ -58,6 +59,7 @@ class Report:
     seconds: float
     totals: dict[str, Total] = field(default_factory=dict)  # by verdict
     list_bytes: int = 0  # what the archive's list of contents takes
+    needing_the_extra: Total | None = None  # the copies that `formats` would convert, and their likely size
 
     @classmethod
     def of(cls, files: list[FileReport], seconds: float, list_bytes: int = 0) -> "Report":
@@ -68,9 +70,11 @@ class Report:
                 totals[file.verdict].bytes_before += file.bytes_before
                 totals[file.verdict].bytes_after += file.bytes_after
         is_ok = not any(file.status == "failed" or file.differences for file in files)
-        return cls(
-            is_ok, files, seconds, {name: one for name, one in totals.items() if one.files}, list_bytes
-        )
+        used = {name: one for name, one in totals.items() if one.files}
+        waiting = [file for file in files if extra.is_the_reason(file.reason)]
+        likely = sum(extra.likely_size(file.source, file.bytes_before) for file in waiting)
+        needing = Total(len(waiting), sum(file.bytes_before for file in waiting), likely) if waiting else None
+        return cls(is_ok, files, seconds, used, list_bytes, needing)
 
 
 @dataclass

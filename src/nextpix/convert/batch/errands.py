@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nextpix.convert import places
@@ -15,7 +15,7 @@ from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Origin, Verdict
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus, give_to_store, status_of
-from nextpix.convert.formats import open_source
+from nextpix.convert.formats import extra, open_source
 from nextpix.convert.formats.format import Format
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
@@ -76,6 +76,8 @@ def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
         return missing(errand, options)
     checksum = places.checksum_of(item.source)
     differences = unlike_its_entry(item, checksum, options)
+    if _awaited_its_library(errand, checksum):
+        options = replace(options, overwrite=True)
     report = _done_before(errand, checksum, options) or _write(errand, checksum, options, watch)
     report.differences += differences
     report.source_checksum = checksum
@@ -83,6 +85,15 @@ def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
         for target in {errand.target, Path(report.target)}:
             discard_unfinished(target)
     return report
+
+
+def _awaited_its_library(errand: Errand, checksum: str) -> bool:
+    """Whether an earlier run copied this very content, only for lack of a library that is there now."""
+    if errand.reason or not errand.earlier or not errand.item.format or errand.target.exists():
+        return False
+    entry = errand.earlier[1]
+    is_waiting = extra.is_the_reason(entry.reason) and entry.source_checksum == checksum
+    return is_waiting and extra.is_installed(errand.item.format)
 
 
 def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:

@@ -72,7 +72,7 @@ def refuse_duplicates(items: Iterable[Item], root: Path) -> None:
 
 def candidates(name: str, format: Format) -> Iterator[str]:
     """Names in that format, best first: a.zarr, a.tif.zarr, a.tif.2.zarr and so on."""
-    stem = posixpath.splitext(name)[0]
+    stem = posixpath.splitext(name[:-3] if name.lower().endswith(".gz") else name)[0]
     inner, suffix = posixpath.splitext(stem)
     is_doubled = suffix.lower() == formats.ZARR.suffixes[0] or format.suffixes[0].startswith(
         f"{suffix.lower()}."

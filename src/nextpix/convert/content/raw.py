@@ -14,9 +14,11 @@ from nextpix.grid import Region, Shape
 _LONGEST_READ = 1 << 22
 
 
-def raw_reader(file: IO[bytes], offset: int, shape: Shape, dtype: np.dtype) -> Callable[[Region], np.ndarray]:
-    """Reads regions of a C-ordered array that starts at `offset`."""
-    strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+def raw_reader(
+    file: IO[bytes], offset: int, shape: Shape, dtype: np.dtype, strides: Shape = ()
+) -> Callable[[Region], np.ndarray]:
+    """Reads regions of an array that starts at `offset`. Its `strides` fall, and are by default C order's."""
+    strides = strides or tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     lock = threading.Lock()
 
     def fill(out: np.ndarray, start: int) -> None:

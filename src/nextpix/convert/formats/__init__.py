@@ -16,11 +16,13 @@ from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.numpy import NPY, NPZ
 from nextpix.convert.formats.pictures import PICTURE
+from nextpix.convert.formats.plain import PLAIN_FORMATS
 from nextpix.convert.formats.tiff import TIFF
 from nextpix.convert.formats.zarr import ZARR
 from nextpix.errors import SettingsError
 
-FORMATS: tuple[Format, ...] = (TIFF, NPY, ZARR, NPZ, HDF5, PICTURE, FOLDER)  # the first that fits counts
+# The first that fits counts.
+FORMATS: tuple[Format, ...] = (TIFF, NPY, ZARR, NPZ, HDF5, *PLAIN_FORMATS, PICTURE, FOLDER)
 NOT_A_STORE = "it is not a zarr store: its root has no zarr.json, .zgroup or .zarray"
 
 
@@ -68,16 +70,12 @@ def why_unrecognised(location: str) -> str | None:
         return None
     with places.open_binary(location) as file:
         is_claimed = any(format.claims(name, file) for format in FORMATS)
-    return (
-        f"it is damaged, or not the {os.path.splitext(name)[1]} file that its name says"
-        if is_claimed
-        else None
-    )
+    suffix = name.removeprefix(os.path.splitext(name.removesuffix(".gz"))[0])
+    return f"it is damaged, or not the {suffix} file that its name says" if is_claimed else None
 
 
 def unknown_format(location: str) -> SettingsError:
-    hints = {".nc": "; `nccopy -k nc4` makes netCDF-4 of netCDF-3", ".mat": "; MATLAB saves HDF5 with -v7.3"}
-    hint = hints.get(os.path.splitext(location)[1].lower(), "")
+    hint = "; MATLAB saves HDF5 with -v7.3" * location.lower().endswith(".mat")
     known = ", ".join(format.title for format in FORMATS if format is not FOLDER)
     return SettingsError(f"{location} is damaged, or is none of {known}{hint}")
 

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source, join
 from nextpix.convert.recipes.spans import Placement
+from nextpix.errors import SettingsError
 
 if TYPE_CHECKING:
     from nextpix.convert.content.view import View
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
     from nextpix.convert.progress import Watch
     from nextpix.convert.write.target import Target
     from nextpix.convert.write.workspace import Workspace
+
+
+class NoSamplesError(SettingsError):
+    """The file is sound, but holds nothing that nextpix could code."""
 
 
 class FileSource(Source):
@@ -42,6 +47,7 @@ class Format:
     title: str  # in sentences
     suffixes: tuple[str, ...] = ()  # that name a target of this format; the first is the one that we give
     sure_suffixes: tuple[str, ...] = ()  # a file with one of these that is not recognised is damaged
+    library = ""  # that reading it needs, from the extra `formats`
 
     def __reduce__(self) -> tuple[Any, ...]:
         from nextpix.convert.formats import named

@@ -105,18 +105,18 @@ class _Subtraction:
             self.quick.update(content)
 
     def _samples(self, feed: Feed, extent: Extent) -> None:
-        self.arrays[extent.array] = None
+        self.arrays |= dict.fromkeys(lane.array for lane in extent.lanes)
         self.steps.step("samples", without_defaults(extent))
-        if not extent.padding:
+        if not any(lane.padding for lane in extent.lanes):
             for part in feed.parts(extent.size):
                 self._pass(part)
             return
-        stride = extent.row_bytes + extent.padding
         for region in extent.pieces():
-            content = feed.take(math.prod(grid.extent(region)) // (extent.row or 1) * stride)
+            content = feed.take(math.prod(grid.extent(region)) // (extent.row or 1) * extent.stride)
             self._pass(content)
-            rows = np.frombuffer(content, np.uint8).reshape(-1, stride)
-            self._other(rows[:, extent.row_bytes :].tobytes())
+            rows = np.frombuffer(content, np.uint8).reshape(-1, extent.stride)
+            widths = [width for lane in extent.lanes for width in (lane.row_bytes, lane.padding)]
+            self._other(np.hstack(np.hsplit(rows, np.cumsum(widths))[1::2]).tobytes())
 
     def _packed(self, feed: Feed, packed: Packed) -> None:
         self.steps.step("packed", without_defaults(dataclasses.replace(packed, extents=())))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import lzma
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,24 @@ def _deflate(parts: Parts, window: int, level: int = 6) -> Iterator[bytes]:
     stream = zlib.compressobj(level, wbits=window)
     yield from map(stream.compress, parts)
     yield stream.flush()
+
+
+def gunzip(parts: Parts) -> Iterator[bytes]:
+    """Each member in turn, with its checksum checked."""
+    feed = Feed(parts)
+    stream: Any = SimpleNamespace(read=lambda count: b"".join(feed.parts(count)))
+    with gzip.GzipFile(fileobj=stream, mode="rb") as file:
+        while part := file.read(PIECE_BYTES):
+            yield part
+
+
+def _gzip(parts: Parts, packed: Packed) -> Iterator[bytes]:
+    head = bytes.fromhex(packed.settings["head"])
+    level = {b"\2": 9, b"\4": 1}.get(head[8:9], 6)  # all that the header tells of it
+    stream = Feed(_deflate(parts, 16 + zlib.MAX_WBITS, level))
+    stream.take(10)  # zlib's own header
+    yield head
+    yield from stream.parts()
 
 
 def _unpack_segment(parts: Parts, packed: Packed) -> list[bytes]:
@@ -179,6 +199,7 @@ PACKINGS = {
     "deflate": Packing(
         lambda parts, _: _inflate(parts, -zlib.MAX_WBITS), lambda parts, _: _deflate(parts, -zlib.MAX_WBITS)
     ),
+    "gzip": Packing(lambda parts, _: gunzip(parts), _gzip),
     "png": Packing(_unpack_png, _pack_png),
     **{
         f"tiff-{name}": Packing(_unpack_segment, _pack_segment)

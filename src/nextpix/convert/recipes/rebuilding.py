@@ -17,6 +17,7 @@ from nextpix import grid
 from nextpix.convert.content.nodes import Array, Source, show
 from nextpix.convert.content.stored_json import checked
 from nextpix.convert.content.view import bytes_as_array
+from nextpix.convert.formats.netcdf.from_zarr import as_packed
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.packing import PACKINGS
@@ -25,6 +26,7 @@ from nextpix.convert.recipes.samples import SampleCache
 from nextpix.convert.recipes.spans import PIECE_BYTES, Extent, Field, Packed
 from nextpix.convert.recipes.steps import Blocks, StepReader, damaged
 from nextpix.errors import CorruptDataError, NextpixError
+from nextpix.grid import Region
 
 OTHER_FILE = "does not give the file that was converted"
 _FIELD_TYPES = {f"{order}u{size}" for order in "<>" for size in (2, 4, 8)}
@@ -61,7 +63,7 @@ class Rebuilder(contextlib.ExitStack):
 
 def _array(store: Source, path: str) -> Array:
     if isinstance(node := store.nodes.get(path), Array):
-        return node
+        return as_packed(store, node)
     if path in store.side_files:
         return bytes_as_array(path, store.side_files[path])
     raise CorruptDataError(f"its recipe needs the array {show(path)}, which has been lost")
@@ -114,16 +116,29 @@ class _Rebuilding:
         return content
 
     def _samples(self, extent: Extent) -> Iterator[bytes]:
-        array = self._arrays.get(extent.array)
-        if array is None or not _fits(extent, array) or extent.size > self._file.unpacked_size:
+        for lane in extent.lanes:
+            array = self._arrays.get(lane.array)
+            is_sound = array is not None and _fits(lane, array) and _takes_turns(lane, extent)
+            if not is_sound:
+                raise damaged(f"an extent does not fit the array {show(lane.array)}")
+        if extent.size > self._file.unpacked_size:
             raise damaged(f"an extent does not fit the array {show(extent.array)}")
+        paddings = np.cumsum([lane.padding for lane in extent.lanes]).tolist()
         for region in extent.pieces():
-            rows = extent.rows_of(self._cache.read(array, region, extent.axes))
-            if extent.padding:
-                padding = np.frombuffer(self._other(len(rows) * extent.padding), np.uint8)
-                rows = np.hstack([rows, padding.reshape(len(rows), -1)])
-            self._watch.advance(math.prod(grid.extent(region)) * array.dtype.itemsize)
-            yield rows.tobytes()
+            columns = [self._rows(extent, region)]
+            columns += [
+                self._rows(lane, (region[0], *grid.whole(lane.lengths[1:]))) for lane in extent.beside
+            ]
+            if paddings[-1]:
+                other = np.frombuffer(self._other(len(columns[0]) * paddings[-1]), np.uint8)
+                gaps = np.hsplit(other.reshape(-1, paddings[-1]), paddings[:-1])
+                columns = [part for pair in zip(columns, gaps, strict=True) for part in pair]
+            yield (np.hstack(columns) if len(columns) > 1 else columns[0]).tobytes()
+
+    def _rows(self, extent: Extent, region: Region) -> np.ndarray:
+        values = self._cache.read(self._arrays[extent.array], region, extent.axes)
+        self._watch.advance(values.nbytes)
+        return extent.rows_of(values)
 
     def _packed(self, packed: Packed) -> None:
         if packed.method not in PACKINGS:
@@ -182,6 +197,11 @@ class _Rebuilding:
             output.write(np.array(value, field.type).tobytes())
 
 
+def _takes_turns(lane: Extent, first: Extent) -> bool:
+    is_plain = not (lane.order or lane.flipped or any(lane.corner)) and (lane is first or not lane.beside)
+    return not first.beside or (is_plain and lane.lengths[:1] == (lane.rows,) == (first.rows,))
+
+
 def _fits(extent: Extent, array: Array) -> bool:
     axes = list(range(len(array.shape)))
     if not len(extent.corner) == len(extent.lengths) == len(axes) or sorted(extent.axes) != axes:
@@ -190,10 +210,11 @@ def _fits(extent: Extent, array: Array) -> bool:
     rows = {math.prod(extent.lengths[axis] for axis in extent.axes[first:]) for first in (*axes, len(axes))}
     return (
         all(start >= 0 and length > 0 and start + length <= end for start, length, end in ends)
-        and array.dtype.kind in "biufc"
+        and (array.dtype.kind in "biufc" or array.dtype == "S1")
         and extent.dtype in {order + array.dtype.str[1:] for order in "<>|"}
         and sorted(extent.flipped) == sorted({*extent.flipped} & {*axes})
         and (extent.row or 1) in rows
         and extent.padding >= 0
+        and (not extent.is_biased or array.dtype.kind in "iu")
         and (not extent.bits or (0 < extent.bits <= 32 and array.dtype.kind in "bu"))
     )

@@ -34,6 +34,9 @@ class Extent:
     row: int = 0  # samples in a row, which is some whole number of the fastest axes; needed for the two below
     bits: int = 0  # of a sample, if fewer than its type has; each row starts a new byte
     padding: int = 0  # other bytes after each row
+    is_low_first: bool = False  # narrow samples fill a byte from its lowest bit
+    is_biased: bool = False  # the file has each integer's highest bit inverted
+    beside: tuple[Extent, ...] = ()  # these and this take turns, each row being one index of the first axis
 
     @classmethod
     def whole(cls, offset: int, array: str, dtype: np.dtype, shape: Shape, **more: Any) -> Extent:
@@ -53,13 +56,22 @@ class Extent:
         return math.prod(self.lengths) // (self.row or 1)
 
     @property
+    def lanes(self) -> tuple[Extent, ...]:
+        return self, *self.beside
+
+    @property
+    def stride(self) -> int:
+        """The bytes from one of its rows to the next."""
+        return sum(lane.row_bytes + lane.padding for lane in self.lanes)
+
+    @property
     def size(self) -> int:
-        return self.rows * (self.row_bytes + self.padding)
+        return self.rows * self.stride
 
     def pieces(self) -> Iterator[Region]:
         """Regions of whole rows, in the file's order."""
         row = self.row or 1
-        each = max(row * np.dtype(self.dtype).itemsize, row * self.bits, self.row_bytes + self.padding)
+        each = max(row * np.dtype(self.dtype).itemsize, row * self.bits, self.stride)
         room, steps = max(PIECE_BYTES // each, 1) * row, list(self.lengths)
         for axis in reversed(self.axes):
             steps[axis] = max(min(steps[axis], room), 1)
@@ -90,11 +102,17 @@ class Extent:
         ordered = np.flip(values, self.flipped).transpose(self.axes) if values.ndim else values
         samples = np.ascontiguousarray(ordered, self.dtype).reshape(-1, self.row or 1)
         if not self.bits:
-            return samples.view(np.uint8)
+            return (with_top_bit_inverted(samples) if self.is_biased else samples).view(np.uint8)
         # Rounding can pass the largest value that fits, and holding it there only brings it nearer.
         wide = np.minimum(samples, np.uint32((1 << self.bits) - 1))
-        bits = np.stack([(wide >> shift & 1).astype(bool) for shift in reversed(range(self.bits))], -1)
-        return np.packbits(bits.reshape(len(samples), -1), axis=1)
+        shifts = range(self.bits)[:: 1 if self.is_low_first else -1]
+        bits = np.stack([(wide >> shift & 1).astype(bool) for shift in shifts], -1)
+        return np.packbits(bits.reshape(len(samples), -1), 1, "little" if self.is_low_first else "big")
+
+
+def with_top_bit_inverted(values: np.ndarray) -> np.ndarray:
+    top = np.iinfo(values.dtype).min or 1 << 8 * values.itemsize - 1
+    return (values ^ values.dtype.type(top)).astype(values.dtype, copy=False)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,8 @@ class _Writing:
         name, was = self.task.target.name.lower(), self.origin.name.lower()
         if format is None:
             return self.task.alone or os.path.splitext(name)[1] in ("", os.path.splitext(was)[1])
+        if self.origin.format != format.name and not self.options.to:  # netCDF-3 shares .nc with HDF5
+            return os.path.splitext(name)[1] == os.path.splitext(was)[1]
         return format.name == self.origin.format and (
             name == was or format.means_the_original(name, was, self.source)
         )

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # For the suffixes that promise HDF5, how the other formats begin that share them.
 _OLDER_FORMATS: dict[str, tuple[bytes, ...]] = {
-    **dict.fromkeys((".h5", ".hdf5", ".he5", ".nc4", ".cxi", ".h5ad"), ()),
-    ".nc": (b"CDF",),
+    **dict.fromkeys((".h5", ".hdf5", ".he5", ".nc4", ".cxi", ".h5ad", ".nc"), ()),
     ".nxs": (b"\x0e\x03\x13\x01", b"<"),
 }
 

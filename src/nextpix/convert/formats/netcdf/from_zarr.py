@@ -4,13 +4,13 @@ import base64
 import dataclasses
 from typing import Any
 
-import h5py
 import numpy as np
 
 from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Array, Node, join, parents
+from nextpix.convert.content.nodes import Array, Node, Source, join, parents, show
 from nextpix.convert.content.view import View, with_fill
 from nextpix.convert.formats.netcdf import NOT_A_COORDINATE, default_fill, details_of, packing
+from nextpix.errors import CorruptDataError
 
 
 def in_their_order(view: View, nodes: list[Node]) -> list[Node]:
@@ -37,8 +37,10 @@ def with_details(view: View, original: Node, node: Node) -> Node:
     if "_FillValue" in types and "hdf5_FillValue" in attrs:
         hidden["_FillValue"] = original.attrs["hdf5_FillValue"]
         del attrs["hdf5_FillValue"]
-    attrs |= _typed({name: original.attrs[name] for name in original.attrs.keys() - {"_FillValue"}}, types)
-    hidden = _typed(hidden, types)
+    attrs |= with_types(
+        {name: original.attrs[name] for name in original.attrs.keys() - {"_FillValue"}}, types
+    )
+    hidden = with_types(hidden, types)
     if isinstance(node, Array):
         if "packed as" in details:
             packed = _repacked(view, node, np.dtype(details["packed as"]), hidden)
@@ -53,16 +55,18 @@ def with_details(view: View, original: Node, node: Node) -> Node:
     return dataclasses.replace(node, attrs={name: attrs[name] for name in types if name in attrs} | attrs)
 
 
-def _typed(values: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+def with_types(values: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
     """Leaves out those that have since been given a value that their type does not hold."""
-    typed = {name: _as_type(value, types[name]) for name, value in values.items() if types.get(name)}
-    return {name: value for name, value in typed.items() if value is not None}
+    found = {name: _as_type(value, types[name]) for name, value in values.items() if types.get(name)}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _as_type(value: Any, name: str) -> Any:
     kind, is_list = name.removesuffix("[]"), name.endswith("[]")
     items = np.array(value, object, ndmin=is_list)
     if kind in ("char", "string"):
+        import h5py  # only here, since every recipe needs this module
+
         texts = [_bytes_of(item) for item in items.flat]
         if None in texts or (kind == "string" and any(b"\0" in text for text in texts if text)):
             return None
@@ -94,6 +98,23 @@ def _repacked(view: View, array: Array, dtype: np.dtype, attrs: dict[str, Any]) 
     if packed is None:
         view.note(
             array.path, "was packed in netCDF, but stays unpacked, since packing would change its values"
+        )
+    return packed
+
+
+def as_packed(store: Source, array: Array) -> Array:
+    """The integers that netCDF had, if the store holds their values instead."""
+    details = details_of(store, array.path)
+    if "packed as" not in details:
+        return array
+    attrs = with_types(details.get("hidden", {}), details.get("types", {}))
+    packed = (
+        packing.repacked(array, np.dtype(details["packed as"]), attrs) if "scale_factor" in attrs else None
+    )
+    if packed is None:
+        raise CorruptDataError(
+            f"{show(array.path)} would have values that the integers of its netCDF file cannot hold; "
+            "restore that file, and convert it instead"
         )
     return packed
 

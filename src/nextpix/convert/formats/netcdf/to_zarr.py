@@ -1,5 +1,6 @@
-"""The nodes of an HDF5 source as netCDF's readers see them, with the details that lead back."""
+"""The nodes of an HDF5 or netCDF-3 source as netCDF's readers see them, with the details that lead back."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,10 +10,18 @@ import h5py
 import numpy as np
 
 from nextpix import grid
+from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Group, Node, Source, holds_text, join, parents
 from nextpix.convert.content.view import View, derived, no_data_mark
 from nextpix.convert.formats.hdf5 import dimensions
-from nextpix.convert.formats.netcdf import DETAILS, NOT_A_COORDINATE, default_fill, details_of, packing
+from nextpix.convert.formats.netcdf import (
+    DETAILS,
+    NOT_A_COORDINATE,
+    default_fill,
+    details_of,
+    from_zarr,
+    packing,
+)
 from nextpix.grid import Region, Shape
 
 
@@ -23,7 +32,7 @@ def as_read(view: View, nodes: list[Node]) -> list[Node]:
         members.setdefault(node.path.rpartition("/")[0], []).append(node)
     result = []
     for node in nodes:
-        types = {name: _type_of(value) for name, value in dimensions.own_attributes(node).items()}
+        types = {name: type_of(value) for name, value in dimensions.own_attributes(node).items()}
         details: dict[str, Any] = {"types": types}
         if isinstance(node, Group):
             details |= _about_group(node, members.get(node.path, []), lengths)
@@ -39,6 +48,21 @@ def as_read(view: View, nodes: list[Node]) -> list[Node]:
     return result
 
 
+def classic_as_read(view: View, nodes: list[Node]) -> list[Node]:
+    """Those of netCDF-3 have their details already, and JSON values."""
+    result = [root := copy.deepcopy(nodes[0])]
+    for node in nodes[1:]:
+        assert isinstance(node, Array)
+        details = root.attrs[DETAILS]["variables"][node.path]
+        typed = dataclasses.replace(
+            node, attrs=node.attrs | from_zarr.with_types(node.attrs, details["types"])
+        )
+        array = _without_idle_mark(_unpacked(view, typed, details), details)
+        details |= {"hidden": as_json(details["hidden"])} if "hidden" in details else {}
+        result.append(dataclasses.replace(array, attrs=as_json(array.attrs)))
+    return result
+
+
 def move_details_to_groups(view: View) -> None:
     for array in view.arrays:
         if details := array.attrs.pop(DETAILS, None):
@@ -46,7 +70,20 @@ def move_details_to_groups(view: View) -> None:
             view.nodes[folder].attrs.setdefault(DETAILS, {}).setdefault("variables", {})[name] = details
 
 
-def _type_of(value: Any) -> str | None:
+def as_xarray_would(value: Any, losses: set[str]) -> Any:
+    """NaN and infinities stay numbers, though strict JSON lacks them: as text they would break xarray."""
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind == "f":
+        if not np.isfinite(value).all():
+            losses.add("NaN and infinities are written as by xarray, which strict JSON readers refuse")
+        return value.tolist()
+    return [] if type(value).__name__ == "Empty" else to_json(value)
+
+
+def as_json(attrs: dict[str, Any]) -> dict[str, Any]:
+    return {name: as_xarray_would(value, set()) for name, value in attrs.items()}
+
+
+def type_of(value: Any) -> str | None:
     if isinstance(value, (str, bytes)):
         return "string" if isinstance(value, str) else "char"
     dtype, is_empty = value.dtype if hasattr(value, "dtype") else np.dtype(object), not hasattr(value, "ndim")

@@ -32,6 +32,7 @@ from nextpix.convert.content.view import (
 )
 from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions
 from nextpix.convert.formats.netcdf import DETAILS, NOT_A_COORDINATE, to_zarr
+from nextpix.convert.formats.plain import NETCDF3
 from nextpix.convert.formats.zarr import ome
 
 TEXT = np.dtypes.StringDType()
@@ -54,6 +55,8 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
     if has_details:
         nodes = to_zarr.as_read(view, nodes)
         nodes = [node for node in nodes if not dimensions.is_placeholder(node)]
+    elif source.format is NETCDF3:
+        nodes = to_zarr.classic_as_read(view, nodes)
     paths = _safe_paths([*(node.path for node in nodes), *side_files], view)
     for node in nodes:
         if isinstance(node, Link) or (isinstance(node, Array) and node.virtual):
@@ -168,7 +171,7 @@ def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
         if is_netcdf and type(value).__name__ == "Empty" and value.dtype.kind == "S":
             value = ""
         is_typed = details.get("types", {}).get(name)
-        attrs[name] = _as_xarray_would(value, losses) if is_typed else to_json(value, losses)
+        attrs[name] = to_zarr.as_xarray_would(value, losses) if is_typed else to_json(value, losses)
         if name == DETAILS:
             continue
         if name != "_FillValue" or not isinstance(node, Array) or no_data_mark(view.source, node) is None:
@@ -185,15 +188,6 @@ def _attributes(view: View, node: Node, is_netcdf: bool) -> dict[str, Any]:
     if node.traits.get("comment"):
         _add(view, node.path, attrs, "hdf5_comment", node.traits["comment"])
     return attrs
-
-
-def _as_xarray_would(value: Any, losses: set[str]) -> Any:
-    """NaN and infinities stay numbers, though strict JSON lacks them: as text they would break xarray."""
-    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind == "f":
-        if not np.isfinite(value).all():
-            losses.add("NaN and infinities are written as by xarray, which strict JSON readers refuse")
-        return value.tolist()
-    return [] if type(value).__name__ == "Empty" else to_json(value)
 
 
 def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool) -> Array:

@@ -1,0 +1,97 @@
+"""FITS. Each image HDU is an array; tables and tile-compressed images stay among the other bytes."""
+
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+from nextpix.convert.content.image import Image, Size
+from nextpix.convert.content.json_values import to_json
+from nextpix.convert.content.nodes import Group
+from nextpix.convert.formats.plain.file import HEADER, PlainFile
+from nextpix.errors import CorruptDataError
+
+_BLOCK = 2880
+_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+
+
+def read(file: PlainFile) -> None:
+    images, primary, end = [], None, 0
+    while primary is None or file.bytes_at(end, min(8, file.size - end)) == b"XTENSION":
+        file.handle.seek(end)
+        try:
+            header = fits.Header.fromfile(file.handle)
+        except (OSError, ValueError) as error:
+            raise CorruptDataError(
+                f"it is cut short or damaged in the header at byte {end}: {error}"
+            ) from error
+        primary, start = header if primary is None else primary, file.handle.tell()
+        lengths = [header[f"NAXIS{number}"] for number in range(header["NAXIS"], 0, -1)]
+        size = header.data_size
+        if is_groups := header is primary and header.get("GROUPS") is True:
+            size = fits.GroupsHDU(header=header, data=fits.DELAYED).size
+        if size < 0 or header["BITPIX"] not in _TYPES:
+            raise CorruptDataError(f"its header at byte {end} is damaged")
+        file.must_reach(start + size)
+        end = min(start + size + -size % _BLOCK, file.size)
+        if size and (is_groups or header.get("XTENSION", "IMAGE").strip() not in ("IMAGE", "IUEIMAGE")):
+            file.leave("tile-compressed images" if header.get("ZIMAGE") else "tables")
+        elif size:
+            images.append((header, lengths, start))
+    if images and images[0][0] is not primary:
+        file.source.add(Group("", {HEADER: to_json(_cards(primary))}))
+    for header, lengths, start in images:
+        _add(file, header, lengths, start, "PRIMARY" * (header is primary and len(images) > 1))
+
+
+def _add(file: PlainFile, header: fits.Header, lengths: list[int], offset: int, name: str) -> None:
+    cards, dtype = _cards(header), np.dtype(_TYPES[header["BITPIX"]])
+    numbers = {key: value for key, value in cards.items() if type(value) in (int, float)}
+    scale, zero, half = numbers.get("BSCALE", 1), numbers.get("BZERO", 0), 1 << 8 * dtype.itemsize - 1
+    attrs: dict[str, Any] = {HEADER: cards}
+    # This is how FITS says that 16 bits and more are unsigned, and that bytes are signed.
+    is_biased = scale == 1 and zero == {"i": half, "u": -half}.get(dtype.kind)
+    if is_biased:
+        dtype = np.dtype(f">{'u' if dtype.kind == 'i' else 'i'}{dtype.itemsize}")
+    elif (scale, zero) != (1, 0):
+        attrs |= {"scale_factor": float(scale), "add_offset": float(zero)}
+    if dtype.kind != "f" and "BLANK" in numbers:
+        attrs["_FillValue"] = int(numbers["BLANK"]) + int(zero) * is_biased
+    if tops := [numbers[key] for key in ("DATAMAX", "SATURATE") if key in numbers]:
+        attrs["valid_max"] = float(min(tops))
+    attrs |= {"valid_min": float(numbers["DATAMIN"])} if "DATAMIN" in numbers else {}
+    attrs |= {"units": cards["BUNIT"]} if "BUNIT" in cards else {}
+    names = [*"xyz", *(f"axis{number}" for number in range(4, len(lengths) + 1))][: len(lengths)]
+    sizes = {
+        axis: Size(abs(step), str(cards.get(f"CUNIT{number}", "")))
+        for number, axis in enumerate(names, 1)
+        if (step := _step(numbers, number))
+    }
+    image = Image(sizes=sizes, name=str(cards.get("EXTNAME", name)))
+    axes = dict(zip(reversed(names), lengths, strict=True))
+    file.add_image(axes, dtype, offset, image, attrs, is_biased=is_biased)
+
+
+def _step(numbers: dict[str, Any], axis: int) -> float:
+    """The length of the axis' column in the linear part of the world coordinates."""
+
+    def column(matrix: str) -> dict[int, float]:
+        return {row: numbers[key] for row in range(1, 10) if (key := f"{matrix}{row}_{axis}") in numbers}
+
+    rotated = ({axis: 1} | column("PC")).items()
+    scaled = [value * numbers.get(f"CDELT{row}", 0) for row, value in rotated]
+    return float(np.linalg.norm(list(column("CD").values()) or scaled))
+
+
+def _cards(header: fits.Header) -> dict[str, Any]:
+    cards: dict[str, Any] = {}
+    for card in header.cards:
+        try:
+            value = None if card.value is fits.card.UNDEFINED else card.value
+        except fits.VerifyError:
+            continue
+        if card.keyword in ("COMMENT", "HISTORY"):
+            cards.setdefault(card.keyword, []).append(value)
+        elif card.keyword:
+            cards.setdefault(card.keyword, value)
+    return cards

@@ -1,0 +1,38 @@
+"""NIfTI-1 and NIfTI-2 in one file. The axes are in the stored order, the reverse of nibabel's."""
+
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from nextpix.convert.content.image import Image, Size
+from nextpix.convert.formats.plain.file import HEADER, PlainFile
+
+_AXES = "xyztuvw"
+_LABEL_INTENTS = (1002, 1003, 2002)  # labels, NeuroNames, indices of nodes
+_TIME_UNITS = {8: "s", 16: "ms", 24: "µs"}
+_LENGTH_UNITS = {1: "m", 2: "mm", 3: "µm"}
+
+
+def read(file: PlainFile) -> None:
+    kind = nibabel.Nifti2Header if file.bytes_at(4, 3) == b"n+2" else nibabel.Nifti1Header
+    header: Any = kind(file.bytes_at(0, kind.sizeof_hdr), check=False)
+    axes = dict(reversed(list(zip(_AXES, header.get_data_shape(), strict=False))))
+    if axes.get("x") == axes.get("y") == 1:  # as in CIFTI, whose matrix is on the last axes
+        axes = {axis: length for axis, length in axes.items() if length != 1} or {"x": 1}
+    dtype = header.get_data_dtype()
+    colours = "".join(dtype.names or ()).lower()
+    if colours:
+        axes, dtype = axes | {"s": len(colours)}, np.dtype("u1")
+    code = int(header["xyzt_units"])
+    units = dict.fromkeys("xyz", _LENGTH_UNITS.get(code & 7, "")) | {"t": _TIME_UNITS.get(code & 56, "")}
+    steps = dict(zip(_AXES, header["pixdim"][1:], strict=True))
+    sizes = {axis: Size(abs(float(str(steps[axis]))), units[axis]) for axis in axes if axis in units}
+    attrs = {HEADER: dict(header), "affine": header.get_best_affine()}
+    slope, intercept = header.get_slope_inter()
+    if slope is not None and (slope, intercept) != (1, 0) and not colours:
+        attrs |= {"scale_factor": float(slope), "add_offset": float(intercept)}
+    image = Image(sizes=sizes, samples=colours, is_labels=int(header["intent_code"]) in _LABEL_INTENTS)
+    offset = max(header.get_data_offset(), kind.single_vox_offset)  # the standard says so of a smaller one
+    array = file.add_image(axes, dtype, offset, image, attrs)
+    file.must_end_near(offset + array.nbytes, array.nbytes)
