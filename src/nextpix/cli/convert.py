@@ -50,6 +50,9 @@ def convert(
     exclude: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Copy these files unconverted. Repeatable.")
     ] = None,
+    series: Annotated[
+        bool, Option(help="Join numbered planes, a DICOM series or an OME-TIFF set into one array.")
+    ] = True,
     remove_sources: Annotated[
         bool,
         Option("--remove-sources", help="Delete each source once its target is on the disk and verified."),
@@ -91,6 +94,7 @@ def convert(
             as_is=as_is,
             exact=exact,
             exclude=exclude,
+            series=series,
             remove_sources=remove_sources,
             allow_loss=allow_loss,
             dry_run=dry_run,
@@ -160,7 +164,7 @@ def _finish(report: "Report", json: bool) -> None:
 
 def _print_file(file: "FileReport") -> None:
     said = dict.fromkeys(word for word in (file.status, file.verdict) if word not in (None, "converted"))
-    why = f" ({file.reason})" if file.reason else ""
+    why = f" ({file.reason})" if file.reason else f" ({len(file.members)} files)" if file.members else ""
     say(f"{file.source} -> {file.target}" + f": {', '.join(map(str, said))}" * bool(said) + why)
     is_long = len(file.arrays) > _MOST_ROWS
     listed = [
@@ -219,9 +223,9 @@ def _print_total(report: "Report") -> None:
     done = [file for file in report.files if file.status not in ("failed", "missing")]
     before = sum(file.bytes_before for file in done)
     after = sum(file.bytes_after for file in done) + report.list_bytes
-    count = f"{len(done)} files, " if len(report.files) > 1 else ""
+    count = f"{sum(file.count for file in done)} files, " if len(report.files) > 1 else ""
     if any(file.status.startswith("to ") for file in done):
-        removed = sum(file.source_removed for file in done)
+        removed = sum(file.count for file in done if file.source_removed)
         say(
             f"Dry run, nothing was changed: {count}{size(before)}"
             + f"; {removed} would be removed" * (removed > 0)
@@ -237,8 +241,8 @@ def _print_total(report: "Report") -> None:
     counts = {
         "with data NOT KEPT": sum(bool(file.left_out) for file in done),
         "that DIFFER from their records": sum(bool(file.differences) for file in report.files),
-        "sources removed": sum(file.source_removed for file in done),
-        "sources KEPT": sum(bool(file.source_kept) for file in report.files),
+        "sources removed": sum(file.count for file in done if file.source_removed),
+        "sources KEPT": sum(file.count for file in report.files if file.source_kept),
         "FAILED": sum(file.status == "failed" for file in report.files),
     }
     change = f" ({1 - after / before:.0%} saved)" if 0 < after < before else ""

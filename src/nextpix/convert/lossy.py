@@ -60,7 +60,7 @@ def variables(source: Source, options: Options) -> list[Variable]:
             array.path in exact or array.holds_flags,
             links.get(array.path, ()),
             array.read,
-            file=_path_in_tree(source.location, options.roots),
+            file=_path_in_tree(source.known_as, options.roots),
             is_alone=array.path == "",
         )
         for array in source.arrays
@@ -72,6 +72,14 @@ def variables(source: Source, options: Options) -> list[Variable]:
         if any(image.name not in tiny for image in candidate_images(found)):
             return [dataclasses.replace(one, stay_exact=True) if one.name in tiny else one for one in found]
     return found
+
+
+def rules_for_the_file(location: str, options: Options) -> tuple[tuple[bool, bool], ...]:
+    """Equal for two planes unless a pattern tells their files apart."""
+    plane = Variable("data", (), np.dtype("u1"), file=_path_in_tree(location, options.roots), is_alone=True)
+    return tuple(
+        (rule.names(plane), rule.reaches(plane)) for rule in (*options.request.rules, *options.psnr.rules)
+    )
 
 
 def _path_in_tree(location: str, roots: Iterable[str]) -> str:

@@ -74,6 +74,7 @@ class Options:
     as_is: bool = False
     exact: bool = False
     exclude: tuple[str, ...] = ()
+    series: bool = True
     remove_sources: bool = False
     allow_loss: bool = False
     dry_run: bool = False
@@ -96,6 +97,7 @@ class Options:
         as_is: bool = False,
         exact: bool = False,
         exclude: str | Sequence[str] | None = None,
+        series: bool = True,
         remove_sources: bool = False,
         allow_loss: bool = False,
         dry_run: bool = False,
@@ -135,6 +137,7 @@ class Options:
             as_is=as_is,
             exact=exact,
             exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude or ()),
+            series=series,
             remove_sources=remove_sources,
             allow_loss=allow_loss,
             dry_run=dry_run,

@@ -8,7 +8,7 @@ import stat
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import xxhash
 
@@ -18,12 +18,51 @@ LONGEST_NAME = 255  # bytes
 Identity = tuple[int, int]
 
 
+class Series(str):
+    """The location of several files of one folder that are one source. No file has this path itself."""
+
+    names: tuple[str, ...]
+
+    def __new__(cls, label: str, names: tuple[str, ...] = ()) -> Self:
+        series = super().__new__(cls, label)
+        series.names = names
+        return series
+
+    @property
+    def paths(self) -> list[str]:
+        return [os.path.join(os.path.dirname(self), name) for name in self.names]
+
+
+def files_of(location: str) -> list[str]:
+    return location.paths if isinstance(location, Series) else [location]
+
+
+def exists(location: str) -> bool:
+    return all(map(os.path.exists, files_of(location)))
+
+
+def absolute(location: str) -> str:
+    if isinstance(location, Series):
+        return Series(os.path.abspath(location), location.names)
+    return location if is_url(location) else os.path.abspath(location)
+
+
+def in_natural_order(name: str) -> tuple[list[Any], str]:
+    """A key by which 9 comes before 10."""
+    parts = re.split("([0-9]+)", name.lower())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
 def is_url(location: str) -> bool:
+    if isinstance(location, Series):
+        return False
     return re.match(r"[\w+]+(::|://)", location) is not None and not os.path.lexists(location)
 
 
 def plain(location: str | os.PathLike[str]) -> str:
     """A path in place of a URL that only names a local file, and one that `abspath` does not misread."""
+    if isinstance(location, Series):
+        return location
     text = _without_scheme(os.fspath(location))
     parts = Path(text).parts
     if os.pardir not in parts or is_url(text):
@@ -152,7 +191,7 @@ def size_of(location: str) -> int:
     if is_url(location):
         return sum(about.get("size") or 0 for about in _remote(location).values())
     if not os.path.isdir(location):
-        return os.path.getsize(location)
+        return sum(map(os.path.getsize, files_of(location)))
     return sum(about.st_size for _, about in everything_under(location) if stat.S_ISREG(about.st_mode))
 
 
@@ -176,6 +215,8 @@ def checksum_of(location: str) -> str:
             )
             for name, about in sorted(listed.items())
         ]
+    elif isinstance(location, Series):
+        marks = sorted(zip(location.names, map(checksum_of, location.paths), strict=True))
     elif os.path.isdir(location):
         marks = [
             (name, _mark(os.path.join(location, name), about, location))
@@ -190,7 +231,11 @@ def stamp_of(location: str) -> Any:
     """Quicker than a checksum, and changes with any ordinary write, even one that is undone."""
     if is_url(location):
         return None
-    found = everything_under(location) if os.path.isdir(location) else [("", os.stat(location))]
+    found = (
+        everything_under(location)
+        if os.path.isdir(location)
+        else [(path, os.stat(path)) for path in files_of(location)]
+    )
     return hash(tuple(hash((about.st_ino, about.st_size, about.st_mtime_ns)) for _, about in found))
 
 

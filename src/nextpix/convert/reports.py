@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from nextpix.convert import places
 from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.formats import extra
@@ -43,6 +44,15 @@ class FileReport:
     source_checksum: str | None = None
     source_removed: bool = False  # in a dry run: once its target has been verified
     source_kept: str | None = None  # why, although sources were to be removed
+    members: list[str] = field(default_factory=list)  # the names of its files, if it is a series
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, places.Series):
+            self.source, self.members = str(self.source), list(self.source.names)
+
+    @property
+    def count(self) -> int:
+        return len(self.members) or 1
 
 
 @dataclass
@@ -66,7 +76,7 @@ class Report:
         totals = {verdict.value: Total() for verdict in Verdict}
         for file in files:
             if file.status != "failed" and file.verdict in totals:
-                totals[file.verdict].files += 1
+                totals[file.verdict].files += file.count
                 totals[file.verdict].bytes_before += file.bytes_before
                 totals[file.verdict].bytes_after += file.bytes_after
         is_ok = not any(file.status == "failed" or file.differences for file in files)

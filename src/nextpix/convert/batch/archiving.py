@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from nextpix.convert.batch import deciding, errands, folders, links, naming, ref
 from nextpix.convert.batch.bookkeeping import Bookkeeper
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.joining import Joining
 from nextpix.convert.batch.protection import links_in_workers, protect
 from nextpix.convert.batch.tree import BEING_REMOVED, Item, ItemKind, Tree
 from nextpix.convert.content.origin import Verdict
@@ -41,18 +43,28 @@ class Archiving:
             [one for one in sources if one not in self.gone], by_name=True if self.gone else None
         )
         self.leftovers = list(map(removal.leftover_of, self.gone))
-        self.items: list[Item] = []
+        items: list[Item] = []
         for item in self.tree.items:
             if item.name.endswith(BEING_REMOVED) and self._is_settled(item.name.removesuffix(BEING_REMOVED)):
                 self.leftovers.append(Path(item.source))
             elif item.kind is ItemKind.LOST and self._is_settled(item.name):
                 continue  # the source is an archive, whose list still has what was removed from it
             else:  # the first name of a file that was being removed may be gone
-                self.items.append(
-                    dataclasses.replace(item, same_as=None) if self._is_settled(item.name) else item
-                )
-        naming.refuse_duplicates(self.items, root)
-        self.errands = deciding.errands_for(self.items, self.books.contents, options)
+                items.append(dataclasses.replace(item, same_as=None) if self._is_settled(item.name) else item)
+        naming.refuse_duplicates(items, root)
+        self.joining = Joining(items, self.books.contents)
+        self.joining.find(options, workers)
+        self.errands: dict[str, Errand] = {}
+        self._plan()
+
+    def _plan(self) -> None:
+        """Again whenever a series has been split."""
+        self.items = self.joining.items()
+        planned = deciding.errands_for(self.items, self.books.contents, self.options)
+        self.errands = {
+            name: self.errands[name] if name in self.books.reports else errand
+            for name, errand in planned.items()
+        }
         others = [errand.item for errand in self.errands.values()]
         self.links = [item for item in others if item.kind is ItemKind.LINK and not item.same_as]
         self.files = [item for item in others if item.kind is not ItemKind.LINK or item.same_as]
@@ -64,13 +76,9 @@ class Archiving:
     def run(self) -> list[FileReport]:
         if not self.errands and not self.books.contents.entries and len(self.items) < 2:
             raise SettingsError("found nothing to convert")
-        linked, lossy = self._protect_sources(), self._check_options()
-        if self.options.remove_sources:
-            units = removal.units_of(removal.with_dependents(self.files, linked), linked)
-        else:
-            units = [[item] for item in sorted(self.files, key=lambda item: item.same_as is not None)]
+        units, lossy = self._units(self.files), self._check_options()
         self._predict(units, lossy) if self.options.dry_run else self._write(units)
-        targets = (str(self.root / self.books.listed[places.name_of(source)][0]) for source in self.gone)
+        targets = (str(self.root / self.books.target_of(places.name_of(source))) for source in self.gone)
         return [
             *(
                 FileReport(*pair, "already done", source_removed=True)
@@ -80,15 +88,17 @@ class Archiving:
             *errands.list_reports(self.tree, self.options),
         ]
 
-    def _protect_sources(self) -> dict[str, list[str]]:
+    def _units(self, files: list[Item]) -> list[list[Item]]:
+        linked = self._protect_sources(files)
+        if self.options.remove_sources:
+            return removal.units_of(removal.with_dependents(files, linked), linked)
+        return [[item] for item in sorted(files, key=lambda item: item.same_as is not None)]
+
+    def _protect_sources(self, files: list[Item]) -> dict[str, list[str]]:
         """Returns the files that each source leads to, if anything may be replaced or deleted."""
         may_delete = self.options.overwrite or self.options.remove_sources
-        linked = links_in_workers(
-            [item.source for item in self.files if may_delete and item.format], self.workers
-        )
-        data = [
-            self.errands[item.name] for item in self.files if item.kind is ItemKind.DATA and not item.same_as
-        ]
+        linked = links_in_workers([item.source for item in files if may_delete and item.format], self.workers)
+        data = [self.errands[item.name] for item in files if item.kind is ItemKind.DATA and not item.same_as]
         protect(
             [*(item.source for item in self.items if item.kind in (ItemKind.DATA, ItemKind.FOLDER)), *linked],
             [self.root / name for errand in data for name in {errand.name, errand.item.name}],
@@ -144,17 +154,13 @@ class Archiving:
         for path in self.leftovers:
             remove(path)
         # Another file may be reached through a link, so a link comes first unless its name is still open.
-        is_open = {item.name: self.errands[item.name].name != item.name for item in self.links}
-        self._link(links.symbolic, (item for item in self.links if not is_open[item.name]))
-        for wave, side_by_side in self._waves(units):
-            firsts = [self.errands[item.name] for unit in wave for item in unit if not item.same_as]
-            reports = self.workers.map(errands.archive, firsts, self._after_crash, side_by_side)
-            self.books.confirm(zip(firsts, reports, strict=True))
-            self._link(links.hard, (item for unit in wave for item in unit if item.same_as))
-            if self.options.remove_sources:
-                removals = [list(map(self._removal, unit)) for unit in wave]
-                removal.remove_units(removals, self.workers, self.options, self.books.note_removals)
-        self._link(links.symbolic, (item for item in self.links if is_open[item.name]))
+        firsts = [
+            item for item in self.links if self.errands[item.name].name == item.name and not item.member
+        ]
+        self._link(links.symbolic, firsts)
+        while units:
+            units = self._split([item for wave in self._waves(units) for item in self._write_wave(*wave)])
+        self._link(links.symbolic, [item for item in self.links if item.name not in self.books.reports])
         if self.options.remove_sources:
             self._remove_links()
         folders.finish_folders(self.root, statuses, modes, least=0o700)
@@ -162,6 +168,38 @@ class Archiving:
             if report.links_to_other_files:
                 with open_source(report.target) as written:
                     report.notes += pointer_notes(written, Path(report.target), self.root)
+
+    def _write_wave(self, wave: list[list[Item]], side_by_side: bool) -> list[Item]:
+        """Returns the series that cannot be converted as one."""
+        firsts = [self.errands[item.name] for unit in wave for item in unit if not item.same_as]
+        to_split = []
+
+        def settled(errand: Errand, report: FileReport) -> tuple[Errand, FileReport]:
+            if report.status != errands.TO_SPLIT:
+                return errand, report
+            to_split.append(errand.item)
+            return errand, errand.failed(report.reason or "")
+
+        reports = self.workers.map(errands.archive, firsts, self._after_crash, side_by_side)
+        self.books.confirm(itertools.starmap(settled, zip(firsts, reports, strict=True)))
+        self._link(links.hard, (item for unit in wave for item in unit if item.same_as))
+        if self.options.remove_sources:
+            removals = [list(map(self._removal, unit)) for unit in wave]
+            removal.remove_units(removals, self.workers, self.options, self.books.note_removals)
+        return to_split
+
+    def _split(self, failed: list[Item]) -> list[list[Item]]:
+        """Returns the units that take their place."""
+        split = [item for item in failed if self.joining.split(item.name, self.options, self.workers)]
+        if not split:
+            return []
+        for item in split:
+            del self.books.reports[item.name]
+            self.books.withdraw(self.errands[item.name])
+        self._plan()
+        units = self._units([item for item in self.files if item.name not in self.books.reports])
+        self.books.announce(self.items, self.errands)
+        return units
 
     def _waves(self, units: list[list[Item]]) -> Iterator[tuple[list[list[Item]], bool]]:
         """Small files first. When sources are removed, few at a time, since the disk may be nearly full."""
@@ -211,4 +249,4 @@ class Archiving:
         ]
         self.books.note_removals(unneeded)
         for report in unneeded:
-            removal.delete(report)
+            removal.delete(report.source, report)

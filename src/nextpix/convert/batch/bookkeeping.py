@@ -7,10 +7,10 @@ import dataclasses
 import os
 import posixpath
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from nextpix.convert.batch import deciding, naming
+from nextpix.convert.batch import deciding, joining, naming
 from nextpix.convert.batch.contents import ROOT, Contents, Entry, State
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.tree import Item, ItemKind
@@ -18,7 +18,8 @@ from nextpix.convert.content.nodes import join
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.status import reachable, status_of
 from nextpix.convert.reports import FileReport
-from nextpix.convert.write.workspace import remove
+from nextpix.convert.write.task import UnfinishedError
+from nextpix.convert.write.workspace import discard_unfinished, remove
 
 _SECONDS_BETWEEN_FLUSHES = 1  # a rerun finds a finished target even if the list lacks it
 
@@ -27,12 +28,18 @@ class Bookkeeper:
     def __init__(self, root: Path) -> None:
         self.root, self.contents = root, Contents(root)
         self.listed = deciding.by_source(self.contents)  # as it was before this run
+        self.holders = deciding.holders(self.listed)
         self.reports: dict[str, FileReport] = {}  # by the item's name
         self._waiting: dict[str, Entry] = {}
+        self._still_held: dict[str, set[str]] = {}  # by an earlier source: its files that have no new target
         self._flushed = time.monotonic()
 
     def was_removed(self, name: str) -> bool:
+        name = self.holders.get(name, name)
         return name in self.listed and self.listed[name][1].removed
+
+    def target_of(self, name: str) -> str:
+        return self.listed[self.holders.get(name, name)][0]
 
     def name_of(self, report: FileReport) -> str:
         return Path(report.target).relative_to(self.root).as_posix()
@@ -43,7 +50,7 @@ class Bookkeeper:
         entries = {
             errand.name: Entry(State.AWAITED, posixpath.basename(name))
             for name, errand in errands.items()
-            if not errand.earlier and errand.name not in old
+            if not errand.earlier and errand.name not in old and name not in self.reports
         }
         emptied = {posixpath.dirname(name) for name in self.listed if self.was_removed(name)}
         for item in (item for item in items if item.kind is ItemKind.FOLDER):
@@ -55,6 +62,8 @@ class Bookkeeper:
             source = join(posixpath.dirname(name), entry.source) if entry.source else name
             if not entry.is_finished and source not in names:  # it has since been taken out of the source
                 entries[name] = Entry(State.DROPPED)
+                with contextlib.suppress(UnfinishedError):  # another command is at work on it
+                    discard_unfinished(self.root / name)
         readable = 0o777
         for item in (item for item in items if item.status and item.kind is not ItemKind.LINK):
             assert item.status is not None
@@ -66,14 +75,26 @@ class Bookkeeper:
         for errand, report in finished:
             self.reports[errand.item.name] = report
             is_settled = report.status == "already done" and self.was_removed(errand.item.name)
-            if report.status not in ("failed", "missing") and not is_settled:
+            if (is_settled or errand.item.is_remainder) and errand.item.members and errand.earlier:
+                if report.status == "already done":  # its files that are gone keep what they had
+                    name, entry = errand.earlier
+                    restated = joining.restated(errand.item, report.target, entry.restated)
+                    self._waiting[name] = dataclasses.replace(entry, restated=restated)
+            elif report.status not in ("failed", "missing") and not is_settled:
                 self._waiting[name := self.name_of(report)] = _carried(
                     errand.item, self._entry(errand.item, report)
                 )
                 self._drop_other_names(errand, name)
+                if report.status != "already done":
+                    self._drop_regrouped(errand.item)
             if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
                 self._flush()
         self._flush()
+
+    def withdraw(self, errand: Errand) -> None:
+        """What was announced will not come."""
+        if errand.name in self.contents.entries and not self.contents.entries[errand.name].is_finished:
+            self.contents.append({errand.name: Entry(State.DROPPED)})
 
     def note_removals(self, reports: Iterable[FileReport]) -> None:
         names, entries = map(self.name_of, reports), self.contents.entries
@@ -96,7 +117,11 @@ class Bookkeeper:
             or (item.entry.altered if item.entry else ""),
             status=status,
             link=item.link,
+            members=item.members,
+            member=item.member,
         )
+        if item.members and report.status == "already done":
+            return dataclasses.replace(entry, restated=joining.restated(item, report.target, ()))
         if item.same_as:
             first = self.name_of(self.reports[item.same_as])
             like = (
@@ -118,6 +143,19 @@ class Bookkeeper:
             if other in self.contents.entries and self.contents.entries[other].source:
                 self._waiting[other] = Entry(State.DROPPED)
 
+    def _drop_regrouped(self, item: Item) -> None:
+        """An earlier target goes once each of its files has a new one, in a series or by itself."""
+        for file in _files(item.name, item.members):
+            for source in {file, self.holders.get(file, file)} - {item.name}:
+                if source not in self.listed:
+                    continue
+                name, entry = self.listed[source]
+                if source not in self._still_held:
+                    self._still_held[source] = set(_files(source, entry.source_members))
+                self._still_held[source].discard(file)
+                if not self._still_held[source] and not entry.removed and name in self.contents.entries:
+                    self._waiting[name] = Entry(State.DROPPED)
+
     def _flush(self) -> None:
         dropped = [name for name, entry in self._waiting.items() if entry.state == State.DROPPED]
         superseded = [name for name in dropped if self.contents.entries[name].is_finished]
@@ -127,6 +165,10 @@ class Bookkeeper:
         self._waiting, self._flushed = {}, time.monotonic()
 
 
+def _files(name: str, members: Sequence[str]) -> list[str]:
+    return [naming.beside(name, member) for member in members] or [name]
+
+
 def _carried(item: Item, entry: Entry) -> Entry:
     """If the source is an archive itself, its list knows the original."""
     old = item.entry
@@ -134,4 +176,5 @@ def _carried(item: Item, entry: Entry) -> Entry:
         return entry
     original = old.original or old.source
     original = original if original != entry.source else ""
-    return dataclasses.replace(entry, original=original, format=old.format, status=old.status, link=old.link)
+    kept = ("format", "status", "link", "members", "restated", "member")
+    return dataclasses.replace(entry, original=original, **{name: getattr(old, name) for name in kept})

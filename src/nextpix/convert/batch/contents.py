@@ -20,6 +20,7 @@ from nextpix.convert import places
 from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import checked, without_defaults
+from nextpix.convert.recipes.members import Member
 from nextpix.convert.write.workspace import flush_entry
 from nextpix.errors import CorruptDataError
 
@@ -52,6 +53,14 @@ class Entry:
     link: str = ""  # where the original led, if it was a symbolic link
     same_as: str = ""  # for a hard link, the way to the file's first name in the archive
     removed: bool = False  # set before the source is deleted
+    members: tuple[str, ...] = ()  # the names of a series' files; `source` is then only a label
+    restated: tuple[Member, ...] = ()  # those whose status has changed since the store recorded it
+    member: str = ""  # for a link, the file of a series that it led to
+
+    @property
+    def source_members(self) -> tuple[str, ...]:
+        """None if the source was the store of a series, in another archive."""
+        return () if self.original else self.members
 
     @property
     def is_finished(self) -> bool:
@@ -87,7 +96,8 @@ class Contents:
             else:
                 entry = checked(Entry, content)
             State(entry.state)
-            own_names = [one for one in (entry.source, entry.original) if one]
+            own_names = [one for one in (entry.source, entry.original, entry.member) if one]
+            own_names += entry.members
             if any("/" in one for one in own_names) or not all(
                 map(places.stays_below, [name] * (name != ROOT) + own_names)
             ):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nextpix.convert import places
-from nextpix.convert.batch import errands, naming, refusals, removal
+from nextpix.convert.batch import errands, joining, naming, refusals, removal
 from nextpix.convert.batch.archiving import Archiving
 from nextpix.convert.batch.contents import CONTENTS
 from nextpix.convert.batch.isolation import Workers
@@ -40,8 +40,8 @@ def convert(
     The options are those of `nextpix convert`: `level`, `model`, `keep`; `abs_error`, `rel_error`,
     `rms_error`, `psnr` and `bottleneck`, each a number or a mapping from patterns to numbers;
     `allow_more_loss`; `to`, `zarr_format`, `chunks`, `shards`, `access`; `jobs`, `max_memory`, `scheduler`
-    (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `remove_sources`,
-    `allow_loss` and `dry_run`.
+    (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `series`,
+    `remove_sources`, `allow_loss` and `dry_run`.
 
     With one source a failure raises. In a batch the other files go on, and the report says what failed.
     """
@@ -82,8 +82,11 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
         raise SettingsError(f"cannot tell the format of {target}; end its name in .zarr or .h5, or give --to")
     if options.exclude:
         raise SettingsError("--exclude copies files as they are, so the target must be a folder")
+    given, source = source, joining.with_its_set(source) if options.series else source
     protect(links := links_of([source]), [target])
     (item,) = removal.with_dependents([item], links)
+    if others := [path for path in places.files_of(source) if places.name_of(path) != places.name_of(given)]:
+        item = dataclasses.replace(item, needed_by=others[0])
     refusals.check_formats({format}, options)
     glance = refusals.glance(source, options) if refusals.needs_a_glance(options) else refusals.Glance()
     if refusals.needs_a_glance(options):

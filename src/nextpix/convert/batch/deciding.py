@@ -26,6 +26,15 @@ def by_source(contents: Contents) -> dict[str, tuple[str, Entry]]:
     }
 
 
+def holders(listed: Mapping[str, tuple[str, Entry]]) -> dict[str, str]:
+    """For each file that is listed in a series, the name of that series in the batch."""
+    return {
+        naming.beside(label, member): label
+        for label, (_, entry) in listed.items()
+        for member in entry.source_members
+    }
+
+
 def errands_for(items: list[Item], contents: Contents, options: Options) -> dict[str, Errand]:
     """HDF5 files and zarr stores keep their names and formats, so that links to them still resolve."""
     items = [item for item in items if item.kind is not ItemKind.FOLDER]
@@ -66,6 +75,8 @@ def errands_for(items: list[Item], contents: Contents, options: Options) -> dict
 
 
 def reason_to_copy(item: Item, options: Options) -> str | None:
+    if item.members:  # it is made only of files that are to be converted
+        return None
     if any(naming.matches(item.name, pattern) for pattern in options.exclude):
         return "it is excluded"
     if item.format is None:

@@ -19,7 +19,9 @@ from nextpix.convert.formats import extra, open_source
 from nextpix.convert.formats.format import Format
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import FileReport
+from nextpix.convert.verify.accounts import unlike_its_originals
 from nextpix.convert.verify.own_digest import AlteredStoreError
 from nextpix.convert.write import one
 from nextpix.convert.write.copy import copy
@@ -28,6 +30,7 @@ from nextpix.convert.write.workspace import discard_unfinished, refuse_existing
 from nextpix.errors import CorruptDataError, MissingLibraryError, NextpixError, SettingsError
 
 CHANGED_COPY = "has changed since it was converted"
+TO_SPLIT = "to split"  # the status of a series that cannot be converted as one; never that of a final report
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,21 @@ class Errand:
     format: Format | None = None
     reason: str | None = None  # if it is to be copied
     earlier: tuple[str, Entry] | None = None  # what the target's list has of this source
+    files: tuple[tuple[str, str], ...] = ()  # to restore from a store of many: their names there and here
+    is_a_choice: bool = False  # `files` are not all that it has
 
     @property
     def target(self) -> Path:
         return self.root / self.name
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the files to restore lie beside its name, and not in a folder of that name."""
+        return bool(self.files) and not self.files[0][1].startswith(self.name + "/")
+
+    @property
+    def is_file_by_file(self) -> bool:
+        return self.is_series or self.is_a_choice
 
     def failed(self, error: str) -> FileReport:
         return FileReport(self.item.source, str(self.target), "failed", error)
@@ -75,6 +89,8 @@ def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
     if item.error or item.kind is ItemKind.LOST:
         return missing(errand, options)
     checksum = places.checksum_of(item.source)
+    if item.is_remainder:
+        return _rest_of_a_series(errand, checksum, options, watch)
     differences = unlike_its_entry(item, checksum, options)
     if _awaited_its_library(errand, checksum):
         options = replace(options, overwrite=True)
@@ -94,6 +110,25 @@ def _awaited_its_library(errand: Errand, checksum: str) -> bool:
     entry = errand.earlier[1]
     is_waiting = extra.is_the_reason(entry.reason) and entry.source_checksum == checksum
     return is_waiting and extra.is_installed(errand.item.format)
+
+
+def _rest_of_a_series(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
+    """Its store is the only copy of the files that are gone, so it is never built again."""
+    source, target = errand.item.source, errand.root / (errand.earlier or (errand.name,))[0]
+    with open_source(target) as store:
+        recipe = Recipe.of(record.read(store))
+        changed = unlike_its_originals(recipe, store, source, options.resources, watch) if recipe else []
+    if changed:
+        raise SettingsError(
+            f"{changed[0].path} has changed, and {target} is the only copy of other files of its series; "
+            "give the new file another name"
+        )
+    if (report := converted_before(source, target, lambda *_: recipe is not None)) is None:
+        raise CorruptDataError(f"{target} is no longer the store of this series")
+    report.bytes_before, report.source_checksum = places.size_of(source), checksum
+    if options.overwrite:
+        report.notes.append(Note("", "is not replaced, since it holds files that the source lacks"))
+    return report
 
 
 def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
@@ -116,6 +151,8 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
             reason = str(error).replace(item.source, posixpath.basename(item.name))
         except Exception as error:
             reason = as_bug(error)
+    if item.members:
+        return FileReport(item.source, str(errand.target), TO_SPLIT, reason=reason)
     report = copied(item, errand.root / item.name, checksum, status_of(item.source), options, watch)
     report.reason, report.differences = reason, differences
     return report

@@ -21,7 +21,7 @@ def symbolic(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
     elif old is not None and os.path.exists(item.source):
         new = old
     elif old is not None and books.was_removed(old):
-        new = books.listed[old][0]
+        new = books.target_of(old)
     else:
         report.notes += [] if os.path.exists(item.source) else [Note("", "does not resolve")]
         return _made(errand, item.name, item.link, report, options)

@@ -13,6 +13,7 @@ from nextpix.convert import formats, places
 from nextpix.convert.batch.tree import Item, ItemKind, is_tree
 from nextpix.convert.content.nodes import reading
 from nextpix.convert.formats.format import Format, StoreFormat
+from nextpix.convert.formats.series.finding import plain_name
 from nextpix.errors import SettingsError
 
 
@@ -72,6 +73,7 @@ def refuse_duplicates(items: Iterable[Item], root: Path) -> None:
 
 def candidates(name: str, format: Format) -> Iterator[str]:
     """Names in that format, best first: a.zarr, a.tif.zarr, a.tif.2.zarr and so on."""
+    name = plain_name(name)
     stem = posixpath.splitext(name[:-3] if name.lower().endswith(".gz") else name)[0]
     inner, suffix = posixpath.splitext(stem)
     is_doubled = suffix.lower() == formats.ZARR.suffixes[0] or format.suffixes[0].startswith(
@@ -108,6 +110,11 @@ def matches(name: str, pattern: str) -> bool:
     pattern, parts = posixpath.normpath(pattern).strip("/"), name.split("/")
     spellings = [*parts, *("/".join(parts[:end]) for end in range(2, len(parts) + 1))]
     return any(one == pattern or fnmatchcase(one, pattern) for one in spellings)
+
+
+def beside(name: str, other: str) -> str:
+    """`other`, in the folder of a name in a batch."""
+    return posixpath.join(posixpath.dirname(name), other)
 
 
 def relative(name: str, seen_from: str) -> str:

@@ -35,7 +35,7 @@ def links_of(
 ) -> dict[str, list[str]]:
     """`linked_from`, for the sources and for whatever they lead to, through any number of links."""
     links: dict[str, list[str]] = {}
-    seen, waiting = set(map(places.identity, sources)), sources
+    seen, waiting = {places.identity(path) for one in sources for path in places.files_of(one)}, sources
     while waiting:
         links |= zip(waiting, each(waiting), strict=True)
         found = {places.identity(path): path for source in waiting for path in links[source]}
@@ -53,7 +53,7 @@ def protect(sources: Iterable[str], targets: Iterable[Path], folders: Iterable[P
     sources_by_identity: dict[places.Identity | None, str] = {}
     holders: dict[places.Identity | None, str] = {}
     visited: set[Path] = set()
-    for source in sources:
+    for source in (path for one in sources for path in places.files_of(one)):
         if (local := places.local_file(source)) is not None:
             sources_by_identity.setdefault(places.identity(local), source)
             # The folders on the way matter as they are spelled, and as they really are.

@@ -60,7 +60,8 @@ def units_of(items: Sequence[Item], links: dict[str, list[str]]) -> list[list[It
 
 def with_dependents(items: Sequence[Item], links: dict[str, list[str]]) -> list[Item]:
     """Notes where only a part of a set was given, whose other files would be left broken."""
-    given = {places.identity(item.source) for item in items}
+    files = {item.name: list(map(places.identity, places.files_of(item.source))) for item in items}
+    given = {None, *(one for some in files.values() for one in some)}  # a series has no identity itself
     dependents = {
         places.identity(path): source
         for source, linked in links.items()
@@ -69,7 +70,8 @@ def with_dependents(items: Sequence[Item], links: dict[str, list[str]]) -> list[
     }
     dependents.pop(None, None)
     return [
-        dataclasses.replace(item, needed_by=dependents.get(places.identity(item.source))) for item in items
+        dataclasses.replace(item, needed_by=next(filter(None, map(dependents.get, files[item.name])), None))
+        for item in items
     ]
 
 
@@ -114,13 +116,13 @@ def remove_units(
         removals, list(workers.map(prove, removals, after_crash)), strict=True
     ):
         is_same = doubt or (
-            os.path.exists(removal.item.source) and places.stamp_of(removal.item.source) == stamp
+            places.exists(removal.item.source) and places.stamp_of(removal.item.source) == stamp
         )
         removal.report.source_kept = doubt if is_same else "it has changed since it was verified"
     removals = [one for unit in units if not keep_together([one.report for one in unit]) for one in unit]
     note_in_the_list([removal.report for removal in removals])
     for removal in removals:
-        delete(removal.report)
+        delete(removal.item.source, removal.report)
 
 
 def prove(removal: Removal, options: Options, watch: Watch) -> tuple[str | None, Any]:
@@ -144,14 +146,14 @@ def prove(removal: Removal, options: Options, watch: Watch) -> tuple[str | None,
     return next(iter(doubts), None), stamp
 
 
-def delete(report: FileReport) -> None:
+def delete(source: str, report: FileReport) -> None:
     """A folder first loses its name, so that no later run takes half of it for a source."""
-    source, path = report.source, Path(os.path.abspath(report.source))
     try:
-        if path.is_dir() and not path.is_symlink():
-            remove(leftover_of(source))
-            path = path.rename(leftover_of(source))
-        remove(path)
+        for path in map(Path, places.files_of(places.absolute(source))):
+            if path.is_dir() and not path.is_symlink():
+                remove(leftover_of(source))
+                path = path.rename(leftover_of(source))
+            remove(path)
         report.source_removed = True
     except OSError as error:
         report.source_kept = f"it cannot be deleted: {error.strerror}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nextpix.convert import places
-from nextpix.convert.batch import naming, refusals
+from nextpix.convert.batch import members, naming, refusals
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.protection import links_of, protect
@@ -50,7 +50,10 @@ def restore(
     with watching(progress) as watch:
         chooses_files = bool(options.only) and len(given) == 1 and is_tree(given[0])
         if not chooses_files and naming.is_one_target(given, text, options.to):
-            files = [_restore_one(given[0], path, options, watch.of(given[0]))]
+            files = [
+                _restore_a_member(given[0], path, options, watch)
+                or _restore_one(given[0], path, options, watch.of(given[0]))
+            ]
         else:
             files = _restore_many(given, path, options, watch)
     return Report.of(files, time.monotonic() - started)
@@ -61,10 +64,24 @@ def _restore_many(sources: list[str], target: Path, options: Options, watch: Wat
         unarchiving = Unarchiving(sources, target, options, workers)
         if (errand := unarchiving.only_file()) is None:
             return unarchiving.run()
+    if errand.files:
+        protect(sources, [target])
+        return [give_back(errand, options, watch, chooses_arrays=False)]
     if errand.item.is_store:
         return [_restore_one(errand.item.source, target, dataclasses.replace(options, only=()), watch)]
     protect(sources, [target])
     return [give_back(Errand(errand.item, target.parent, target.name), options, watch, chooses_arrays=False)]
+
+
+def _restore_a_member(source: str, target: Path, options: Options, watch: Watch) -> FileReport | None:
+    """If `--only` chooses one file of a store that holds many, and the target is named like it."""
+    if not options.only or places.is_url(source):
+        return None
+    errand = Unarchiving([source], target, options, Workers(options, watch, in_this_process=True)).only_file()
+    if errand is None or not errand.files:
+        return None
+    protect([source], [target])
+    return members.restore(errand, options, watch.of(source))
 
 
 def _restore_one(source: str, target: Path, options: Options, watch: Watch) -> FileReport:

@@ -42,11 +42,17 @@ class Item:
     entry: Entry | None = None
     link: str = ""  # where it leads, if it is a symbolic link
     leads_to: str | None = None  # the same as a name in the batch, if it has one
+    member: str = ""  # the file that it leads to, if `leads_to` is a series
     same_as: str | None = None  # the first name of a file that has several
     is_behind_link: bool = False
+    is_remainder: bool = False  # of a series that an archive holds more files of
     needed_by: str | None = None  # a file outside the batch that leads to it
     doubt: str | None = None  # it is not what its name says, but can be copied
     error: str | None = None
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        return self.source.names if isinstance(self.source, places.Series) else ()
 
     @property
     def is_listed_copy(self) -> bool:

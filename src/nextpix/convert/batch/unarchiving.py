@@ -9,7 +9,7 @@ import posixpath
 from pathlib import Path
 
 from nextpix.convert import formats, places
-from nextpix.convert.batch import errands, folders, naming, original_names, refusals
+from nextpix.convert.batch import errands, folders, members, naming, original_names, refusals
 from nextpix.convert.batch.contents import Entry, State
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.isolation import Workers, is_small
@@ -48,6 +48,12 @@ class Unarchiving:
         if not self.options.only or self.chooses_arrays or len(self.errands) > 1 or self.root.is_dir():
             return None
         (errand,) = self.errands.values()
+        if errand.is_file_by_file and errand.item.name not in self.options.only:
+            (member, name), *others = errand.files
+            is_alike = self.root.suffix and self.root.suffix.lower() == Path(name).suffix.lower()
+            renamed = Errand(errand.item, self.root.parent, self.root.name, files=((member, self.root.name),))
+            return renamed if is_alike and not others else None
+        errand = dataclasses.replace(errand, files=())
         is_alike = self.root.suffix and self.root.suffix.lower() == errand.target.suffix.lower()
         return errand if is_alike or (errand.item.is_store and formats.by_suffix(self.root)) else None
 
@@ -62,7 +68,7 @@ class Unarchiving:
         )
         protect(
             [*sources, *linked],
-            [one.target for one in data],
+            [self.root / name for one in data for name in (one.name, *dict(one.files).values())],
             [self.root / item.name for item in self.folders],
         )
         refusals.check_formats({one.format for one in data if one.item.is_store}, self.options)
@@ -128,6 +134,8 @@ def _write(errand: Errand, options: Options, watch: Watch) -> FileReport:
     item, target = errand.item, errand.target
     if item.error or item.kind is ItemKind.LOST:
         return errands.missing(errand, options)
+    if errand.is_file_by_file:
+        return members.restore(errand, options, watch)
     if target.exists() and not options.overwrite:
         pair = Pair(
             item.source,

@@ -222,6 +222,7 @@ class Source(ExitStack):
     def __init__(self, location: str, format: Format, zarr_format: int | None = None) -> None:
         super().__init__()
         self.location = location
+        self.known_as = location  # to patterns, which know a series by one of its files
         self.format, self.zarr_format = format, zarr_format
         self.nodes: dict[str, Node] = {}
         self.side_files: dict[str, SideFile] = {}  # other files inside a zarr store

@@ -40,6 +40,8 @@ class FileStatus:
 
 def status_of(location: str) -> FileStatus | None:
     """Of a file or a whole store. None for one that is not local."""
+    if isinstance(location, places.Series):
+        return shared_status([FileStatus.of(os.stat(path)) for path in location.paths])
     path = places.local_file(location)
     if path is None:
         return None
@@ -53,6 +55,14 @@ def status_of(location: str) -> FileStatus | None:
     return FileStatus.of(root, inner)
 
 
+def shared_status(files: list[FileStatus]) -> FileStatus:
+    """What all of them allow, and the latest time."""
+    first, mode = files[0], 0o777
+    for one in files:
+        mode &= one.mode if one.group == first.group else _for_another_group(one.mode)
+    return FileStatus(mode, max(one.mtime_ns for one in files), first.owner, first.group)
+
+
 def reachable(folder_mode: int) -> int:
     """All three bits for each class of users that can enter the folder."""
     return (folder_mode & 0o111) * 7 | 0o700
@@ -64,7 +74,7 @@ def give_to_store(path: Path, status: FileStatus | None, source: str) -> None:
         return
     if not places.is_url(source):
         with _if_allowed():
-            shutil.copystat(source, path)  # for extended attributes and access control lists
+            shutil.copystat(places.files_of(source)[0], path)  # for extended attributes and access lists
     if not path.is_dir():
         give(path, status, status.file_mode)
         return

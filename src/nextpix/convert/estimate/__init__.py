@@ -14,6 +14,8 @@ import numpy as np
 
 from nextpix.convert import formats, lossy, places
 from nextpix.convert.batch import deciding
+from nextpix.convert.batch.isolation import Workers
+from nextpix.convert.batch.joining import Joining, with_its_set
 from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, locations
 from nextpix.convert.content import blocks
 from nextpix.convert.content.nodes import Note, Source, show
@@ -25,6 +27,7 @@ from nextpix.convert.formats import open_source
 from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.workspace import Workspace
 from nextpix.encoder.levels import LEVELS
@@ -64,7 +67,7 @@ class Estimate:
 def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate:
     """What `convert` would make of the sources at each level. It takes `convert`'s options."""
     checked = replace(Options.of(**options), roots=tuple(locations(sources)))
-    items = [item for source in locations(sources) for item in _items(source)]
+    items = [item for source in locations(sources) for item in _items(source, checked)]
     notes = [Note(item.source, text) for item in items if (text := item.error or item.doubt)]
     readable = [
         item
@@ -84,7 +87,7 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
         item = readable[number]
         share = (sizes[item] + 1) / sum(sizes[readable[k]] + 1 for k in weights)
         try:
-            with open_source(item.source, bool(item.name)) as source, limit_threads(1):
+            with open_source(item.source, bool(item.name) or not checked.series) as source, limit_threads(1):
                 if item.name and isinstance(source, FileSource) and (why := source.place().unplaced):
                     raise SettingsError(f"it would be copied: {why}")
                 variables += lossy.variables(source, checked) if checked.is_lossy else []
@@ -114,11 +117,13 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
     )
 
 
-def _items(source: str) -> list[Item]:
+def _items(source: str, options: Options) -> list[Item]:
     """Only a tree's files have names. A folder of only pictures would become one store, so it has none."""
     if not is_tree(source):
-        return [Item(source, "", ItemKind.DATA)]
-    items = [item for item in Tree([source]).items if item.kind is ItemKind.DATA and not item.same_as]
+        return [Item(with_its_set(source) if options.series else source, "", ItemKind.DATA)]
+    joining = Joining(Tree([source]).items, None)
+    joining.find(options, Workers(options, Watch(), in_this_process=True))
+    items = [item for item in joining.items() if item.kind is ItemKind.DATA and not item.same_as]
     return (
         [Item(source, "", ItemKind.DATA)]
         if {item.format for item in items} - {None} == {formats.PICTURE}

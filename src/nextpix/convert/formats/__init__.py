@@ -17,12 +17,13 @@ from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.numpy import NPY, NPZ
 from nextpix.convert.formats.pictures import PICTURE
 from nextpix.convert.formats.plain import PLAIN_FORMATS
+from nextpix.convert.formats.series import SERIES
 from nextpix.convert.formats.tiff import TIFF
 from nextpix.convert.formats.zarr import ZARR
 from nextpix.errors import SettingsError
 
 # The first that fits counts.
-FORMATS: tuple[Format, ...] = (TIFF, NPY, ZARR, NPZ, HDF5, *PLAIN_FORMATS, PICTURE, FOLDER)
+FORMATS: tuple[Format, ...] = (TIFF, NPY, ZARR, NPZ, HDF5, *PLAIN_FORMATS, PICTURE, FOLDER, SERIES)
 NOT_A_STORE = "it is not a zarr store: its root has no zarr.json, .zgroup or .zarray"
 
 
@@ -45,6 +46,8 @@ def store_for(own: Format, to: str | None) -> Format:
 
 
 def detect(location: str) -> Format | None:
+    if isinstance(location, places.Series):
+        return SERIES
     if places.is_url(location) or os.path.isdir(location):
         if found := next((format for format in FORMATS if format.recognises_folder(location)), None):
             return found
@@ -76,7 +79,7 @@ def why_unrecognised(location: str) -> str | None:
 
 def unknown_format(location: str) -> SettingsError:
     hint = "; MATLAB saves HDF5 with -v7.3" * location.lower().endswith(".mat")
-    known = ", ".join(format.title for format in FORMATS if format is not FOLDER)
+    known = ", ".join(format.title for format in FORMATS if format not in (FOLDER, SERIES))
     return SettingsError(f"{location} is damaged, or is none of {known}{hint}")
 
 
@@ -91,7 +94,7 @@ def open_source(location: str | os.PathLike[str], alone: bool = False) -> Source
         with contextlib.ExitStack() as on_failure:
             on_failure.push(source)
             format.load(source, alone)
-            loss_file.read_into(source)
+            loss_file.read_into(source, location)
             on_failure.pop_all()
     return source
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -23,6 +24,15 @@ class NoSamplesError(SettingsError):
     """The file is sound, but holds nothing that nextpix could code."""
 
 
+@dataclass(frozen=True)
+class Slot:
+    """Where a file's own header puts its plane in a series."""
+
+    series: str
+    position: tuple[float, ...]  # its depth in millimetres, and then whatever orders planes of one depth
+    own: dict[str, float]  # numbers that a reader of the series needs for each plane
+
+
 class FileSource(Source):
     """A file that comes back by its recipe. Its format's `load` sets whichever of these apply."""
 
@@ -32,6 +42,8 @@ class FileSource(Source):
         self.unaccounted: Callable[[], list[Note]] = (
             list  # what only a recipe holds, and no array or attribute
         )
+        self.slot: Slot | None = None
+        self.in_series: dict[str, str] = {}  # for each of its files that is in a series, that one's path
 
     def files(self) -> Iterator[tuple[str, str, Placement]]:
         """For each file in it: its name, its location, and where its samples lie."""
@@ -39,7 +51,8 @@ class FileSource(Source):
 
     def path_of(self, name: str, array: str) -> str:
         """The array of this source that holds what the extents of one of its files call `array`."""
-        return join(name, array)
+        prefix = self.in_series.get(name, name)
+        return join(prefix, array) if join(prefix, array) in self.nodes else prefix
 
 
 class Format:
@@ -48,6 +61,7 @@ class Format:
     suffixes: tuple[str, ...] = ()  # that name a target of this format; the first is the one that we give
     sure_suffixes: tuple[str, ...] = ()  # a file with one of these that is not recognised is damaged
     library = ""  # that reading it needs, from the extra `formats`
+    may_name_its_series = False  # so that its files can be joined whatever their names
 
     def __reduce__(self) -> tuple[Any, ...]:
         from nextpix.convert.formats import named

@@ -21,10 +21,10 @@ def to_bytes(losses: dict[str, list[Step]]) -> bytes:
     return json.dumps(losses, indent=1).encode() + b"\n"
 
 
-def read_into(source: Source) -> None:
-    if not isinstance(source, FileSource) or not os.path.isfile(source.location):
+def read_into(source: Source, location: str) -> None:
+    if not isinstance(source, FileSource) or not os.path.isfile(location):
         return
-    for path in {beside(source.location), beside(os.path.realpath(source.location))}:
+    for path in {beside(location), beside(os.path.realpath(location))}:
         if path.exists():
             with reading(str(path)):
                 losses = checked(dict[str, list], json.loads(path.read_bytes()))

@@ -80,13 +80,15 @@ class Extent:
             parts = dict(zip(self.axes, tile, strict=True))
             yield tuple(self._placed(axis, parts[axis]) for axis in range(len(steps)))
 
-    def in_a_stack(self, number: int, has_the_axis: bool) -> Extent:
-        """The same samples, in plane `number` of a stack. A plane may have that axis already, of length 1."""
-        if has_the_axis:
-            return replace(self, corner=(number, *self.corner[1:]))
-        order, flipped = (tuple(axis + 1 for axis in axes) for axes in (self.order, self.flipped))
-        corner, lengths = (number, *self.corner), (1, *self.lengths)
-        return replace(self, corner=corner, lengths=lengths, order=order and (0, *order), flipped=flipped)
+    def in_a_stack(self, index: Index, dropped: int) -> Extent:
+        """The same samples, at `index` of a stack whose planes have lost their first `dropped` axes."""
+        order, flipped = (
+            tuple(axis - dropped + len(index) for axis in axes if axis >= dropped)
+            for axes in (self.order, self.flipped)
+        )
+        corner, lengths = index + self.corner[dropped:], (1,) * len(index) + self.lengths[dropped:]
+        order = order and (*range(len(index)), *order)
+        return replace(self, corner=corner, lengths=lengths, order=order, flipped=flipped)
 
     def _sorted(self, by_axis: Any) -> Shape:
         return tuple(by_axis[axis] for axis in self.axes)

@@ -75,19 +75,27 @@ def check(
 def unlike_its_originals(
     recipe: Recipe, store: Source, location: str, resources: Resources, watch: Watch
 ) -> list[Note]:
-    """Each file at `location` must be the one that was converted, or what the store gives in its place."""
+    """Each file at `location` must be the one that was converted, or what the store gives in its place.
+
+    The location may be a part of a series.
+    """
+    files = {file.name: file for file in recipe.files}
+    names = location.names if isinstance(location, places.Series) else files
 
     def is_known(file: FileRecipe, path: str) -> bool:
         is_there = places.is_url(path) or os.path.isfile(path)
         return is_there and (_sha256(path) == file.sha256 or _gives(rebuilder, file, path))
 
     with Rebuilder(recipe, store, resources, Watch(stop=watch.stop)) as rebuilder:
-        wrong = [file for file in recipe.files if not is_known(file, _path_of(file, location))]
-    return [Note(file.name, "has other bytes than the file that was converted") for file in wrong]
+        wrong = [
+            name for name in names if not (name in files and is_known(files[name], _path_of(name, location)))
+        ]
+    return [Note(name, "has other bytes than the file that was converted") for name in wrong]
 
 
-def _path_of(file: FileRecipe, location: str) -> str:
-    return os.path.join(location, file.name) if file.name else location
+def _path_of(name: str, location: str) -> str:
+    folder = os.path.dirname(location) if isinstance(location, places.Series) else location
+    return os.path.join(folder, name) if name else location
 
 
 def is_restored_from(
@@ -96,7 +104,7 @@ def is_restored_from(
     """Whether a file, or a folder of them, is just what the store's recipe gives."""
     if own.recipe is None:
         return False
-    paths = [_path_of(file, location) for file in own.recipe.files]
+    paths = [_path_of(file.name, location) for file in own.recipe.files]
     if not all(map(os.path.isfile, paths)):
         return False
     with Rebuilder(own.recipe, store, resources, Watch(stop=watch.stop)) as rebuilder:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch.contents import Entry, State
+from nextpix.convert.batch.tree import is_tree
 from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Note, Source, reading
-from nextpix.convert.content.origin import Verdict
+from nextpix.convert.content.origin import Origin, Verdict
+from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.formats.series import finding
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import FileCheck
 from nextpix.convert.verify import accounts, checks
 from nextpix.convert.verify.own_digest import DigestCheck
@@ -53,7 +57,7 @@ def without_links(pair: Pair) -> Pair | None:
 
 
 def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None = None) -> FileCheck:
-    result, watch = FileCheck(pair.source or None, pair.target), watch.of(pair.source or pair.target)
+    result, watch = FileCheck(str(pair.source) or None, pair.target), watch.of(pair.source or pair.target)
     with _reporting(result, watch):
         if not places.is_url(pair.target) and not os.path.exists(pair.target):
             raise NextpixError("is missing")
@@ -61,6 +65,10 @@ def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None =
             with _open_target(pair.target) as target:
                 checks.against_digest(target, result, options.resources, watch, _listed(pair))
                 _check_pointers(target, result, pair)
+        elif (series := _series_of(pair)) is not None:
+            _check_series(
+                dataclasses.replace(pair, source=series[0]), series[1], result, options, watch, sheet
+            )
         elif _is_the_same(pair):
             _check_copy(pair, result)
         elif (pair.entry and pair.entry.state == State.FILE) or not _is_readable(pair.source):
@@ -68,6 +76,44 @@ def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None =
         else:
             _compare(pair, result, options, watch, sheet)
     return result
+
+
+def _series_of(pair: Pair) -> tuple[places.Series, bool] | None:
+    """The series that the source is, or is a file of, and whether that is all that the target holds."""
+    is_series = isinstance(pair.source, places.Series)
+    if not is_series and (pair.alone or not os.path.isfile(pair.source)):
+        return None
+    names = []
+    with suppress(NextpixError), formats.open_source(pair.target, alone=True) as target:
+        origin, recipe = Origin.of(stored := record.read(target)), Recipe.of(stored)
+        names = (
+            [file.name for file in recipe.files]
+            if recipe and origin and origin.format == formats.SERIES.name
+            else []
+        )
+    if isinstance(pair.source, places.Series):
+        return pair.source, not names or set(names) == set(pair.source.names)
+    if places.name_of(pair.source) not in names:
+        return None
+    folder = os.path.dirname(pair.source)
+    present = tuple(name for name in names if os.path.isfile(os.path.join(folder, name)))
+    return finding.named([os.path.join(folder, name) for name in present]), len(present) == len(names)
+
+
+def _check_series(
+    pair: Pair, is_whole: bool, result: FileCheck, options: Options, watch: Watch, sheet: Sheet | None
+) -> None:
+    """Some of its files make no array to compare, so the recipe's hashes vouch for them."""
+    if is_whole:
+        _compare(pair, result, options, watch, sheet)
+        return
+    with _open_target(pair.target) as target:
+        checks.against_digest(target, result, options.resources, watch, _listed(pair))
+        recipe = Recipe.of(record.read(target))
+        assert recipe is not None
+        result.problems += accounts.unlike_its_originals(
+            recipe, target, pair.source, options.resources, watch
+        )
 
 
 def _listed(pair: Pair) -> str:
@@ -98,7 +144,7 @@ def _check_copy(pair: Pair, result: FileCheck) -> None:
 
 
 def _compare(pair: Pair, result: FileCheck, options: Options, watch: Watch, sheet: Sheet | None) -> None:
-    with formats.open_source(pair.source, pair.alone) as source:
+    with _open_source(pair) as source:
         own = DigestCheck(source, as_is=True, listed_checksum=pair.listed_checksum)
         if accounts.is_restored_from(pair.target, source, own, options.resources, watch):
             result.verdict = own.origin.verdict if own.origin else None
@@ -111,6 +157,18 @@ def _compare(pair: Pair, result: FileCheck, options: Options, watch: Watch, shee
                 _check_pointers(target, result, pair, source)
         own.finish(options.resources, watch)
         result.problems += [Note(note.path, f"in the source, {note.text}") for note in own.differences]
+
+
+def _open_source(pair: Pair) -> Source:
+    """A folder's series are joined, unless the target has an array for each of their files."""
+    with ExitStack() as unless_it_fits:
+        source = unless_it_fits.enter_context(formats.open_source(pair.source, pair.alone))
+        if isinstance(source, FolderSource) and source.in_series and not is_tree(pair.target):
+            with _open_target(pair.target) as target:
+                if not target.nodes.keys().isdisjoint(source.in_series):
+                    return formats.open_source(pair.source, alone=True)
+        unless_it_fits.pop_all()
+    return source
 
 
 def _open_target(location: str, alone: bool = False) -> Source:

@@ -15,6 +15,7 @@ from nextpix.convert.batch import deciding, naming
 from nextpix.convert.batch.contents import Contents, Entry, State
 from nextpix.convert.batch.errands import CHANGED_COPY, as_bug
 from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.joining import Joining
 from nextpix.convert.batch.protection import protect
 from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, item_for, locations
 from nextpix.convert.content.nodes import Note, join
@@ -195,6 +196,7 @@ def _check_against(
         )
         return [check_pair(pair, options, watch, sheet)]
     tree, contents = Tree(sources), Contents(Path(target))
+    tree.items = Joining(tree.items, contents).items()
     listed, taken = deciding.by_source(contents), {item.name for item in tree.items}
     damaged = [one for one in (contents, *tree.lists.values()) if one.damage]
     results: list[FileCheck | Pair] = [FileCheck(None, str(one.path), problems=one.damage) for one in damaged]
@@ -204,6 +206,8 @@ def _check_against(
             continue
         name = listed[item.name][0] if item.name in listed else _name_in(target, item, taken)
         entry, path = contents.entries.get(name), os.path.join(target, name)
+        if not os.path.lexists(path) and _series_beside(item, os.path.dirname(path)):
+            path = os.path.dirname(path)
         entry = entry if entry and entry.is_finished else None
         if item.error or item.kind is ItemKind.LOST:
             results.append(
@@ -253,6 +257,12 @@ def _name_in(target: str, item: Item, taken: set[str]) -> str:
         *(name for rank in (1, 0) for both in by_format if (name := both[rank]) not in taken),
     ]
     return next((name for name in names if os.path.lexists(os.path.join(target, name))), item.name)
+
+
+def _series_beside(item: Item, folder: str) -> bool:
+    """Whether it is the store of a series, whose files `restore` has put in this folder."""
+    members = item.entry.members if item.entry and item.is_store else ()
+    return any(os.path.lexists(os.path.join(folder, name)) for name in members)
 
 
 def _are_links(item: Item, path: str) -> bool:

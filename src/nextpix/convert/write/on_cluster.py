@@ -6,7 +6,6 @@ In zarr a worker also writes its own chunks or shards. For HDF5 it sends them ba
 from __future__ import annotations
 
 import functools
-import os
 import threading
 import uuid
 from collections import deque
@@ -66,8 +65,7 @@ class Address:
 def on_cluster(
     works: list[ArrayWork], client: Any, source: Source, alone: bool, watch: Watch
 ) -> Iterator[Unit | None]:
-    location = source.location if places.is_url(source.location) else os.path.abspath(source.location)
-    address = Address(location, alone, uuid.uuid4().hex)
+    address = Address(places.absolute(source.location), alone, uuid.uuid4().hex)
     pending: deque[Any] = deque()
     threads = 0
 
@@ -159,7 +157,7 @@ def _read(address: Address, job: ChunkJob, block: Region) -> np.ndarray:
 
 
 def _opened_by_a_worker(address: Address) -> Source:
-    if not places.is_url(address.location) and not os.path.exists(address.location):
+    if not places.is_url(address.location) and not places.exists(address.location):
         raise NextpixError(f"a worker cannot find {address.location}; every worker needs it at the same path")
     if address.zarr_array is None:
         return open_source(address.location, address.alone)

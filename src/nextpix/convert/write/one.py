@@ -17,7 +17,7 @@ from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import give, give_to_store, status_of
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
-from nextpix.convert.formats import open_source
+from nextpix.convert.formats import SERIES, open_source
 from nextpix.convert.formats.format import ExportFormat, FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.options import Options
@@ -43,7 +43,7 @@ def conversion_id(checksum: str, options: Options) -> str:
 def write(task: Task, options: Options, watch: Watch, client: Any = None, checksum: str = "") -> FileReport:
     """`checksum` is the source's, if it has just been taken."""
     stamp, checksum = places.stamp_of(task.source), checksum or _checksum_of(task.source, options)
-    with open_source(task.source, task.alone) as source:
+    with open_source(task.source, task.alone or not options.series) as source:
         writing = _Writing(task, source, options, watch, checksum, stamp)
         if writing.wants_the_original():
             writing.original()
@@ -110,6 +110,8 @@ class _Writing:
 
     def wants_the_original(self) -> bool:
         format = self.task.format
+        if self.origin and self.origin.format == SERIES.name:  # its files come back one by one
+            return False
         if not self.options.restoring or self.recipe is None or self.origin is None:
             return False
         if self.options.only not in ((), (self.origin.name,)):
@@ -186,7 +188,7 @@ class _Writing:
             Workspace(task.target, writer.layout_id(conversion, *self.companions)) as workspace,
             contextlib.closing(format.open_target(workspace, view, options)) as target,
         ):
-            writer.write(target, workspace, client, task.alone)
+            writer.write(target, workspace, client, task.alone or not options.series)
             with _discarding_on_damage(workspace), open_source(target.path) as written:
                 record = Record(*writer.check(written), conversion)
                 if options.restoring:

@@ -19,6 +19,7 @@ class _Tiff(ExportFormat):
     name, title = "tiff", "TIFF"
     suffixes = (".ome.tif", ".tif", ".tiff", ".btf", ".tf2", ".tf8")
     sure_suffixes = (".tif", ".tiff")
+    may_name_its_series = True
 
     def recognises(self, name: str, file: IO[bytes]) -> bool:
         return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

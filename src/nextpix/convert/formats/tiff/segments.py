@@ -102,7 +102,7 @@ class SeriesReader:
                 raise CorruptDataError("its metadata names planes that are missing")
             key, tables = frame.keyframe, []
             if not frame.is_virtual:
-                with _reopened(frame.parent.filehandle):
+                with reopened(frame.parent.filehandle):
                     page = frame.aspage()
                     tags = {} if frame is self.key else attributes.tags_of(page)
                 if own := {name: one for name, one in tags.items() if attrs["tiff_tags"].get(name) != one}:
@@ -177,7 +177,7 @@ class SeriesReader:
         if not offset or not size:
             with np.errstate(all="ignore"):
                 return np.broadcast_to(np.array(attributes.no_data(key) or 0).astype(key.dtype), shape)
-        with self._lock, _reopened(page.file.filehandle):
+        with self._lock, reopened(page.file.filehandle):
             if offset + size > page.file.filehandle.size:
                 raise CorruptDataError("the file is cut short")
             page.file.filehandle.seek(offset)
@@ -228,7 +228,7 @@ def _by_libtiff(key: tifffile.TiffPage, content: bytes, shape: Shape) -> np.ndar
 
 
 @contextlib.contextmanager
-def _reopened(handle: tifffile.FileHandle) -> Iterator[None]:
+def reopened(handle: tifffile.FileHandle) -> Iterator[None]:
     """tifffile keeps the other files of a set closed."""
     was_closed = handle.closed
     handle.open()

@@ -22,13 +22,17 @@ from nextpix.convert.formats.tiff import attributes, placement
 from nextpix.convert.formats.tiff.segments import SeriesReader
 from nextpix.errors import CorruptDataError
 
+ONLY_THIS_FILE = "but restores only to this one file"
 _PLAIN = dict.fromkeys(("is_ome", "is_mmstack", "is_ndtiff"), False)
 
 
-def load(source: FileSource, alone: bool) -> None:
-    """`alone`: take only this file's pages, although it is one of a set that makes a series together."""
+def load(source: FileSource, alone: bool, xml: str | None = None) -> list[SeriesReader]:
+    """`alone`: take only this file's pages, although it is one of a set that makes a series together.
+
+    `xml` is its OME-XML, if that lies in a file of its own.
+    """
     with _errors_raised(source):
-        file = _open_with_all_pages(source, alone)
+        file = _open_with_all_pages(source, alone, xml)
         if not file.series:
             raise CorruptDataError("it holds no image")
         handle = source.enter_context(places.open_binary(source.location))
@@ -51,6 +55,7 @@ def load(source: FileSource, alone: bool) -> None:
         *(Note(f"page {page.index}", "belongs to no image series") for page in _stray_pages(file)),
         *placement.unexplained_bytes(file, handle, readers),
     ]
+    return readers
 
 
 def files_of_the_set(location: str) -> set[str]:
@@ -71,9 +76,11 @@ def _may_be_in_a_set(file: tifffile.TiffFile) -> bool:
     return file.is_ome or file.is_micromanager or file.is_ndtiff
 
 
-def _open_with_all_pages(source: FileSource, alone: bool) -> tifffile.TiffFile:
+def _open_with_all_pages(source: FileSource, alone: bool, xml: str | None) -> tifffile.TiffFile:
     """By the file's own description of its series, unless that is at odds with its pages."""
     file = _open(source)
+    if xml is not None:
+        file.pages.first.description = xml
     pages = [page for series in file.series for page in series] if _may_be_in_a_set(file) else []
     others = sorted({page.parent.filehandle.path for page in pages if page and page.parent is not file})
     if any(page is None for page in pages):
@@ -84,7 +91,7 @@ def _open_with_all_pages(source: FileSource, alone: bool) -> tifffile.TiffFile:
     if others:
         source.companions = others
         names = ", ".join(map(places.name_of, others))
-        source.notes.append(Note("", f"includes the planes in {names}, but restores only to this one file"))
+        source.notes.append(Note("", f"includes the planes in {names}, {ONLY_THIS_FILE}"))
     elif any(page.shape == file.series[0].keyframe.shape for page in _stray_pages(file)):
         source.notes.append(Note("", "it has more planes than its metadata counts; pages are kept as found"))
         return _open(source, **_PLAIN, is_imagej=False, is_shaped=False)

@@ -1,0 +1,77 @@
+"""Restoring the files of a series, or some files of a folder that became one store, each by itself."""
+
+from __future__ import annotations
+
+import dataclasses
+import filecmp
+import os
+import shutil
+from pathlib import Path
+
+from nextpix.convert import places
+from nextpix.convert.batch.errands import Errand
+from nextpix.convert.content.nodes import Note
+from nextpix.convert.content.status import give
+from nextpix.convert.formats import loss_file, open_source
+from nextpix.convert.options import Options
+from nextpix.convert.progress import Watch
+from nextpix.convert.reports import FileReport
+from nextpix.convert.verify.own_digest import DigestCheck
+from nextpix.convert.write import original
+from nextpix.convert.write.workspace import Workspace, flush, flush_entry, refuse_existing, remove
+from nextpix.errors import CorruptDataError
+
+
+def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
+    """Each file's own hash proves it, so the chunks of the others are not read."""
+    item, targets = errand.item, {member: errand.root / name for member, name in errand.files}
+    target = next(iter(targets.values())) if len(targets) == 1 else errand.target
+    report = FileReport(item.source, str(target), "already done", bytes_before=places.size_of(item.source))
+    with open_source(item.source) as store:
+        own = DigestCheck(store, options.as_is, item.listed_checksum)
+        files = [file for file in own.recipe.files if file.name in targets] if own.recipe else []
+        if own.recipe is None or own.origin is None or len(files) < len(targets):
+            raise CorruptDataError("its recipe lacks files that it should have")
+        restated = {one.name: one.status for one in item.entry.restated} if item.entry else {}
+        with Workspace(errand.target) as workspace:
+            built, recipe = workspace.folder / "original", dataclasses.replace(own.recipe, files=files)
+            own.note(original.write_files(recipe, store, built, options.resources, watch))
+            moves: dict[Path, Path] = {}
+            for file in files:
+                path, loss = built / file.name, loss_file.beside(built / file.name)
+                if status := restated.get(file.name, file.status):
+                    give(path, status)
+                if loss.exists():  # first, since the file must never be there without it
+                    shutil.copymode(path, loss)
+                    moves[loss] = loss_file.beside(targets[file.name])
+                    report.notes = [
+                        Note("", f"has lost precision; keep each file's {loss_file.SUFFIX} with it")
+                    ]
+                moves[path] = targets[file.name]
+                report.bytes_after += path.stat().st_size
+            if _publish(built, moves, options.overwrite):
+                report.status = "converted"
+            workspace.discard()
+    report.members = [path.name for path in targets.values()] if len(targets) > 1 else []
+    report.verdict, report.left_out = own.origin.verdict, list(own.origin.not_kept)
+    report.differences = own.differences
+    return report
+
+
+def _publish(built: Path, moves: dict[Path, Path], overwrite: bool) -> bool:
+    """None is moved if another file is in the way of any. Returns whether any was not there yet."""
+    if not overwrite:  # a run may have been stopped after some of them
+        moves = {
+            old: new for old, new in moves.items() if not (new.is_file() and filecmp.cmp(old, new, False))
+        }
+    for target in moves.values():
+        refuse_existing(target, overwrite)
+    flush(built)
+    for path, target in moves.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir():
+            remove(target)
+        os.replace(path, target)
+    for folder in {target.parent for target in moves.values()}:
+        flush_entry(folder)
+    return bool(moves)

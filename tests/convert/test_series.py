@@ -1,0 +1,329 @@
+"""Numbered planes and OME-TIFF sets become one array, and each file still comes back by itself."""
+
+import itertools
+import os
+import resource
+import shutil
+import stat
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from convert.samples import content_of, image, run, run_python
+from convert.test_removing_sources import files_in, killed_at
+from convert.trees import bytes_in, description
+from PIL import Image
+
+import nextpix
+from nextpix.convert import convert, open_arrays, restore, verify
+
+STACK = image((12, 64, 72))
+FAST = {"level": "fast", "jobs": 1}
+STORE = "img_1-12.zarr"
+
+
+def planes(folder, numbers=range(1, 13), name="img_{}.tif", stack=STACK, **writing):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        path = folder / name.format(number)
+        plane = stack[(number - 1) % len(stack)]
+        tifffile.imwrite(path, plane, datetime=f"2020:01:01 00:00:{number % 60:02}", **writing)
+        path.chmod(0o644 if number % 5 else 0o640)
+        os.utime(path, ns=(0, 10**18 + number))
+    return folder
+
+
+def stores_in(folder):
+    return {path.name: zarr.open(path, mode="r").shape for path in folder.glob("*.zarr")}
+
+
+def comes_back(tree, archive):
+    """Also checks the archive in each way."""
+    back = archive.with_name("back")
+    shutil.rmtree(back, ignore_errors=True)
+    assert verify(tree, archive, jobs=1).ok and verify(archive, jobs=1).ok
+    assert restore(archive, back, jobs=1).ok and verify(archive, back, jobs=1).ok
+    return description(back) == description(tree)
+
+
+@pytest.mark.parametrize("writing", [{}, {"byteorder": ">", "tile": (32, 32)}, {"compression": "zlib"}])
+def test_numbered_planes_become_one_array(tmp_path, writing):
+    name = "img_{}" + ".same" * ("compression" in writing) + ".tif"
+    tree, out = planes(tmp_path / "in/run", name=name, **writing).parent, tmp_path / "out"
+    report = convert(tree, out, **FAST)
+    (store,) = (out / "run").iterdir()
+    array = zarr.open_array(store)
+    assert np.array_equal(array, STACK) and array.metadata.dimension_names == ("plane", "y", "x")
+    assert array.attrs["series_files"] == report.files[0].members == [name.format(k) for k in range(1, 13)]
+    assert "Software" in array.attrs["tiff_tags"] and "DateTime" not in array.attrs["tiff_tags"]
+    assert stat.S_IMODE((store / "zarr.json").stat().st_mode) == 0o640
+    assert sum(total.files for total in report.totals.values()) == 12 and comes_back(tree, out)
+    assert [file.status for file in convert(tree, out, **FAST).files] == ["already done"]
+    assert [file.status for file in restore(out, tmp_path / "back").files] == ["already done"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "write"),
+    [
+        (".npy", lambda path, plane: np.save(path, np.asfortranarray(plane[None]))),
+        (".npz", lambda path, plane: np.savez(path, frame=plane)),
+        (".bmp", lambda path, plane: Image.fromarray(np.dstack([plane.astype("u1")] * 3)).save(path)),
+    ],
+)
+@pytest.mark.parametrize("target", ["s.zarr", "s.h5", "s.zarr.zip"])
+def test_a_folder_of_any_planes_is_one_array(tmp_path, suffix, write, target):
+    (folder := tmp_path / "in").mkdir()
+    for number, plane in enumerate(STACK):
+        write(folder / f"t{number}{suffix}", plane)
+    (folder / "notes.txt").write_text("mine")
+    convert(folder, tmp_path / target, **FAST)
+    with open_arrays(tmp_path / target) as arrays:
+        values = arrays["data" if target == "s.h5" else ""][...]
+    assert np.array_equal(values, np.stack([STACK.astype("u1")] * 3, -1) if suffix == ".bmp" else STACK)
+    assert verify(folder, tmp_path / target).ok and restore(tmp_path / target, tmp_path / "back").ok
+    assert description(tmp_path / "back/in") == description(folder)
+    restore(tmp_path / target, tmp_path / f"one{suffix}", only=f"t7{suffix}")
+    assert (tmp_path / f"one{suffix}").read_bytes() == (folder / f"t7{suffix}").read_bytes()
+
+
+def test_without_series_each_file_is_an_array(tmp_path, capsys):
+    folder = planes(tmp_path / "in", range(1, 5))
+    for target in ("out", "s.zarr"):
+        assert run(capsys, "convert", folder, tmp_path / target, "--no-series", "--level", "fast")[0] == 0
+        assert verify(folder, tmp_path / target).ok
+    assert len(stores_in(tmp_path / "out")) == len(zarr.open_group(tmp_path / "s.zarr")) == 4
+    assert {file.status for file in convert(folder, tmp_path / "out", **FAST).files} == {"already done"}
+    convert(folder, tmp_path / "out", overwrite=True, **FAST)
+    assert stores_in(tmp_path / "out") == {"img_1-4.zarr": (4, 64, 72)} and comes_back(
+        folder, tmp_path / "out"
+    )
+    convert(folder, tmp_path / "out", overwrite=True, series=False, **FAST)
+    assert len(stores_in(tmp_path / "out")) == 4 and comes_back(folder, tmp_path / "out")
+
+
+def test_which_files_belong_together(tmp_path):
+    tree = tmp_path / "in"
+    for scan in (1, 2):
+        planes(tree, range(1, 6), f"scan{scan}_z{{:03}}.tif")
+    planes(tree, range(1, 5), "at {0}{0} s, frame {0}.TIF")
+    planes(tree, range(1, 4), "few{}.tif")
+    planes(tree, range(1, 5), "stack{}.tif", np.stack([STACK[:2]] * 4))
+    convert(tree, tmp_path / "out", **FAST)
+    found = stores_in(tmp_path / "out")
+    assert {name: shape[0] for name, shape in found.items() if "-" in name} == {
+        "scan1_z001-005.zarr": 5,
+        "scan2_z001-005.zarr": 5,
+        "at 11 s, frame 1-44 s, frame 4.zarr": 4,
+    }
+    assert len(found) == 10 and comes_back(tree, tmp_path / "out")
+
+
+def test_odd_and_damaged_files_leave_the_others_a_series(tmp_path):
+    tree, out = planes(tmp_path / "in", compression="zlib", name="{}.same.tif"), tmp_path / "out"
+    tifffile.imwrite(tree / "2.same.tif", STACK[1, :60], compression="zlib")
+    planes(tree, [3], "{}.same.tif", compression="zlib", resolution=(5, 5))
+    (tree / "4.same.tif").unlink()
+    content = bytearray((tree / "6.same.tif").read_bytes())
+    content[-300:-200] = bytes(100)  # only decoding shows this
+    (tree / "6.same.tif").write_bytes(content)
+    (tree / "7.same.tif").write_bytes(b"II*\0 cut")
+    (tree / "latest.tif").symlink_to("6.same.tif")
+    report = convert(tree, out, exclude="9.*", to="zarr", **FAST)
+    series = next(file for file in report.files if file.members)
+    assert report.ok and "gaps" in series.notes[0].text
+    assert np.array_equal(zarr.open_array(series.target), STACK[[0, 4, 7, 9, 10, 11]])
+    assert {os.path.basename(file.source)[0] for file in report.files if file.verdict == "copied"} == {
+        *"679l"
+    }
+    assert verify(tree, out).ok and verify(out).ok and restore(out, tmp_path / "back").ok
+    assert content_of(tmp_path / "back").keys() == content_of(tree).keys()
+    assert (tmp_path / "back/6.same.tif").read_bytes() == content
+    assert {file.status for file in convert(tree, out, to="zarr", **FAST).files} <= {"already done", "failed"}
+
+
+def test_a_series_that_would_grow_is_copied(tmp_path):
+    tree = planes(tmp_path / "in", range(1, 5), stack=STACK[:, :2, :2])
+    assert {file.verdict for file in convert(tree, tmp_path / "out", **FAST).files} == {"copied"}
+    assert comes_back(tree, tmp_path / "out")
+
+
+def test_each_file_comes_back_by_itself(tmp_path):
+    tree, out = planes(tmp_path / "in/run").parent, tmp_path / "out"
+    (tree / "latest.tif").symlink_to("run/img_12.tif")
+    (tree / "twin.tif").hardlink_to(tree / "run/img_3.tif")
+    convert(tree, out, chunks=(2, 64, 72), **FAST)
+    assert np.array_equal(zarr.open_array(out / "latest.zarr"), np.delete(STACK, 2, 0))
+    assert comes_back(tree, out)
+    before = description(tree)
+    for number, (source, only, expected) in enumerate(
+        [
+            (out, "run/img_5.tif", ["run/img_5.tif"]),
+            (out, "img_1*", [f"run/img_{k}.tif" for k in (1, 10, 11, 12)]),
+            (out / "run" / STORE, "img_5.tif", ["img_5.tif"]),
+        ]
+    ):
+        assert restore(source, back := tmp_path / str(number), only=only).ok and files_in(back) == expected
+        for name in expected:
+            assert description(back)[name][:3] == before["run/" + os.path.basename(name)][:3]
+    for source, only, name in [(out, "latest.tif", 12), (out / "run" / STORE, "img_2.tif", 2)]:
+        restore(source, tmp_path / "one.tif", only=only, overwrite=True)
+        assert (tmp_path / "one.tif").read_bytes() == (tree / f"run/img_{name}.tif").read_bytes()
+    (out / ".nextpix-contents").unlink()
+    assert restore(out / "run", tmp_path / "unlisted").ok and len(files_in(tmp_path / "unlisted")) == 12
+
+
+def test_restoring_replaces_no_other_file(tmp_path):
+    convert(planes(tmp_path / "in"), tmp_path / "out", **FAST)
+    back = planes(tmp_path / "back", [7], stack=STACK + 1)
+    before = content_of(back)
+    assert "exists" in restore(tmp_path / "out", back).files[0].error and content_of(back) == before
+    assert restore(tmp_path / "out", back, overwrite=True).ok
+    assert content_of(back) == content_of(tmp_path / "in")
+
+
+def test_a_rerun_after_files_were_added_or_changed(tmp_path):
+    tree, out = planes(tmp_path / "in"), tmp_path / "out"
+    convert(tree, out, **FAST)
+    planes(tree, range(13, 18))
+    (tree / "img_2.tif").chmod(0o600)
+    assert [file.status for file in convert(tree, out, **FAST).files] == ["already done", "converted"]
+    assert stat.S_IMODE((out / STORE).stat().st_mode) == 0o700 and comes_back(tree, out)
+    planes(tree, [4], stack=STACK + 1)
+    assert "--overwrite" in convert(tree, out, **FAST).files[0].error and verify(tree, out).has_problems
+    assert convert(tree, out, overwrite=True, **FAST).ok
+    assert stores_in(out) == {"img_1-17.zarr": (17, 64, 72)} and comes_back(tree, out)
+
+
+def test_a_series_with_a_file_that_is_gone_is_never_rebuilt(tmp_path):
+    tree, out = planes(tmp_path / "in"), tmp_path / "out"
+    before = content_of(tree)
+    convert(tree, out, **FAST)
+    (tree / "img_12.tif").unlink()
+    assert convert(tree, out, overwrite=True, **FAST).ok and verify(tree, out).ok
+    planes(tree, [4], stack=STACK + 1)
+    (report,) = convert(tree, out, overwrite=True, remove_sources=True, **FAST).files
+    assert "only copy" in report.error and len(files_in(tree)) == 11 and verify(tree, out).has_problems
+    assert restore(out, tmp_path / "back").ok and content_of(tmp_path / "back") == before
+
+
+def test_a_series_is_removed_as_one(tmp_path, capsys):
+    tree, out = planes(tmp_path / "in"), tmp_path / "out"
+    before = content_of(tree)
+    assert "12 would be removed" in run(capsys, "convert", tree, out, "--remove-sources", "--dry-run")[1]
+    convert(tree, out, chunks=(4, 64, 72), **FAST)
+    (chunk := out / STORE / "c/2/0/0").rename(tmp_path / "chunk")
+    convert(tree, out, chunks=(4, 64, 72), remove_sources=True, **FAST)
+    assert content_of(tree) == before
+    (tmp_path / "chunk").rename(chunk)
+    convert(tree, out, chunks=(4, 64, 72), remove_sources=True, **FAST)
+    assert files_in(tree) == []
+    planes(tree, stack=STACK + 1)  # the next acquisition
+    assert "only copy" in convert(tree, out, overwrite=True, remove_sources=True, **FAST).files[0].error
+    assert restore(out, tmp_path / "back").ok and content_of(tmp_path / "back") == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_kill_at_any_step_loses_nothing(tmp_path, by_name):
+    convert(planes(tmp_path / "warm"), tmp_path / "warm.zarr", **FAST)
+    for step in itertools.count(1):
+        tree, out = planes(tmp_path / f"{step}/in", range(1, 5)), tmp_path / f"{step}/out"
+        (tree / "latest.tif").symlink_to("img_4.tif")
+        before, sources = content_of(tree), sorted(tree.glob("img*")) if by_name else tree
+        was_killed = killed_at(step, sources, out)
+        assert convert(sources, out, remove_sources=True, **FAST).ok and verify(out, jobs=1).ok
+        assert files_in(tree) == ["latest.tif"] * by_name and restore(out, tree, jobs=1).ok
+        assert content_of(tree) == before
+        if not was_killed:
+            break
+    assert step > 15
+
+
+def test_a_lossy_series(tmp_path):
+    tree, out, back = planes(tmp_path / "in"), tmp_path / "out", tmp_path / "back"
+    report = convert(tree, out, abs_error={"*.tif": 4, "img_3.tif": 0}, remove_sources=True, **FAST)
+    assert [(file.verdict, file.source_removed) for file in report.files] == [
+        ("lossy", False),
+        ("exact", True),
+    ]
+    assert verify(tree, out).files[0].arrays[0].max_error == 4 and restore(out, back).ok
+    errors = [abs(tifffile.imread(back / f"img_{k + 1}.tif") - STACK[k].astype(int)).max() for k in range(12)]
+    assert errors == [4, 4, 0] + [4] * 9
+    again = convert(back, tmp_path / "again", abs_error={"*.tif": 4}, **FAST)
+    assert {file.verdict for file in again.files if file.source.endswith("img_5.tif")} == {"copied"}
+
+
+def test_an_archive_is_converted_again(tmp_path):
+    tree = planes(tmp_path / "in")
+    convert(tree, tmp_path / "one", **FAST)
+    assert convert(tmp_path / "one", tmp_path / "two", to="hdf5", **FAST).ok
+    assert verify(tmp_path / "one", tmp_path / "two").ok and restore(tmp_path / "two", tmp_path / "back").ok
+    assert description(tmp_path / "back") == description(tree)
+    assert restore(tmp_path / "two", tmp_path / "plain", to="zarr").ok
+    assert np.array_equal(zarr.open(tmp_path / "plain" / STORE)["data"], STACK)
+
+
+def test_many_planes_cost_little_and_few_are_open(tmp_path):
+    stack = image((300, 64, 72))
+    tree = planes(tmp_path / "in", range(1, 301), stack=stack, description="the same long header " * 200)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    done = run_python(
+        f"import resource, sys; resource.setrlimit(resource.RLIMIT_NOFILE, (40, {most}))\n"
+        "from nextpix.convert import convert, restore\n"
+        "assert convert(*sys.argv[1:3], level='fast', jobs=1).ok and restore(*sys.argv[2:], jobs=1).ok",
+        *(tree, tmp_path / "out", tmp_path / "back"),
+    )
+    assert done.returncode == 0, done.stderr
+    size = bytes_in(tmp_path / "out")
+    assert (
+        len(files_in(tmp_path / "out")) < 10 and size < len(nextpix.encode(stack, level="fast")) + 300 * 200
+    )
+
+
+def ome_set(folder, layout):
+    """Two channels of three planes. Each file holds one plane of both."""
+    folder.mkdir()
+    data = "".join(
+        f'<TiffData FirstZ="{z}" FirstC="{c}" IFD="{c}" PlaneCount="1">'
+        f'<UUID FileName="{name}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z, name in enumerate(("top", "a&amp;b", "bottom"))
+        for c in range(2)
+    )
+    whole = (
+        '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" SizeX="72" '
+        'SizeY="64" SizeZ="3" SizeC="2" SizeT="1" PhysicalSizeX="0.5"><Channel ID="Channel:0" Name="DAPI"/>'
+        f'<Channel ID="Channel:1" Name="GFP"/>{data}</Pixels></Image>'
+    )
+    start = (
+        '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:'
+    )
+    master = {"master": "top.ome.tif", "companion": "x.companion.ome"}.get(layout)
+    if layout == "companion":
+        (folder / master).write_text(f'{start}9">{whole}</OME>')
+    for z, name in enumerate(("top.ome.tif", "a&b.ome.tif", "bottom.ome.tif")):
+        xml = whole if master in (None, name) else f'<BinaryOnly MetadataFile="{master}" UUID="urn:uuid:9"/>'
+        writing = {"description": f'{start}{z}">{xml}</OME>', "metadata": None, "byteorder": "<><"[z]}
+        tifffile.imwrite(folder / name, STACK[z:6:3], photometric="minisblack", **writing)
+    return folder
+
+
+@pytest.mark.parametrize("layout", ["each", "master", "companion"])
+@pytest.mark.parametrize(
+    ("source", "target"), [("in", "out"), ("in", "s.zarr"), ("in/a&b.ome.tif", "s.zarr")]
+)
+def test_an_ome_tiff_set_is_one_image(tmp_path, layout, source, target):
+    before = content_of(ome_set(tmp_path / "in", layout))
+    (report,) = convert(tmp_path / source, tmp_path / target, **FAST).files
+    with open_arrays(report.target) as arrays:
+        (array,) = arrays.values()
+        assert np.array_equal(array[...], STACK[:6].reshape(2, 3, 64, 72)) and array.dims == tuple("czyx")
+    assert report.verdict == "exact" and verify(tmp_path / source, tmp_path / target).ok
+    assert restore(tmp_path / target, tmp_path / "back").ok
+    assert {os.path.basename(name): one for name, one in content_of(tmp_path / "back").items()} == before
+
+
+def test_a_set_that_lacks_a_file_is_converted_file_by_file(tmp_path):
+    (ome_set(tmp_path / "in", "each") / "top.ome.tif").unlink()
+    assert [file.members for file in convert(tmp_path / "in", tmp_path / "out", **FAST).files] == [[], []]
+    assert comes_back(tmp_path / "in", tmp_path / "out")
