@@ -128,7 +128,7 @@ def test_ome_tiff_with_series_and_a_pyramid_there_and_back(tmp_path):
         )
         file.write(first[:, ::2, ::2], subfiletype=1)
         file.write(second, photometric="rgb")
-    checked(tmp_path / "a.ome.tif", tmp_path / "t.zarr")
+    checked(tmp_path / "a.ome.tif", tmp_path / "t.zarr", to="zarr")
     stored = values_in(tmp_path / "t.zarr")
     np.testing.assert_equal(stored, {"0/0": first, "0/1": first[:, ::2, ::2], "1": second})
     assert "DAPI" in zarr.open_group(tmp_path / "t.zarr").attrs["ome_xml"]

@@ -29,7 +29,9 @@ def convert(
     bottleneck: arguments.Bottleneck = None,
     keep: arguments.Keep = None,
     allow_more_loss: arguments.AllowMoreLoss = False,
-    to: Annotated[str | None, Option(help="hdf5 or zarr, where the target's name does not say.")] = None,
+    to: Annotated[
+        str | None, Option(help="hdf5, zarr or ome-zarr, where the target's name does not say.")
+    ] = None,
     zarr_format: arguments.ZarrFormat = None,
     access: arguments.Access = None,
     chunks: arguments.Chunks = None,
@@ -120,7 +122,7 @@ def restore(
         ),
     ] = None,
     to: Annotated[
-        str | None, Option(help="hdf5, zarr or tiff, where the target's name does not say.")
+        str | None, Option(help="hdf5, zarr, ome-zarr or tiff, where the target's name does not say.")
     ] = None,
     zarr_format: arguments.ZarrFormat = None,
     jobs: arguments.Jobs = None,

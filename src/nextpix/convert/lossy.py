@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert import places
+from nextpix.convert import layouts, places
+from nextpix.convert.content.image import described
 from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
 from nextpix.convert.formats.hdf5 import HDF5
+from nextpix.convert.formats.tiff.description import TAGS, stored_tags
+from nextpix.convert.formats.zarr import ome
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
@@ -34,8 +37,17 @@ def history(array: Array) -> list[Step]:
     settings = array.read_settings()
     if settings is None or not settings.loss:
         return steps
-    scale = abs(packing(array.attrs)[0])
+    scale = scale_of(array)
     return [*steps, {name: e * scale if name == "abs_error" else e for name, e in settings.loss.items()}]
+
+
+def with_units(array: Array) -> dict[str, Any]:
+    """Its attributes. A GeoTIFF's bounds are in stored values, as GDAL reads them, even if it has a scale."""
+    return array.attrs | {"scale_factor": 1, "add_offset": 0} if TAGS in array.attrs else array.attrs
+
+
+def scale_of(array: Array) -> float:
+    return abs(packing(with_units(array))[0]) if array.attrs else 1.0
 
 
 def no_data(array: Array) -> list[Any]:
@@ -51,6 +63,14 @@ def variables(source: Source, options: Options) -> list[Variable]:
     for node in source.nodes.values():
         if isinstance(node, Link):
             links.setdefault(_followed(source, node.path), []).append(node.path)
+    new_paths: dict[str, list[str]] = {}
+    if view := layouts.view_if_laid_out(source, options) if options.is_lossy else None:
+        exact |= {view.origins.get(path, path) for path in _marked_exact(view) - view.made}
+        for path, origin in view.origins.items():
+            new_paths.setdefault(origin, []).extend(() if path in source.nodes else [path])
+    for array in source.arrays:  # in OME-Zarr an image's path is only a number
+        if re.fullmatch(r"[\d/]+", array.path) and (name := described(array).name):
+            links.setdefault(array.path, []).append(name)
     found = [
         Variable(
             array.path or "data",
@@ -62,6 +82,7 @@ def variables(source: Source, options: Options) -> list[Variable]:
             array.read,
             file=_path_in_tree(source.known_as, options.roots),
             is_alone=array.path == "",
+            new_paths=new_paths.get(array.path, ()),
         )
         for array in source.arrays
         if array.numeric
@@ -127,7 +148,7 @@ def assign(
                 "conversion adds to that; pass --allow-more-loss if you mean it"
             )
         if share:
-            error = share * peak_of(array) * abs(packing(array.attrs)[0])
+            error = share * peak_of(array) * scale_of(array)
             settings = dataclasses.replace(options.request.shared, rms_error=error or None)
         assigned[array.path] = settings.keeping(*no_data(array))
     return assigned
@@ -150,7 +171,7 @@ def _marked_exact(source: Source) -> set[str]:
     exact: set[str] = set()
     exact_groups = []
     for node in source.nodes.values():
-        attrs = node.attrs["ome"] if isinstance(node.attrs.get("ome"), dict) else node.attrs
+        attrs = ome.content_of(node)
         if isinstance(node, Group):
             axes = [name for key in ("axes", "coordinates") for name in _names(attrs.get(key))]
             axes += [key.removesuffix("_indices") for key in attrs if key.endswith("_indices")]
@@ -163,10 +184,7 @@ def _marked_exact(source: Source) -> set[str]:
         elif isinstance(node, Array):
             folder = node.path.rpartition("/")[0]
             exact |= {_followed(source, join(folder, name)) for name in _names(attrs.get("axes"))}
-            tags = attrs.get("tiff_tags")
-            is_palette = "palette" in attrs or (
-                isinstance(tags, dict) and tags.get("PhotometricInterpretation") == _PALETTE
-            )
+            is_palette = "palette" in attrs or stored_tags(node).get("PhotometricInterpretation") == _PALETTE
             is_matlab_text = _names(attrs.get("MATLAB_class")) in (["char"], ["logical"])
             is_position = "transformation_type" in attrs or ("axis" in attrs and source.format is HDF5)
             if is_palette or is_matlab_text or is_position:

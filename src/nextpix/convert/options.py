@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -61,6 +61,7 @@ class Options:
     psnr: Request  # each `rms_error` in it is a share of the array's peak
     resources: Resources
     to: str | None = None
+    layout: str | None = None  # "ome", "plain" or "netcdf"; otherwise the source decides
     zarr_format: int | None = None
     chunks: Shape | None = None
     keep_chunks: bool = False
@@ -104,13 +105,16 @@ class Options:
         psnr: float | Mapping[str, float] | None = None,
         **settings: Any,
     ) -> Options:
-        to = None if to is None else str(to).lower().removeprefix("ome-").replace("h5", "hdf5")
+        layout = "ome" if re.match(r"(?i)ome[-_.]?zarr", str(to)) else None
+        to = None if to is None else re.sub(r"^ome[-_.]?", "", str(to).lower()).replace("h5", "hdf5")
         if to in ("zarr2", "zarr3"):
             if zarr_format not in (None, int(to[-1])):
                 raise SettingsError(f"{to} is not zarr format {zarr_format}")
             to, zarr_format = "zarr", int(to[-1])
         if to not in (None, *(names := [format.name for format in FORMATS if format.suffixes])):
-            raise SettingsError(f"the format must be one of {', '.join(names)}, zarr2 and zarr3, not {to!r}")
+            raise SettingsError(
+                f"the format must be one of {', '.join(names)}, zarr2, zarr3 and ome-zarr, not {to!r}"
+            )
         if zarr_format not in (None, 2, 3):
             raise SettingsError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
         if access not in (None, *ACCESS):
@@ -126,6 +130,7 @@ class Options:
             Request.of(rms_error=shares),
             Resources.of(jobs, max_memory),
             to,
+            layout,
             zarr_format,
             None if chunks is None or keep_chunks else check_lengths("chunks", chunks),
             keep_chunks,
@@ -142,6 +147,15 @@ class Options:
             allow_loss=allow_loss,
             dry_run=dry_run,
         )
+
+    def for_target(self, name: str, source: str) -> Options:
+        """For one target, whose name may ask for a layout."""
+        is_ome, was_ome = (re.search(r"(?i)\.ome\.zarr(\.zip)?/*$", one) for one in (name, source))
+        if self.layout or (is_ome and was_ome and self.restoring):
+            return self
+        is_netcdf = name.lower().endswith((".nc", ".nc4"))
+        layout = "ome" if is_ome else "netcdf" if is_netcdf else "plain" if self.to == "zarr" else None
+        return replace(self, layout=layout)
 
     @property
     def is_lossy(self) -> bool:
@@ -161,6 +175,7 @@ class Options:
             self.access,
             self.restoring,
             self.only,
+            self.layout,
         )
         kept = shared.keep, shared.valid_range, shared.limits
         return ascii((shared.level, model, kept, self.request.rules, self.psnr.rules, layout))

@@ -17,7 +17,7 @@ from nextpix.settings import BOUNDS, Settings
 # Compared in lower case and without underscores.
 _NO_DATA = {"fillvalue", "missingvalue", "nodata", "nodatavalue", "nodatavals", "gdalnodata", "blank"}
 _BIG_DATA_VIEWER = re.compile(r"(^|/)t\d{5}/s\d+/\d+/cells$")
-_NAMELESS = re.compile(r"\d*|data|images?|frames|volume|main|exported_data|arr_0", re.IGNORECASE)
+_NAMELESS = re.compile(r"\d*|(band_)?data|images?|frames|volume|main|exported_data|arr_0", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Variable:
     may_be_filled_later: bool = False  # so a blank array says nothing about what it is for
     file: str = ""  # its file's path within the tree that is converted, with slashes
     is_alone: bool = False  # the only array in its file, so the file's name is also its own
+    new_paths: Sequence[str] = ()  # where a conversion puts it; they name it, but say nothing about it
 
     @property
     def paths(self) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ class Rule:
 
     def _spellings(self, variable: Variable, with_its_file: bool) -> list[str]:
         files = self._file_spellings(variable)
-        own = [variable.name.strip("/"), variable.basename, *variable.links]
+        own = [variable.name.strip("/"), variable.basename, *variable.links, *variable.new_paths]
         inside = [f"{file}/{name}" for file in files for name in own if "/" in self._text]
         return own + inside + (files if with_its_file or variable.is_alone else [])
 

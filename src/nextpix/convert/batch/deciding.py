@@ -55,7 +55,8 @@ def errands_for(items: list[Item], contents: Contents, options: Options) -> dict
         ):
             renamed[item.name] = format
     taken = [*by_name, *(name for name, entry in contents.entries.items() if entry.state == State.FOLDER)]
-    names = naming.new_names(renamed, taken, {source: name for source, (name, _) in listed.items()})
+    earlier_names = {source: name for source, (name, _) in listed.items()}
+    names = naming.new_names(renamed, taken, earlier_names, options.layout == "ome")
     errands = {}
     for item in items:
         name, reason = names.get(item.name, item.name), reasons[item.name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 from collections import Counter
@@ -71,21 +72,20 @@ def refuse_duplicates(items: Iterable[Item], root: Path) -> None:
             )
 
 
-def candidates(name: str, format: Format) -> Iterator[str]:
+def candidates(name: str, format: Format, is_ome: bool = False) -> Iterator[str]:
     """Names in that format, best first: a.zarr, a.tif.zarr, a.tif.2.zarr and so on."""
     name = plain_name(name)
+    ending = ".ome.zarr" if is_ome and format is formats.ZARR else format.suffixes[0]
     stem = posixpath.splitext(name[:-3] if name.lower().endswith(".gz") else name)[0]
     inner, suffix = posixpath.splitext(stem)
-    is_doubled = suffix.lower() == formats.ZARR.suffixes[0] or format.suffixes[0].startswith(
-        f"{suffix.lower()}."
-    )
-    yield (inner if suffix and is_doubled else stem) + format.suffixes[0]
-    yield name + format.suffixes[0]
-    yield from (f"{name}.{number}{format.suffixes[0]}" for number in range(2, 1000))
+    is_doubled = suffix.lower() == formats.ZARR.suffixes[0] or ending.startswith(f"{suffix.lower()}.")
+    yield (inner if suffix and is_doubled else stem) + ending
+    yield name + ending
+    yield from (f"{name}.{number}{ending}" for number in range(2, 1000))
 
 
 def new_names(
-    wanted: Mapping[str, Format], taken: Iterable[str], earlier: Mapping[str, str]
+    wanted: Mapping[str, Format], taken: Iterable[str], earlier: Mapping[str, str], is_ome: bool = False
 ) -> dict[str, str]:
     """For files that change their format. Each keeps the name that an earlier run gave it, if that fits."""
     names = {
@@ -94,12 +94,13 @@ def new_names(
         if earlier.get(name, name) != name and formats.by_suffix(earlier[name]) is format
     }
     used = {*taken, *earlier.values()}
-    best = Counter(next(candidates(name, format)) for name, format in wanted.items() if name not in names)
+    choices = functools.partial(candidates, is_ome=is_ome)
+    best = Counter(next(choices(name, format)) for name, format in wanted.items() if name not in names)
     for name, format in wanted.items():
         if name not in names:
-            own = next(candidates(name, format))
+            own = next(choices(name, format))
             names[name] = next(
-                one for one in candidates(name, format) if one not in used and best[one] == (one == own)
+                one for one in choices(name, format) if one not in used and best[one] == (one == own)
             )
             used.add(names[name])
     return names

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nextpix.convert import formats, lossy
+from nextpix.convert import formats, layouts, lossy
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
@@ -30,7 +30,8 @@ def glance(location: str, options: Options, watch: Watch | None = None) -> Glanc
     try:
         with formats.open_source(location, alone=watch is not None) as source:
             found = Glance([dataclasses.replace(one, read=None) for one in lossy.variables(source, options)])
-            found.ranks = {len(array.shape) for array in source.arrays if array.numeric}
+            arrays = source.arrays + (layouts.view_if_laid_out(source, options) or source).arrays
+            found.ranks = {len(array.shape) for array in arrays if array.numeric}
             found.is_lossy = options.dry_run and bool(
                 lossy.assign(source, options, lambda _: 1.0, lambda *_: None)
             )

@@ -6,6 +6,7 @@ They are kept as dimension names and flat attributes, which every store can hold
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -81,7 +82,8 @@ def described(array: Array) -> Image:
         unit = _texts(attrs.get(_size_key(axis) + "Unit", "s" if axis == "t" else "µm"))
         if len(value := _numbers(attrs.get(_size_key(axis)))) == 1 and 0 < value[0] < math.inf:
             sizes[axis] = Size(value[0], units.symbol("".join(unit)))
-    names, colours = _texts(attrs.get(_NAMES)), _texts(attrs.get(_COLOURS))
+    names = _texts(attrs.get(_NAMES))
+    colours = [one if re.fullmatch("[0-9A-Fa-f]{6}", one) else "" for one in _texts(attrs.get(_COLOURS))]
     ends = _numbers(attrs.get(_WINDOWS))
     windows = list(zip(ends[::2], ends[1::2], strict=False))
     count = max(map(len, (names, colours, windows)))

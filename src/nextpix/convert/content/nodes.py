@@ -170,6 +170,10 @@ class SideFile:
     def at(cls, path: Path) -> SideFile:
         return cls(path.stat().st_size, lambda: open(path, "rb"))
 
+    @classmethod
+    def of(cls, content: bytes) -> SideFile:
+        return cls(len(content), lambda: io.BytesIO(content))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SideFile) and self.size == other.size and self.checksum() == other.checksum()
 

@@ -64,6 +64,10 @@ def is_in(source: Source) -> bool:
     return bool(source.stored_records) or DIGEST_ATTRIBUTE in source.nodes[""].attrs
 
 
+def is_of_first_release(source: Source) -> bool:
+    return not source.stored_records and DIGEST_ATTRIBUTE in source.nodes[""].attrs
+
+
 def attachment_faults(source: Source) -> list[Note]:
     record = read(source)
     if record is None:

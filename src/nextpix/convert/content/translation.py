@@ -40,9 +40,14 @@ def translate(
     *,
     lossy: bool = False,
     like: Source | None = None,
+    is_laid_out: bool = False,
 ) -> View:
-    """`only`: patterns for the arrays to take, with all that they name. `like`: the target, if it exists."""
+    """`only`: patterns for the arrays to take, with all that they name. `like`: the target, if it exists.
+
+    `is_laid_out`: a layout is to rearrange it, so it is no copy even in the source's own format.
+    """
     view = View(source, format, zarr_format)
+    view.same_format &= not is_laid_out
     view.is_lossy, view.like = lossy, like
     nodes = [without_our_attributes(node) for node in source.nodes.values()]
     if only:

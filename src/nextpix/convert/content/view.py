@@ -28,11 +28,23 @@ class View(Source):
         self.origins: dict[str, str] = {}  # each node's path in the source
         self.is_lossy = False  # whether its arrays may be rounded on their way into the target
         self.like: Source | None = None  # a finished target, whose choices the mapping must repeat
+        self.made: set[str] = set()  # the nodes that a layout has added
+        self.is_dataset = False  # whether it is for xarray, which wants its metadata consolidated
         self.notes, self.left_out = list(source.notes), list(source.left_out)
 
     def put(self, node: Node, origin: str) -> None:
         self.origins[node.path] = origin
         self.add(node)
+
+    def make(self, node: Node) -> None:
+        self.made.add(node.path)
+        self.add(node)
+
+    def start_again(self) -> tuple[dict[str, Node], dict[str, SideFile], dict[str, str]]:
+        """Empties it for a layout, and returns its nodes, side files and origins."""
+        before = self.nodes, self.side_files, self.origins
+        self.nodes, self.side_files, self.origins, self.is_dataset = {}, {}, {}, False
+        return before
 
     def note(self, path: str, text: str) -> None:
         self.notes.append(Note(path, text))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert import formats, lossy, places
+from nextpix.convert import formats, layouts, lossy, places
 from nextpix.convert.batch import deciding
 from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.joining import Joining, with_its_set
@@ -20,7 +20,6 @@ from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, 
 from nextpix.convert.content import blocks
 from nextpix.convert.content.nodes import Note, Source, show
 from nextpix.convert.content.record import Record
-from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
@@ -150,7 +149,7 @@ def _view(source: Source, options: Options) -> View:
     format = formats.store_for(source.format, options.to)
     if not isinstance(format, StoreFormat):
         raise SettingsError(f"{format.title} cannot hold nextpix data")
-    return translate(source, format, format.zarr_format_for(source, options), lossy=options.is_lossy)
+    return layouts.view_for(source, format, format.zarr_format_for(source, options), options)
 
 
 def _estimate_arrays(

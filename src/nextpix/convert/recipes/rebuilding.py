@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import hashlib
 import math
 import zlib
@@ -14,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from nextpix import grid
+from nextpix.convert.content.arrangement import as_it_was
 from nextpix.convert.content.nodes import Array, Source, show
 from nextpix.convert.content.stored_json import checked
 from nextpix.convert.content.view import bytes_as_array
@@ -39,7 +41,7 @@ class Rebuilder(contextlib.ExitStack):
         self, recipe: Recipe, store: Source, resources: Resources, watch: Watch, scratch: Path | None = None
     ) -> None:
         super().__init__()
-        self._store, self._watch = store, watch
+        self._array, self._watch = functools.cache(functools.partial(_array, store)), watch
         self._blocks = Blocks(self.enter_context(recipe.steps.open()))
         self._cache = self.enter_context(SampleCache(resources, scratch))
 
@@ -47,7 +49,7 @@ class Rebuilder(contextlib.ExitStack):
         self, file: FileRecipe, output: IO[bytes] | None = None, new_hash: Callable[[], Any] = hashlib.sha256
     ) -> str:
         """Returns the hash to compare with `file.rebuilt_sha256`. Without `output`, nothing is packed."""
-        arrays = {name: _array(self._store, path) for name, path in file.arrays.items()}
+        arrays = {name: self._array(path) for name, path in file.arrays.items()}
         if file.unpacked_size > file.other_size + sum(array.nbytes for array in arrays.values()):
             raise damaged(f"a size of {file.unpacked_size} bytes is absurd")
         steps = StepReader(self._blocks.between(file.start, file.start + file.length, file.skip))
@@ -63,7 +65,7 @@ class Rebuilder(contextlib.ExitStack):
 
 def _array(store: Source, path: str) -> Array:
     if isinstance(node := store.nodes.get(path), Array):
-        return as_packed(store, node)
+        return as_packed(store, as_it_was(store, node))
     if path in store.side_files:
         return bytes_as_array(path, store.side_files[path])
     raise CorruptDataError(f"its recipe needs the array {show(path)}, which has been lost")

@@ -20,6 +20,7 @@ import numpy as np
 from nextpix import grid
 from nextpix.convert import lossy
 from nextpix.convert.content import digest
+from nextpix.convert.content.arrangement import as_it_was
 from nextpix.convert.content.nodes import Array, Note, SideFile, Source, is_long_double, show
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.stored_json import checked
@@ -75,9 +76,9 @@ class Skeleton:
         original = store.enter_context(open_source(path))
         for name, stored_path in self.held.items():
             hollow, stored = original.nodes.get(name), store.nodes.get(stored_path)
-            array = (
-                _filled(hollow, stored) if isinstance(hollow, Array) and isinstance(stored, Array) else None
-            )
+            array = None
+            if isinstance(hollow, Array) and isinstance(stored, Array):
+                array = _filled(hollow, as_it_was(store, stored, hollow))
             if array is None:
                 raise CorruptDataError(f"the array {show(stored_path)} does not fit its skeleton")
             original.nodes[name] = array

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from nextpix.convert import lossy
+from nextpix.convert import layouts, lossy
 from nextpix.convert.content import blocks, digest, record
 from nextpix.convert.content.distortion import Distortion, peak
 from nextpix.convert.content.nodes import Array, Note, Source, show
@@ -24,7 +24,6 @@ from nextpix.convert.verify import accounts
 from nextpix.convert.verify.compare import Comparison, comparable, compare_values, metadata_differences
 from nextpix.convert.verify.own_digest import OTHER_VALUES, ValueTap, added_objects, changed_objects
 from nextpix.errors import CorruptDataError, NextpixError
-from nextpix.stores.conventions import packing
 from nextpix.stores.loss import Step, summed_loss
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def against_source(
     if isinstance(target.format, ExportFormat) and source.format is not target.format:
         _against_export(translate(source, target.format), target, target.format, result, resources, watch)
         return
-    view = translate(source, target.format, target.zarr_format, like=target)
+    view = layouts.view_like(source, target)
     _match_lone_arrays(view, target)
     if isinstance(target.format, StoreFormat) or view.same_format:
         result.problems += metadata_differences(view, target)
@@ -94,7 +93,7 @@ def _compare(
     comparison = compare_values(array, other, cell, resources, watch, measure=bool(allowed) and array.numeric)
     if not comparison.identical and comparison.distortion is None and array.numeric:
         comparison = compare_values(array, other, cell, resources, Watch(stop=watch.stop), measure=True)
-    scale = abs(packing(array.attrs)[0]) if array.attrs else 1.0
+    scale = lossy.scale_of(array)
     if array.numeric:
         _measure(check, other, comparison.distortion or Distortion(), scale)
     if sheet is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nextpix import grid
 from nextpix.convert import lossy
-from nextpix.convert.content import blocks, digest, image
+from nextpix.convert.content import blocks, digest, image, record
 from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.content.nodes import Array, Link, Node, Note, Source
 from nextpix.convert.content.translation import without_our_attributes
@@ -27,8 +27,7 @@ from nextpix.stores.loss import LOSS_ATTRIBUTE
 def metadata_differences(view: View, target: Source) -> Iterator[Note]:
     made_by_us = view.format is HDF5 and not view.same_format  # its dimension scales have no original
     # Release 0.1.0 made less of a file's metadata, which the attributes that are compared still hold.
-    is_described_anew = isinstance(view.source, FileSource) and not target.stored_records
-    is_described_anew &= digest.DIGEST_ATTRIBUTE in target.nodes[""].attrs
+    is_described_anew = isinstance(view.source, FileSource) and record.is_of_first_release(target)
     yield from target.faults
     for path, node in view.nodes.items():
         other = target.nodes.get(path)

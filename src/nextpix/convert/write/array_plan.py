@@ -87,6 +87,8 @@ def _reason_to_copy(array: Array, view: View, options: Options) -> str | None:
             if array.dtype.names
             else "not plain numbers"
         )
+    if array.path in view.made:
+        return "coordinates"
     if array.tiny:
         return "tiny"
     if options.restoring and view.same_format and array.portable:
@@ -100,7 +102,9 @@ def _plan(array: Array, view: View, options: Options, wanted: Settings | None) -
         return ArrayPlan(array, array, chunks, shards, None, {}, math.inf)
     settings, loss = options.request.shared.lossless(), {}
     if wanted is not None:
-        settings = in_stored_units(wanted, Variable(show(array.path), array.shape, array.dtype, array.attrs))
+        settings = in_stored_units(
+            wanted, Variable(show(array.path), array.shape, array.dtype, lossy.with_units(array))
+        )
         loss = wanted.loss if settings.loss else {}
     record = loss_attributes([*lossy.history(array), loss]) if loss else {}
     if options.sets_layout or settings.model or "nextpix" in array.codec:

@@ -3,6 +3,7 @@
 import math
 
 from nextpix import grid
+from nextpix.convert.content.arrangement import arrangements
 from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.content.nodes import Array
 from nextpix.convert.content.view import View
@@ -19,9 +20,7 @@ _LEAST_KEPT, _MOST_KEPT = 1 << 12, 1 << 23
 
 def chunks_and_shards(array: Array, view: View, options: Options) -> tuple[Shape, Shape | None]:
     shape = array.shape
-    asked = (
-        options.shards if isinstance(options.shards, tuple) and len(options.shards) == len(shape) else None
-    )
+    asked = _asked(options.shards, array)
     chunks = _chunks(array, view, options, asked)
     if asked:
         if not _divides(chunks, asked):
@@ -41,13 +40,25 @@ def chunks_and_shards(array: Array, view: View, options: Options) -> tuple[Shape
     return chunks, block_shape(whole, chunks, chunks, array.dtype.itemsize, _USUAL_SHARD_BYTES, 1 << 30)
 
 
+def _asked(lengths: Shape | bool | None, array: Array) -> Shape | None:
+    """They are for its own axes, or else for those that it had before a layout."""
+    if not isinstance(lengths, tuple):
+        return None
+    before = (how.of_part(lengths) for how in arrangements(array)[-1:] if len(how.shape) == len(lengths))
+    return lengths if len(lengths) == len(array.shape) else next(before, None)
+
+
 def _chunks(array: Array, view: View, options: Options, shards: Shape | None) -> Shape:
-    if options.chunks and len(options.chunks) == len(array.shape):
-        return options.chunks
+    if asked := _asked(options.chunks, array):
+        return asked
     if array.chunks and (options.keep_chunks or (options.restoring and not options.access)):
         return array.chunks
     level = options.request.shared.level
     chunks = choose_chunks(shards or array.shape, options.access or "frames", level)
+    for how in () if shards else arrangements(array)[:1]:
+        # A pixel's colours predict each other well, so they stay in one chunk when they become channels.
+        if image_axes(how.shape).stop < len(how.shape) and how.of_part(how.shape) == array.shape:
+            chunks = how.of_part(choose_chunks(how.shape, options.access or "frames", level))
     if not options.access and array.chunks:
         if not shards and _fills_gaps(array, chunks):
             return array.grain

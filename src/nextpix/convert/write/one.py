@@ -10,7 +10,8 @@ from typing import Any
 
 import xxhash
 
-from nextpix.convert import lossy, places
+from nextpix.convert import layouts, lossy, places
+from nextpix.convert.content.arrangement import with_other_parts
 from nextpix.convert.content.nodes import Note, Source, show
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.record import Record
@@ -175,7 +176,7 @@ class _Writing:
             if options.as_is and self.own.skeleton:  # which must not hide an edit
                 self.own.finish(options.resources, self.watch)
             source = self.own.as_restored(format, zarr_format)
-        view = translate(source, format, zarr_format, options.only, lossy=options.is_lossy)
+        view = layouts.view_for(source, format, zarr_format, options)
         if not options.restoring:
             refuse_early(task, view, origin, options.exact)
         elif task.alone and self.recipe and not (options.to or options.only):
@@ -213,6 +214,7 @@ class _Writing:
         self, record: Record, view: View, written: Source, rounded: set[str], workspace: Workspace
     ) -> None:
         self.own.finish(self.options.resources, self.watch)
+        rounded = with_other_parts(written, rounded) if rounded else rounded
         proof = Proof(view, written, rounded, workspace.folder, self.options.resources, self.watch)
         self.report.verdict = account(record, self.task, proof, self.own, self.status).verdict
         self.report.notes = view.notes

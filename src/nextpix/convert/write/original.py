@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from nextpix.convert import lossy
+from nextpix.convert.content.arrangement import as_it_was
 from nextpix.convert.content.nodes import Array, Note, Source
 from nextpix.convert.content.status import FileStatus, give
 from nextpix.convert.formats import loss_file
@@ -72,7 +73,7 @@ def loss_of(file: FileRecipe, store: Source) -> bytes | None:
     losses = {
         name: steps
         for name, one in arrays.items()
-        if isinstance(one, Array) and (steps := lossy.history(one))
+        if isinstance(one, Array) and (steps := lossy.history(as_it_was(store, one)))
     }
     return loss_file.to_bytes(losses) if losses else None
 

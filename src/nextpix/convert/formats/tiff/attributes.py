@@ -5,11 +5,10 @@ from typing import Any
 
 import tifffile
 
-from nextpix.convert.content.image import describe
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Source
 from nextpix.convert.formats import ome_xml
-from nextpix.convert.formats.tiff import description
+from nextpix.convert.formats.tiff import description, georeference
 from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 # These tags only say how the file lays out its pixels.
@@ -28,28 +27,18 @@ def of_series(series: Any) -> dict[str, Any]:
 
 
 def no_data(page: tifffile.TiffPage) -> float | None:
-    text = str(page.tags.valueof("GDAL_NODATA")).replace(",", ".").strip().upper()
-    # As Windows once printed them.
-    text = text.replace("1.#INF", "INF").replace("1.#QNAN", "NAN").replace("1.#IND", "NAN")
-    try:
-        return float(text)
-    except ValueError:
-        return None
+    return georeference.no_data(page.tags.valueof("GDAL_NODATA"))
 
 
 def add_those_of_the_file(source: Source, file: tifffile.TiffFile, firsts: list[Array]) -> None:
     """`firsts` has the full-size level of each series."""
     firsts[0].attrs |= _header_metadata(file)
-    elements: list[Any] = []
-    if file.pages.first.is_ome:
-        source.nodes[""].attrs[ome_xml.ATTRIBUTE] = file.pages.first.description
-        elements = ome_xml.images_in(file.pages.first.description)
-    if len(elements) != len(firsts):
-        elements = [None] * len(firsts)
-    for array, series, element in zip(firsts, file.series, elements, strict=True):
-        describe(array, description.of_series(file, series, element))
-        text = "" if element is None else element.findtext("{*}Description") or ""
-        if f'"{LOSS_ATTRIBUTE}"' in text:  # which `restore` put there
+    xml = file.pages.first.description if file.pages.first.is_ome else ""
+    source.nodes[""].attrs |= {ome_xml.ATTRIBUTE: xml} if xml else {}
+    elements = ome_xml.images_in(xml)
+    description.describe_series(firsts, elements)
+    for array, element in zip(firsts, elements if len(elements) == len(firsts) else (), strict=False):
+        if f'"{LOSS_ATTRIBUTE}"' in (text := element.findtext("{*}Description") or ""):  # from `restore`
             array.attrs[LOSS_ATTRIBUTE] = json.loads(text).get(LOSS_ATTRIBUTE, "[]")
 
 

@@ -1,69 +1,106 @@
-"""What each series of a TIFF shows, by OME's, ImageJ's or a vendor's metadata."""
+"""What each series of a TIFF shows, by OME's, ImageJ's or a vendor's metadata.
+
+It is read from the attributes, so that a store of release 0.1.0 tells as much as its source did.
+"""
 
 import dataclasses
+import json
 import re
+from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
 
-from nextpix.convert.content.image import Channel, Image, Size
+from nextpix.convert.content.image import Channel, Image, Size, describe
+from nextpix.convert.content.nodes import Array, Node
 from nextpix.convert.formats import ome_xml
 
+TAGS = "tiff_tags"
+REDUCED, MASK = 1, 4  # bits of NewSubfileType
+_RGB, _YCBCR = 2, 6
 # Inches are left out: most writers claim 72 or 300 dots to one, whatever the picture shows.
 _RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "µm"}
 
 
-def of_series(file: tifffile.TiffFile, series: Any, ome: ElementTree.Element | None) -> Image:
-    """`ome` is the series' own element of the OME-XML."""
-    key = series.keyframe
-    try:
-        image = ome_xml.image_of(ome) if ome is not None else _by_other_metadata(file, series)
-    except (ArithmeticError, LookupError, TypeError, ValueError):  # the attributes still have what it says
-        image = Image()
-    is_rgb = key.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
-    samples = "rgba"[: key.samplesperpixel] if is_rgb else ""
-    return dataclasses.replace(image, axes=series.axes.lower(), name=series.name or "", samples=samples)
+def stored_tags(node: Node) -> dict[str, Any]:
+    """Of the TIFF that it was made from. HDF5 and xarray's datasets hold them as text."""
+    tags = node.attrs.get(TAGS)
+    with suppress(RecursionError, ValueError):
+        tags = json.loads(tags) if isinstance(tags, (str, bytes)) else tags
+    return tags if isinstance(tags, dict) else {}
 
 
-def _by_other_metadata(file: tifffile.TiffFile, series: Any) -> Image:
-    key = series.keyframe
-    if file.is_imagej and series is file.series[0]:
-        return _by_imagej(file.imagej_metadata or {}, series)
-    if file.is_lsm and series is file.series[0]:
-        return _by_zeiss(file.lsm_metadata or {})
-    if key.is_svs and (found := re.search(r"\|MPP = ([\d.]+)", key.description)):
+def describe_series(firsts: list[Array], elements: list[ElementTree.Element]) -> None:
+    """`firsts` has the full-size level of each series, with its axes named. `elements` are OME-XML's."""
+    for number, array in enumerate(firsts):
+        tags, lengths, image = (
+            stored_tags(array),
+            dict(zip(array.dims or (), array.shape, strict=False)),
+            Image(),
+        )
+        with suppress(ArithmeticError, AttributeError, LookupError, TypeError, ValueError):  # of any writer
+            image = ome_xml.image_of(elements[number]) if len(elements) == len(firsts) else _by(tags, lengths)
+        is_rgb = tags.get("PhotometricInterpretation") in (_RGB, _YCBCR)
+        describe(array, dataclasses.replace(image, name="", samples="rgba"[: lengths.get("s", 3)] * is_rgb))
+
+
+def described_anew(stored: dict[str, Node]) -> dict[str, Node]:
+    """For a store of release 0.1.0, which has only some sizes and names, and does not mark levels."""
+    nodes = {path: dataclasses.replace(node, attrs=dict(node.attrs)) for path, node in stored.items()}
+    firsts = []
+    for array in nodes.values():
+        if isinstance(array, Array) and re.fullmatch(r"[\d/]*", array.path) and (tags := stored_tags(array)):
+            name = array.path.rpartition("/")[2]
+            if name not in ("", "0") and ("/" in array.path or tags.get("NewSubfileType") == REDUCED):
+                describe(array, Image(level=int(name)))
+            else:
+                firsts.append(array)
+    describe_series(firsts, ome_xml.images_in(str(nodes[""].attrs.get(ome_xml.ATTRIBUTE))))
+    return nodes
+
+
+def _by(tags: dict[str, Any], lengths: dict[Any, int]) -> Image:
+    text = str(tags.get("ImageDescription"))
+    if text.startswith("ImageJ="):
+        about = dict(line.partition("=")[::2] for line in text.splitlines()) | tags.get("IJMetadata", {})
+        return Image(sizes=_imagej_sizes(about, tags, lengths), channels=_imagej_channels(about, lengths))
+    if "CZ_LSMINFO" in tags:
+        return _by_zeiss(tags["CZ_LSMINFO"])
+    if text.startswith("Aperio") and (found := re.search(r"\|MPP = ([\d.]+)", text)):
         return Image(sizes=dict.fromkeys("yx", Size(float(found[1]), "µm")))
-    unit = _RESOLUTION_UNITS.get(key.tags.valueof("ResolutionUnit"))
-    return Image(sizes=_by_resolution(key, unit) if unit else {})
+    unit = _RESOLUTION_UNITS.get(tags.get("ResolutionUnit", 2))
+    return Image(sizes=_by_resolution(tags, unit) if unit else {})
 
 
-def _by_resolution(key: tifffile.TiffPage, unit: str) -> dict[str, Size]:
-    found = {axis: key.tags.valueof(f"{axis.upper()}Resolution", (0, 0)) for axis in "yx"}
+def _by_resolution(tags: dict[str, Any], unit: str) -> dict[str, Size]:
+    found = {axis: tags.get(f"{axis.upper()}Resolution", (0, 0)) for axis in "yx"}
     return {axis: Size(length / count, unit) for axis, (count, length) in found.items() if count}
 
 
-def _by_imagej(about: dict[str, Any], series: Any) -> Image:
+def _imagej_sizes(about: dict[str, Any], tags: dict[str, Any], lengths: dict[Any, int]) -> dict[str, Size]:
     sizes = {}
-    if (unit := str(about.get("unit", "pixel"))) not in ("pixel", "pixels"):
-        sizes = _by_resolution(series.keyframe, unit)
+    if (unit := about.get("unit", "pixel")) not in ("pixel", "pixels"):
+        sizes = _by_resolution(tags, unit)
         if "y" in sizes:
-            sizes["y"] = Size(sizes["y"].value, str(about.get("yunit", unit)))
-        if "spacing" in about or "Z" in series.axes:  # ImageJ leaves out a spacing of 1
-            sizes["z"] = Size(float(about.get("spacing", 1)), str(about.get("zunit", unit)))
+            sizes["y"] = Size(sizes["y"].value, about.get("yunit", unit))
+        if "spacing" in about or "z" in lengths:  # ImageJ leaves out a spacing of 1
+            sizes["z"] = Size(float(about.get("spacing", 1)), about.get("zunit", unit))
     if "finterval" in about:
-        sizes["t"] = Size(float(about["finterval"]), str(about.get("tunit", "s")))
-    count = dict(zip(series.axes, series.shape, strict=True)).get("C", 1)
+        sizes["t"] = Size(float(about["finterval"]), about.get("tunit", "s"))
+    return sizes
+
+
+def _imagej_channels(about: dict[str, Any], lengths: dict[Any, int]) -> list[Channel]:
+    count = lengths.get("c", 1)
     tables = np.reshape(about.get("LUTs", ()), (-1, 3, 256)).astype("u1")
-    ends = about.get("Ranges") or [about[end] for end in ("min", "max") if end in about]
+    ends = about.get("Ranges") or [float(about[end]) for end in ("min", "max") if end in about]
     columns: list[tuple[Any, Any]] = [
-        (about.get("Labels", ()) if count > 1 else (), ""),  # one for each plane
+        (about.get("Labels", ()) if count > 1 else (), ""),  # there is one for each plane
         ([bytes(table[:, -1]).hex().upper() for table in tables], ""),
         (list(zip(ends[::2], ends[1::2], strict=False)), None),
     ]
-    parts = [part if len(part) == count else [blank] * count for part, blank in columns]
-    return Image(sizes=sizes, channels=list(map(Channel, *parts)))
+    return list(map(Channel, *(part if len(part) == count else [blank] * count for part, blank in columns)))
 
 
 def _by_zeiss(about: dict[str, Any]) -> Image:

@@ -11,10 +11,14 @@ import tifffile
 
 from nextpix import grid
 from nextpix.convert import lossy
-from nextpix.convert.content import blocks, digest
+from nextpix.convert.content import blocks, digest, record
+from nextpix.convert.content.image import Image
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Note, show
 from nextpix.convert.content.view import View
+from nextpix.convert.formats import ome_xml
+from nextpix.convert.formats.tiff.description import described_anew, stored_tags
+from nextpix.convert.formats.zarr import ome
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.samples import SampleCache
@@ -23,10 +27,6 @@ from nextpix.grid import Shape
 from nextpix.stores.chunk_shape import image_axes
 from nextpix.stores.loss import loss_attributes
 
-_PIXEL_TYPES = {"b1", "u1", "u2", "u4", "i1", "i2", "i4", "f4", "f8", "c8", "c16"}
-_UNITS = {"micrometer": "µm", "nanometer": "nm", "millimeter": "mm", "meter": "m", "angstrom": "Å"}
-_TIME_UNITS = {"microsecond": "µs", "millisecond": "ms", "second": "s", "minute": "min", "hour": "h"}
-_IMAGEJ_UNITS = {unit: unit for unit in ("nm", "µm", "mm", "cm", "m")} | dict.fromkeys(("micron", "um"), "µm")
 _LEAST_SAMPLES = {0: 1, 1: 1, 2: 3, 5: 4, 8: 3}  # white is zero, black is zero, RGB, CMYK and Lab
 _LARGEST_PLANE = 1 << 25  # bytes; a larger one is written in tiles
 _TILE = (512, 512)
@@ -37,13 +37,18 @@ def images(view: View) -> tuple[list[Array], list[Note]]:
     held = [
         array
         for array in view.arrays
-        if array.numeric and array.nbytes and array.dtype.str[1:] in _PIXEL_TYPES and _axes(view, array)
+        if array.numeric
+        and array.nbytes
+        and array.dtype.str[1:] in ome_xml.PIXEL_TYPES
+        and _axes(view, array)
     ]
     reason = "is not an image of a shape and type that OME-TIFF has"
     return held, [Note(array.path, reason) for array in view.arrays if array not in held]
 
 
 def write(path: Path, view: View, resources: Resources, watch: Watch) -> None:
+    if record.is_of_first_release(view.source):
+        view.nodes = described_anew(view.nodes)
     held, _ = images(view)
     if not held:
         raise SettingsError(
@@ -57,7 +62,7 @@ def write(path: Path, view: View, resources: Resources, watch: Watch) -> None:
         for array in held:
             axes = _axes(view, array) or ""
             attrs = to_json(array.attrs) | loss_attributes(lossy.history(array))
-            tags = _tiff_tags(array)
+            tags = stored_tags(array)
             metadata = {
                 "axes": axes,
                 "Name": (attrs.get("name") if tags else None) or to_json(show(array.path)),
@@ -77,7 +82,7 @@ def write(path: Path, view: View, resources: Resources, watch: Watch) -> None:
                 compression="zlib",
                 maxworkers=resources.jobs,
                 buffersize=_LARGEST_PLANE,
-                metadata=metadata | _imagej_calibration(tags, axes) | _calibration(view, array, axes),
+                metadata=metadata | _metadata(ome.described_in(view, array), array, axes),
                 **_appearance(array, axes, tags),
             )
 
@@ -105,12 +110,6 @@ def _pieces(array: Array, cell: Shape, lead: int, cache: SampleCache, watch: Wat
         watch.advance(values.nbytes)
 
 
-def _tiff_tags(array: Array) -> dict[str, Any]:
-    """Those of the TIFF that it was converted from. HDF5 holds them as text."""
-    tags = array.attrs.get("tiff_tags", {})
-    return json.loads(tags) if isinstance(tags, (str, bytes)) else tags
-
-
 def _appearance(array: Array, axes: str, tags: dict[str, Any]) -> dict[str, Any]:
     """What a viewer needs to show the samples as their source was shown."""
     samples = array.shape[axes.index("S")] if "S" in axes else 1
@@ -130,48 +129,8 @@ def _appearance(array: Array, axes: str, tags: dict[str, Any]) -> dict[str, Any]
     return found | {"extratags": [(274, "H", 1, tags["Orientation"], False)] if "Orientation" in tags else []}
 
 
-def _imagej_calibration(tags: dict[str, Any], axes: str) -> dict[str, Any]:
-    text = str(tags.get("ImageDescription"))
-    about = dict(line.partition("=")[::2] for line in text.splitlines()) if text.startswith("ImageJ=") else {}
-    found: dict[str, Any] = (
-        {"TimeIncrement": about["finterval"]} if "finterval" in about and "T" in axes else {}
-    )
-    if unit := _IMAGEJ_UNITS.get(about.get("unit", "")):
-        steps = {
-            axis: tags[key][1] / tags[key][0]
-            for axis in "XY"
-            if np.all(tags.get(key := f"{axis}Resolution", 0))
-        }
-        for axis, step in (steps | ({"Z": about["spacing"]} if "spacing" in about else {})).items():
-            found |= {f"PhysicalSize{axis}": step, f"PhysicalSize{axis}Unit": unit}
-    return found
-
-
-def _ome_metadata(view: View, array: Array) -> dict[str, Any]:
-    attrs = view.nodes[array.path.rpartition("/")[0]].attrs if view.source.zarr_format else {}
-    return attrs["ome"] if isinstance(attrs.get("ome"), dict) else attrs
-
-
-def _multiscale(view: View, array: Array) -> tuple[list[dict[str, Any]], list[float]]:
-    """An OME-Zarr level's axes and pixel sizes."""
-    name = array.path.rpartition("/")[2]
-    for image in _ome_metadata(view, array).get("multiscales", []):
-        for level in image.get("datasets", []):
-            axes = [axis for axis in image.get("axes", []) if isinstance(axis, dict)]
-            if level.get("path") == name and len(axes) == len(array.shape):
-                steps = [
-                    *level.get("coordinateTransformations", []),
-                    *image.get("coordinateTransformations", []),
-                ]
-                return axes, np.prod(
-                    [[1.0] * len(axes), *(step["scale"] for step in steps if "scale" in step)], 0
-                ).tolist()
-    return [], []
-
-
 def _axes(view: View, array: Array) -> str | None:
-    named = [axis.get("name") for axis in _multiscale(view, array)[0]] or array.dims or ()
-    letters = "".join(str(name).upper() for name in named)
+    letters = "".join(ome.described_in(view, array).axes).upper()
     stack, found, samples = letters.partition("YX")
     if (
         found
@@ -186,19 +145,9 @@ def _axes(view: View, array: Array) -> str | None:
     return ("", "Z", "TZ", "TCZ")[image.start] + "YXS"[: len(array.shape) - image.start]
 
 
-def _calibration(view: View, array: Array, letters: str) -> dict[str, Any]:
-    """Pixel sizes and channel names, from OME-Zarr's metadata or those of a converted TIFF."""
-    found: dict[str, Any] = {}
-    for axis, step in zip(*_multiscale(view, array), strict=True):
-        if (letter := str(axis.get("name")).upper()) in "XYZ" and axis.get("unit") in _UNITS:
-            found |= {f"PhysicalSize{letter}": step, f"PhysicalSize{letter}Unit": _UNITS[axis["unit"]]}
-        elif letter == "T" and axis.get("unit") in _TIME_UNITS:
-            found |= {"TimeIncrement": step, "TimeIncrementUnit": _TIME_UNITS[axis["unit"]]}
-    found |= {
-        key: value for key, value in array.attrs.items() if key.startswith(("PhysicalSize", "TimeIncrement"))
-    }
-    channels = _ome_metadata(view, array).get("omero", {}).get("channels", ())
-    names = list(array.attrs.get("channel_names", [channel.get("label") for channel in channels]))
-    if "C" in letters and all(names) and len(names) == array.shape[letters.index("C")]:
-        found["Channel"] = {"Name": names}
-    return found
+def _metadata(image: Image, array: Array, axes: str) -> dict[str, Any]:
+    """Its sizes and channels, as tifffile takes them."""
+    count = array.shape[axes.index("C")] if "C" in axes else 1
+    channels = list(map(ome_xml.channel_attributes, image.channels)) if len(image.channels) == count else []
+    shared = [key for key in ("Name", "Color") if channels and all(key in one for one in channels)]
+    return ome_xml.calibration(image) | {"Channel": {key: [one[key] for one in channels] for key in shared}}

@@ -1,14 +1,11 @@
 """Any source as a zarr store that xarray and OME-Zarr readers understand."""
 
-import base64
 import dataclasses
 import re
-import struct
 from typing import Any
 
 import numpy as np
 
-from nextpix.convert.content import blocks
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import (
     Array,
@@ -28,12 +25,12 @@ from nextpix.convert.content.view import (
     converted,
     each,
     no_data_mark,
-    with_fill,
 )
 from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions
 from nextpix.convert.formats.netcdf import DETAILS, NOT_A_COORDINATE, to_zarr
 from nextpix.convert.formats.plain import NETCDF3
 from nextpix.convert.formats.zarr import ome
+from nextpix.convert.formats.zarr.conventions import as_xarray_reads
 
 TEXT = np.dtypes.StringDType()
 LINKS_ATTRIBUTE = "hdf5_links"
@@ -71,6 +68,7 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
             (view.left_out if has_more else view.notes).append(Note(node.path, text))
         elif not dimensions.is_placeholder(node):
             view.put(_array(view, node, paths[node.path], is_netcdf, is_dataset), node.path)
+    view.is_dataset = source.format is HDF5 and any(array.dims for array in view.arrays)
     if has_details:
         to_zarr.move_details_to_groups(view)
     view.side_files = {paths[name]: content for name, content in side_files.items()}
@@ -195,48 +193,14 @@ def _array(view: View, node: Array, path: str, is_netcdf: bool, is_dataset: bool
     has_dims = bool(node.dims and all(node.dims)) or (not node.shape and is_dataset)
     array = _in_a_zarr_type(view, node, attrs)
     dims = (node.dims or ()) if has_dims and array.shape == node.shape else None
-    attrs.pop("_ARRAY_DIMENSIONS", None)
     if dims is None and any(node.dims or ()):
         text = f"loses the names of its axes, {node.dims}, since zarr readers need all or none"
         (view.notes if view.source.format is HDF5 else view.left_out).append(Note(node.path, text))
     if mark is None and "_FillValue" in attrs and view.source.format is HDF5:
         attrs["hdf5_FillValue"] = attrs.pop("_FillValue")  # xarray would refuse the whole store
         view.note(node.path, "attribute _FillValue: is not a number, and is renamed to hdf5_FillValue")
-    fill = array.fill
-    if view.zarr_format == 2:
-        attrs |= {} if dims is None else {"_ARRAY_DIMENSIONS": list(dims)}
-        # In format 2 xarray masks the fill value, so only what the source masks may become one.
-        if mark is not None:
-            fill = mark
-            attrs.pop("_FillValue", None)
-        elif dims is not None and (not fill or _gaps_are_few(array)):
-            fill = None
-        elif dims is not None:
-            view.note(node.path, f"is mostly unwritten, and in zarr 2 xarray masks its fill value, {fill}")
-    elif array.dtype.kind in "biufc":
-        fill = np.zeros((), array.dtype)[()] if fill is None else fill
-        attrs |= {} if mark is None else {"_FillValue": _as_xarray_stores_it(mark)}
-    if fill is not None and fill != fill:
-        fill = np.array(np.nan, array.dtype)[()]  # JSON has one NaN
-    if array.dtype.kind in "biufc":
-        array = with_fill(array, fill)
-    return dataclasses.replace(
-        array, path=path, attrs=attrs, traits={}, dims=dims, maxshape=None, portable=False
-    )
-
-
-def _gaps_are_few(array: Array) -> bool:
-    """So that they may be written out."""
-    return array.nbytes <= max(2 * blocks.written_bytes(array), 1 << 26)
-
-
-def _as_xarray_stores_it(mark: np.generic) -> Any:
-    def packed(number: Any) -> str:
-        return base64.b64encode(struct.pack("<d", number)).decode()
-
-    if mark.dtype.kind == "c":
-        return [packed(mark.real), packed(mark.imag)]
-    return packed(mark) if mark.dtype.kind == "f" else mark.item()
+    array = as_xarray_reads(view, dataclasses.replace(array, attrs=attrs), dims, mark)
+    return dataclasses.replace(array, path=path, traits={}, maxshape=None, portable=False)
 
 
 def _in_a_zarr_type(view: View, array: Array, attrs: dict[str, Any]) -> Array:

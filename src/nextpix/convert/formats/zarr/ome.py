@@ -1,8 +1,12 @@
-"""OME-Zarr's metadata between the two zarr formats."""
+"""Where each zarr format has OME-Zarr's metadata."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
-from nextpix.convert.content.nodes import Array, Group, join
+from nextpix.convert.content.image import Channel, Image, Size, described
+from nextpix.convert.content.nodes import Array, Group, Node, Source, join
+from nextpix.convert.content.units import symbol
 from nextpix.convert.content.view import View
 
 _OME_KEYS = (
@@ -17,15 +21,52 @@ _OME_KEYS = (
 )
 
 
-def move_metadata(view: View) -> None:
+def is_in(source: Source) -> bool:
+    groups = (node.attrs for node in source.nodes.values() if isinstance(node, Group))
+    return source.zarr_format is not None and any(
+        isinstance(attrs.get("ome"), dict) or isinstance(attrs.get("multiscales"), list) for attrs in groups
+    )
+
+
+def content_of(group: Node) -> dict[str, Any]:
+    return group.attrs["ome"] if isinstance(group.attrs.get("ome"), dict) else group.attrs
+
+
+def described_in(source: Source, array: Array) -> Image:
+    """By its group's metadata, if it is a level of an image, and otherwise by its own attributes."""
+    folder, _, name = array.path.rpartition("/")
+    content = content_of(source.nodes[folder])
+    with suppress(AttributeError, LookupError, TypeError, ValueError):  # older than 0.4, or not OME's
+        for image in content["multiscales"]:
+            for level in image["datasets"]:
+                if level["path"] == name and len(image["axes"]) == len(array.shape):
+                    return _level(image, level, content.get("omero", {}).get("channels", ()))
+    return described(array)
+
+
+def _level(image: dict[str, Any], level: dict[str, Any], channels: list[dict[str, Any]]) -> Image:
+    steps = [step for one in (level, image) for step in one.get("coordinateTransformations", ())]
+    sizes = {
+        axis["name"].lower(): Size(
+            math.prod(step["scale"][k] for step in steps if "scale" in step), symbol(axis.get("unit", ""))
+        )
+        for k, axis in enumerate(image["axes"])
+    }
+    shown = [Channel(one.get("label", ""), bytes.fromhex(one.get("color", "")).hex()) for one in channels]
+    return Image(list(sizes), sizes, shown)
+
+
+def add_to(group: Node, content: dict[str, Any], zarr_format: int | None) -> None:
     """OME-Zarr 0.4 lives in zarr 2, and 0.5, with the same content under the key "ome", in zarr 3."""
-    groups = [node for node in view.nodes.values() if isinstance(node, Group)]
-    if not any("multiscales" in group.attrs or "ome" in group.attrs for group in groups):
-        return
-    for group in groups:
+    version = {"version": "0.4"} if zarr_format == 2 else {}
+    place = group.attrs if zarr_format == 2 else group.attrs.setdefault("ome", {"version": "0.5"})
+    place |= {key: _versioned(key, value, version) for key, value in content.items() if key != "version"}
+
+
+def move_metadata(view: View) -> None:
+    for group in [node for node in view.nodes.values() if isinstance(node, Group)] if is_in(view) else ():
         if view.zarr_format == 2 and isinstance(group.attrs.get("ome"), dict):
-            content = {key: value for key, value in group.attrs.pop("ome").items() if key != "version"}
-            group.attrs |= {key: _versioned(key, value, {"version": "0.4"}) for key, value in content.items()}
+            add_to(group, group.attrs.pop("ome"), 2)
         elif view.zarr_format == 3 and group.attrs.keys() & set(_OME_KEYS):
             images = group.attrs.get("multiscales", [])
             if any(image.get("version", "0.4") != "0.4" for image in images):
@@ -33,10 +74,7 @@ def move_metadata(view: View) -> None:
                     group.path, "has OME metadata older than 0.4, which OME readers expect only in zarr 2"
                 )
                 continue
-            content = {
-                key: _versioned(key, group.attrs.pop(key), {}) for key in _OME_KEYS if key in group.attrs
-            }
-            group.attrs["ome"] = {"version": "0.5", **content}
+            add_to(group, {key: group.attrs.pop(key) for key in _OME_KEYS if key in group.attrs}, 3)
             for image in images:
                 for dataset in image.get("datasets", []):
                     level = view.nodes.get(join(group.path, dataset.get("path", "")))

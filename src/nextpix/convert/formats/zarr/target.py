@@ -24,7 +24,6 @@ from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Node, join
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
-from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.zarr import hidden
 from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
 from nextpix.convert.options import Options
@@ -41,7 +40,7 @@ class ZarrTarget:
     def __init__(self, workspace: Workspace, view: View, options: Options) -> None:
         self._view, self._options = view, options
         self._zipped = workspace.target.suffix.lower() == ".zip"
-        self._source = view.source if isinstance(view.source, ZarrSource) else None
+        self._source = view.source if isinstance(view.source, ZarrSource) and not view.made else None
         # Under its own name, as in a tree, a zip file must still open at the folder that it had.
         has_own_name = self._source and places.name_of(view.location) == workspace.target.name
         self._root_in_zip = self._source.root_in_zip if self._source and has_own_name else ""
@@ -77,8 +76,9 @@ class ZarrTarget:
             if array.dtype.kind == "V":  # zarr's own default fails for a record with a field of raw bytes
                 options["fill_value"] = np.zeros((), array.dtype)[()]
             return options | {"dimension_names": array.dims or None}
+        usual = "/" if self._view.made and not self._view.is_dataset else "."  # as OME-Zarr 0.4 asks
         separator = self._source.separators.get(array.path) if self._source else None
-        return options | {"chunk_key_encoding": {"name": "v2", "separator": separator or "."}}
+        return options | {"chunk_key_encoding": {"name": "v2", "separator": separator or usual}}
 
     def _with_zstandard(self, array: Array, **layout: Any) -> zarr.Array:
         configuration = {"level": ZSTD_LEVEL, "checksum": True}
@@ -178,8 +178,7 @@ class ZarrTarget:
         """As in the source, or for data with named dimensions as xarray would."""
         if self._source is not None:
             return [path for path in self._source.consolidated if path in self._view.nodes]
-        is_dataset = self._view.source.format is HDF5 and any(array.dims for array in self._view.arrays)
-        return [""] if is_dataset else []
+        return [""] if self._view.is_dataset else []
 
     def _zip(self) -> Path:
         with zipfile.ZipFile(self.path.with_suffix(".zip"), "w") as archive:

@@ -1,0 +1,116 @@
+"""A GeoTIFF as the dataset that rioxarray makes of it. Each overview and mask has a group of its own."""
+
+import dataclasses
+import json
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from nextpix import grid
+from nextpix.convert.content.arrangement import arranged
+from nextpix.convert.content.nodes import Array, Group, Source, join
+from nextpix.convert.content.view import View
+from nextpix.convert.formats.tiff import georeference
+from nextpix.convert.formats.tiff.description import MASK, REDUCED, TAGS, stored_tags
+from nextpix.convert.formats.tiff.georeference import Georeference
+from nextpix.convert.formats.zarr.conventions import as_xarray_reads
+
+SYSTEM, _SAMPLES = "spatial_ref", "band_data"
+_PAGE_TAGS = "tiff_page_tags"
+
+
+def is_in(source: Source) -> bool:
+    """Pages that lie in different places have no coordinates in common."""
+    first = next((one for path in ("", "0", "0/0") if isinstance(one := source.nodes.get(path), Array)), None)
+    if first is None or not all(_has_a_grid(array) for array in source.arrays):
+        return False
+    pages = first.attrs.get(_PAGE_TAGS, {})
+    is_alike = isinstance(pages, dict) and all(georeference.TAGS.isdisjoint(own) for own in pages.values())
+    return is_alike and Georeference.of(stored_tags(first)) is not None
+
+
+def _has_a_grid(array: Array) -> bool:
+    return bool(array.nbytes and stored_tags(array)) and {"y", "x"} <= {*(array.dims or ())}
+
+
+def lay_out(view: View) -> None:
+    nodes, view.side_files, origins = view.start_again()
+    view.add(Group("", {} if isinstance(nodes[""], Array) else nodes[""].attrs))
+    view.is_dataset, counts = True, Counter[str]()
+    for number, source in enumerate(node for node in nodes.values() if isinstance(node, Array)):
+        tags = stored_tags(source)
+        flags = tags.get("NewSubfileType", 0) if number else 0
+        kind = "mask" if flags & MASK else "overview" if flags & REDUCED else "image"
+        counts[kind] += 1
+        folder, array = f"{kind}_{counts[kind]}" if number else "", _with_bands(source)
+        if kind == "image":  # which the overviews and masks after it belong to
+            full, place, bands = (
+                array,
+                Georeference.of(tags),
+                georeference.band_attributes(tags, array.shape[-3]),
+            )
+            system = place.system_attributes(lambda text: view.note(source.path, text)) if place else {}  # noqa: B023
+        attrs = array.attrs | {
+            key: json.dumps(array.attrs[key]) for key in (TAGS, _PAGE_TAGS) if key in array.attrs
+        }
+        mark = None
+        if kind != "mask":
+            attrs, mark = (
+                attrs | bands,
+                _no_data(tags if "GDAL_NODATA" in tags else stored_tags(full), array.dtype),
+            )
+        if mark is not None and not np.isfinite(mark):
+            attrs.pop("nodata", None)  # which strict JSON cannot hold
+        if place:
+            attrs |= {"grid_mapping": SYSTEM, "coordinates": SYSTEM}
+            _add_coordinates(view, folder, place.resized(full.shape[-2:], array.shape[-2:]), system, array)
+        array = dataclasses.replace(array, path=join(folder, _SAMPLES), attrs=attrs)
+        view.put(as_xarray_reads(view, array, array.dims, mark), origins[source.path])
+        _add(view, join(folder, "band"), np.arange(1, array.shape[-3] + 1), {})
+
+
+def _with_bands(array: Array) -> Array:
+    """As (band, y, x), after any axes along which its pages are stacked."""
+    axes = {name: (axis,) for axis, name in enumerate(array.dims or ())}
+    plane = axes.pop("s", ()), axes.pop("y"), axes.pop("x")
+    names = (*(f"page{number or ''}" for number in range(len(axes))), "band", "y", "x")
+    return dataclasses.replace(arranged(array, (*axes.values(), *plane))[()], dims=names)
+
+
+def _no_data(tags: dict[str, Any], dtype: np.dtype) -> np.generic | None:
+    """None too for one that no sample can have."""
+    mark = georeference.no_data(tags.get("GDAL_NODATA"))
+    if mark is None or dtype.kind == "b":
+        return None
+    if dtype.kind in "iu":
+        fits = (
+            math.isfinite(mark) and mark == int(mark) and np.iinfo(dtype).min <= mark <= np.iinfo(dtype).max
+        )
+        return dtype.type(mark) if fits else None
+    # The largest float32 is often written with too few digits.
+    largest = float(np.finfo(dtype).max)
+    if math.isclose(abs(mark), largest, rel_tol=1e-6):
+        mark = math.copysign(largest, mark)
+    return None if largest < abs(mark) < math.inf else dtype.type(mark)
+
+
+def _add_coordinates(
+    view: View, folder: str, place: Georeference, system: dict[str, Any], array: Array
+) -> None:
+    _add(view, join(folder, SYSTEM), np.array(0), system | place.grid_attributes())
+    for axis, values in place.centres(*array.shape[-2:]).items():
+        _add(view, join(folder, axis), values, place.axis_attributes(axis))
+
+
+def _add(view: View, path: str, values: np.ndarray, attrs: dict[str, Any]) -> None:
+    array = Array(
+        path,
+        attrs,
+        shape=values.shape,
+        dtype=values.dtype,
+        portable=False,
+        reader=lambda at: grid.cut(values, at),
+    )
+    view.make(as_xarray_reads(view, array, (path.rpartition("/")[2],) * values.ndim, None))

@@ -1,0 +1,196 @@
+"""OME-Zarr: one image at the root, or several in the bioformats2raw layout."""
+
+from __future__ import annotations
+
+import dataclasses
+import posixpath
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nextpix.convert.content.arrangement import arranged
+from nextpix.convert.content.image import Image, describe, undescribed
+from nextpix.convert.content.nodes import Array, Group, Node, SideFile, join, parents
+from nextpix.convert.content.view import View, no_data_mark
+from nextpix.convert.formats import ome_xml
+from nextpix.convert.formats.zarr import ome
+from nextpix.convert.formats.zarr.conventions import as_xarray_reads
+from nextpix.convert.layouts import ome_metadata
+from nextpix.convert.layouts.ome_axes import OmeAxes, ome_axes
+from nextpix.errors import SettingsError
+from nextpix.grid import Index
+from nextpix.stores.conventions import Variable
+from nextpix.stores.images import candidate_images
+
+_REST = "other"  # the group for all that is no image
+_LABELS = re.compile(r"(?i)(^|/)(labels|masks)/|(?<![a-z])(label|mask|segmentation)s?(\.\w+)?$")
+
+
+@dataclass
+class _Pyramid:
+    levels: list[Array]
+    image: Image
+    axes: OmeAxes
+    labels: list[_Pyramid] = field(default_factory=list)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {letter: self.levels[0].shape[axis] for letter, axis in self.axes.sources.items()}
+
+    def parts(self, names: str) -> dict[Index, list[Array]]:
+        """The levels of each image that it is split into."""
+        split = [arranged(level, self.axes.joined(names)) for level in self.levels]
+        return {at: [parts[at] for parts in split] for at in split[0]}
+
+
+def lay_out(view: View) -> None:
+    nodes, side_files, origins = view.start_again()
+    pyramids = _pyramids(nodes)
+    if not pyramids:
+        raise SettingsError(f"{view.location} holds no image, so it cannot become OME-Zarr")
+    used = {level.path for pyramid in pyramids for level in pyramid.levels}
+    xml = nodes[""].attrs.pop(ome_xml.ATTRIBUTE, None)
+    view.add(Group("", {ome_xml.ATTRIBUTE: xml} if xml else {}))
+    images = [(one, one.parts(one.axes.names)) for one in _with_labels(pyramids)]
+    firsts, is_several = list[Array](), sum(len(parts) for _, parts in images) > 1
+    for pyramid, parts in images:
+        _explain(view, pyramid, str(len(firsts)) * is_several, len(parts))
+        image = ome_metadata.along(pyramid.axes, pyramid.image, pyramid.levels[0].shape)
+        for at, levels in parts.items():
+            folder, name = str(len(firsts)) * is_several, f"{image.name} {list(at)}".strip()
+            own = dataclasses.replace(image, name=name) if len(parts) > 1 else image
+            firsts.append(_put_image(view, folder, own, levels, origins))
+            _put_labels(view, folder, pyramid, image, origins)
+    if is_several:
+        _put_group(view, "", {"bioformats2raw.layout": 3})
+        _put_group(view, "OME", {"series": list(map(str, range(len(firsts))))})
+        if content := ome_xml.without_samples(str(xml), firsts) or ome_xml.written(firsts):
+            view.side_files["OME/METADATA.ome.xml"] = SideFile.of(content)
+    for path, node in nodes.items():
+        if path not in used and (node.attrs or isinstance(node, Array)):
+            view.put(dataclasses.replace(node, path=join(_REST, path)), origins.get(path, path))
+    for name, file in side_files.items():
+        path = join(_REST, name)
+        view.side_files[path], view.origins[path] = file, name
+        view.nodes.setdefault(_REST, Group(_REST))
+    if _REST in view.nodes:
+        view.note("", f"what is no image goes into the group {_REST}")
+
+
+def _pyramids(nodes: dict[str, Node]) -> list[_Pyramid]:
+    planes = [
+        node for node in nodes.values() if isinstance(node, Array) and node.numeric and len(node.shape) > 1
+    ]
+    planes = sorted((array for array in planes if array.nbytes), key=_natural_order)
+    # Tables and coordinates are no images, unless there is nothing else.
+    variables = (Variable(one.path, one.shape, np.dtype(float), undescribed(one).attrs) for one in planes)
+    measured = {variable.name for variable in candidate_images(variables)}
+    planes = [
+        one for one in planes if one.path in measured and (not one.tiny or "x" in (one.dims or ()))
+    ] or planes
+    pyramids: list[_Pyramid] = []
+    for array in planes:
+        image = ome_metadata.description(array, nodes)
+        if image.level and pyramids and _is_next_level(array, pyramids[-1]):
+            pyramids[-1].levels.append(array)
+            continue
+        name = image.name or (posixpath.dirname(array.path) if array.path.endswith("/0") else array.path)
+        is_labels = image.is_labels or any(map(_LABELS.search, (array.path, name)))
+        image = dataclasses.replace(image, name=name, is_labels=is_labels and array.dtype.kind in "iu")
+        pyramids.append(_Pyramid([array], image, ome_axes(image.axes, array.shape)))
+    return pyramids
+
+
+def _natural_order(array: Array) -> list[Any]:
+    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", array.path))]
+
+
+def _is_next_level(array: Array, pyramid: _Pyramid) -> bool:
+    last, spatial = pyramid.levels[-1], [pyramid.axes.sources.get(letter) for letter in "zyx"]
+    if (parents(array.path), array.dtype, len(array.shape)) != (
+        parents(last.path),
+        last.dtype,
+        len(last.shape),
+    ):
+        return False
+    pairs = enumerate(zip(array.shape, last.shape, strict=True))
+    return all(own <= other if axis in spatial else own == other for axis, (own, other) in pairs)
+
+
+def _with_labels(pyramids: list[_Pyramid]) -> list[_Pyramid]:
+    """Labels go to the one nearest image that they fit. Any others are images of their own."""
+    images, attached = [one for one in pyramids if not one.image.is_labels], set()
+    for labels in (one for one in pyramids if one.image.is_labels):
+        own, by_nearness = labels.levels[0], dict[int, list[_Pyramid]]()
+        for image in images:
+            if _fit(_axes_beside(labels, image), image):
+                shared = set(parents(own.path)) & set(parents(image.levels[0].path))
+                by_nearness.setdefault(len(shared), []).append(image)
+        if len(nearest := by_nearness.get(max(by_nearness, default=0), [])) == 1:
+            nearest[0].labels.append(_axes_beside(labels, nearest[0]))
+            attached.add(own.path)
+    return [one for one in pyramids if one.levels[0].path not in attached]
+
+
+def _axes_beside(labels: _Pyramid, image: _Pyramid) -> _Pyramid:
+    """Labels that do not name their axes take the image's, if they have its shape."""
+    is_alike = not labels.image.axes and labels.levels[0].shape == image.levels[0].shape
+    return dataclasses.replace(labels, axes=image.axes) if is_alike else labels
+
+
+def _fit(labels: _Pyramid, image: _Pyramid) -> bool:
+    is_whole = all(
+        np.prod(list(one.lengths.values())) == np.prod(one.levels[0].shape) for one in (labels, image)
+    )
+    return (
+        is_whole
+        and len(labels.levels) == len(image.levels)
+        and labels.lengths.items() <= image.lengths.items()
+    )
+
+
+def _put_image(view: View, folder: str, image: Image, levels: list[Array], origins: dict[str, str]) -> Array:
+    """Returns its full-size level."""
+    placed = []
+    for number, level in enumerate(levels):
+        array = dataclasses.replace(level, path=join(folder, str(number)), attrs=undescribed(level).attrs)
+        describe(array, ome_metadata.at_level(image, number, levels[0].shape, level.shape))
+        placed.append(as_xarray_reads(view, array, array.dims, no_data_mark(view, level)))
+    _put_group(view, folder, ome_metadata.content(image, placed))
+    for level, array in zip(levels, placed, strict=True):
+        view.put(array, origins[level.path])
+    return placed[0]
+
+
+def _put_labels(view: View, folder: str, pyramid: _Pyramid, image: Image, origins: dict[str, str]) -> None:
+    folder, names = join(folder, "labels"), list[str]()
+    for labels in pyramid.labels:
+        name = re.sub(r"[^\w-]+", "_", posixpath.basename(labels.image.name)).strip("_") or "labels"
+        names.append(name if name not in names else f"{name}_{len(names)}")
+        own = Image(image.axes, image.sizes, name=labels.image.name, is_labels=True)
+        _put_image(view, join(folder, names[-1]), own, labels.parts(pyramid.axes.names)[()], origins)
+        _put_group(view, join(folder, names[-1]), {"image-label": {"source": {"image": "../../"}}})
+        view.note(labels.levels[0].path, f"becomes the labels {join(folder, names[-1])}")
+    if names:
+        _put_group(view, folder, {"labels": names})
+
+
+def _put_group(view: View, path: str, content: dict[str, Any]) -> None:
+    group = view.nodes.get(path) or Group(path)
+    ome.add_to(group, content, view.zarr_format)
+    view.make(group)
+
+
+def _explain(view: View, pyramid: _Pyramid, folder: str, count: int) -> None:
+    array, axes = pyramid.levels[0], pyramid.axes
+    guesses = [
+        f"axis {axes.sources[letter]} is taken as {letter}" for letter in axes.guessed if letter in "tcz"
+    ]
+    if count > 1:
+        guesses.insert(0, f"has axes that OME lacks, and becomes {count} images from {folder} on")
+    elif folder and folder != array.path.partition("/")[0]:
+        guesses.insert(0, f"becomes the image {folder}")
+    if guesses:
+        view.note(array.path, "; ".join(guesses))
