@@ -16,14 +16,14 @@ from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.numpy import NPY, NPZ
 from nextpix.convert.formats.pictures import PICTURE
-from nextpix.convert.formats.plain import PLAIN_FORMATS
+from nextpix.convert.formats.plain import DICOM, PLAIN_FORMATS
 from nextpix.convert.formats.series import SERIES
 from nextpix.convert.formats.tiff import TIFF
 from nextpix.convert.formats.zarr import ZARR
 from nextpix.errors import SettingsError
 
-# The first that fits counts.
-FORMATS: tuple[Format, ...] = (TIFF, NPY, ZARR, NPZ, HDF5, *PLAIN_FORMATS, PICTURE, FOLDER, SERIES)
+# The first that fits counts. DICOM's preamble can look like TIFF.
+FORMATS: tuple[Format, ...] = (DICOM, TIFF, NPY, ZARR, NPZ, HDF5, *PLAIN_FORMATS, PICTURE, FOLDER, SERIES)
 NOT_A_STORE = "it is not a zarr store: its root has no zarr.json, .zgroup or .zarray"
 
 

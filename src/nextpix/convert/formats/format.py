@@ -31,6 +31,7 @@ class Slot:
     series: str
     position: tuple[float, ...]  # its depth in millimetres, and then whatever orders planes of one depth
     own: dict[str, float]  # numbers that a reader of the series needs for each plane
+    corner: list[float]  # where its first sample lies in space, if that is known
 
 
 class FileSource(Source):

@@ -9,6 +9,12 @@ from nextpix.convert.formats.plain import mrc_header
 from nextpix.convert.formats.plain.format import PlainFormat
 
 
+def _is_dicom(name: str, start: bytes) -> bool:
+    """Without a preamble, it starts with an element of the first groups, and soon names its class."""
+    is_bare = start[:2] in (b"\2\0", b"\x08\0", b"\0\x08") and b"1.2.840.10008." in start
+    return is_bare or start[128:132] == b"DICM"
+
+
 def _is_fits(name: str, start: bytes) -> bool:
     return start.startswith(b"SIMPLE  =") and start[80:89] == b"BITPIX  ="
 
@@ -42,6 +48,8 @@ def _is_gatan(name: str, start: bytes) -> bool:
     return has_flags and (b"List" in start or b"Bounds" in start or name.endswith((".dm3", ".dm4")))
 
 
+DICOM = PlainFormat("dicom", "DICOM", _is_dicom, "pydicom", (".dcm",))
+DICOM.may_name_its_series = True
 MRC = PlainFormat("mrc", "MRC", mrc_header.is_mrc, "mrcfile", (".mrc", ".mrcs"))
 FITS = PlainFormat("fits", "FITS", _is_fits, "astropy", (".fits", ".fts"))
 NIFTI = PlainFormat("nifti", "NIfTI", _is_nifti, "nibabel", (".nii",))

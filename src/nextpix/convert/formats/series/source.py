@@ -124,6 +124,7 @@ class SeriesSource(FileSource):
         if len(repeats) > 1 and len(repeats[0]) > 1 and len(set(map(len, repeats))) == 1:
             self._stack, axes = (len(repeats[0]), len(repeats)), ("t", "z")  # type: ignore[assignment]
             self._paths = [path for volume in zip(*repeats, strict=True) for path in volume]
+        attrs |= {"series_corner": corner} if (corner := slots[self._paths[0]].corner) else {}
         for name in slots[self._paths[0]].own:
             values = [slots[path].own[name] for path in self._paths]
             attrs |= {f"series_{name}": values} if len(set(values)) > 1 else {}
