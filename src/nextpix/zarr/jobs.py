@@ -30,8 +30,12 @@ def is_at_hand(place: Any) -> bool:
     """Whether any thread can reach a chunk. The way through zarr's event loop takes longer than a file."""
     if not isinstance(place, StorePath):
         return is_in_shard(place)
-    # A subclass may have its own `get` and `set`, and `set_sync` is new in zarr 3.1.6.
-    return type(place.store) in (LocalStore, MemoryStore) and hasattr(place.store, "set_sync")
+    store, kind = place.store, type(place.store)
+    if kind not in (LocalStore, MemoryStore) or not hasattr(store, "set_sync"):  # that is new in zarr 3.1.6
+        return False
+    # Like a subclass, a program that has wrapped these methods expects every chunk to pass through them.
+    homes = (getattr(method, "__globals__", {}) for method in (store.get, store.set, store.delete))
+    return all(home.get("__name__") == kind.__module__ for home in homes)
 
 
 async def run(job_of: Callable[[_Item], Job], items: Sequence[_Item], are_at_hand: bool) -> None:

@@ -122,7 +122,7 @@ def _is_nextpix(codec: Any) -> bool:
 def _is_plain(parts: list[_Part], values: NDBuffer) -> bool:
     """Whether any thread may do all of a job. Slicing a lazy array could wait for zarr's threads."""
     is_in_memory = isinstance(values.as_ndarray_like(), np.ndarray)
-    return is_in_memory and all(jobs.is_at_hand(part.place) for part in parts)
+    return is_in_memory and all(jobs.is_at_hand(part.place) for part in parts[:1])  # they share a store
 
 
 def _fill(spec: ArraySpec) -> Any:
