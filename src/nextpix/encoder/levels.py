@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from nextpix.errors import SettingsError
 from nextpix.format.models import Model, shipped
-from nextpix.format.models.roles.autoencoder import is_textbook
 from nextpix.settings import Settings
 
 
@@ -44,6 +43,8 @@ def model_for(role: str, settings: Settings) -> Model:
 
 def autoencoder_for(settings: Settings) -> Model:
     """Refuses a model that cannot serve the lossy setting."""
+    from nextpix.format.models.roles.autoencoder import is_textbook  # which loads onnx, in 0.4 s
+
     model = model_for("autoencoder", settings)
     if settings.rms_error and is_textbook(model):
         raise SettingsError(f"{model} was trained with a bottleneck, so give `bottleneck`, not `rms_error`")
