@@ -19,6 +19,7 @@ from nextpix.grid import Index, Region, Shape
 
 DIGEST_ATTRIBUTE = "nextpix_digest"  # where release 0.1.0 kept it
 _MOST_COPIED = 1 << 22  # bytes, in comparing
+_LEAST_IN_PLACE = 1 << 16  # from here on numpy compares faster than it copies, and without the GIL
 
 
 def canonical(value: Any) -> bytes:
@@ -53,10 +54,17 @@ def _samples(array: np.ndarray) -> bytes:
     return (array.astype(dtype.newbyteorder("<")) if dtype.byteorder == ">" else array).tobytes()
 
 
+def _are_words(dtype: np.dtype) -> bool:
+    return dtype.kind in "biufc" and dtype.itemsize <= 8
+
+
 def same_values(first: np.ndarray, second: np.ndarray) -> bool:
     if first.shape != second.shape:
         return False
     if first.nbytes <= _MOST_COPIED or first.size == 1:
+        if first.nbytes >= _LEAST_IN_PLACE and first.dtype == second.dtype and _are_words(first.dtype):
+            words = f"u{first.itemsize}"
+            return np.array_equal(first.view(words), second.view(words))
         return _samples(first) == _samples(second)
     axis = first.shape.index(max(first.shape))
     return all(map(same_values, np.array_split(first, 2, axis), np.array_split(second, 2, axis)))

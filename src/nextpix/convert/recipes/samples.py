@@ -49,7 +49,10 @@ class SampleCache(contextlib.ExitStack):
             if (array, index) not in self._held:
                 self._held[array, index] = self._load(array, block, axes)
             held, shared = self._held[array, index], grid.intersection(block, region)
-            values[grid.within(shared, region)] = held.read(grid.within(shared, block))
+            if shared == region:  # so it needs no copy
+                values = held.read(grid.within(shared, block))
+            else:
+                values[grid.within(shared, region)] = held.read(grid.within(shared, block))
             held.unused -= math.prod(grid.extent(shared))
             if held.unused <= 0:
                 del self._held[array, index]
