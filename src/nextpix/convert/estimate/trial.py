@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import statistics
 import time
+from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,12 +27,19 @@ from nextpix.encoder.levels import LEVELS
 from nextpix.grid import Index, Shape
 from nextpix.stores.chunk_shape import choose_chunks, image_axes
 
+if TYPE_CHECKING:
+    from nextpix.convert.write.chunk_job import NextpixCoder
+    from nextpix.stores.chunk_grid import ChunkGrid
+
 # What the whole estimate may spend.
 _BYTES_TO_SURVEY = 256 << 20
 _SAMPLES_TO_CODE = 24 << 20
 _SAMPLES_AT_EACH_LEVEL = 3 << 19
 _MOST_CROPS = 6
 _GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this spread evenly, and miss any period in the data
+_SUSPICIOUSLY_SLOW = 1.25
+
+_recent_paces = {level: deque[float](maxlen=16) for level in LEVELS}  # seconds a sample
 
 
 @dataclass
@@ -57,15 +66,14 @@ def try_levels(plan: ArrayPlan, options: Options, share: float) -> dict[str, Lev
     with_crops = picks[:: -(-count // _MOST_CROPS)]
     for k in picks:
         piece = _piece(array, plan.chunks, cells[k])
-        rates.append(_code(plan, "default", piece, plan.chunks, timed=False)[0] / piece.size)
+        codec, chunk_grid = _coder(plan, "default", piece, plan.chunks)
+        rates.append(len(codec.encode(piece, chunk_grid)) / piece.size)
         if k in with_crops:
             crops.append(_crop(piece, int(share * _SAMPLES_AT_EACH_LEVEL / len(with_crops))))
     size = samples * float(np.average(_interpolated(hardness, picks, rates), weights=sizes))
 
     # The other levels differ from the default by much the same factor on a crop as on a whole chunk.
-    measured = {
-        level: np.sum([_code(plan, level, crop, crop.shape) for crop in crops], 0) for level in LEVELS
-    }
+    measured = {level: np.sum([_timed(plan, level, crop) for crop in crops], 0) for level in LEVELS}
     levels, crop_samples = {}, sum(crop.size for crop in crops)
     access = options.access or "frames"
     is_ours = plan.chunks == choose_chunks(array.shape, access) and not (
@@ -160,33 +168,35 @@ def _crop(piece: np.ndarray, samples: int) -> np.ndarray:
     ].copy()
 
 
-_loaded: set[tuple[Any, ...]] = set()
+def _timed(plan: ArrayPlan, level: str, crop: np.ndarray) -> tuple[int, float, float]:
+    """Bytes, and seconds of this thread's time to encode and to decode.
+
+    Any crop may be the first to need a kernel or a model. Loading those is not part of the speed, so a crop
+    that was slower than usual is timed again.
+    """
+    codec, chunk_grid = _coder(plan, level, crop, crop.shape)
+
+    def round_trip() -> tuple[int, float, float]:
+        started = time.thread_time()
+        blob = codec.encode(crop, chunk_grid)
+        encoded = time.thread_time()
+        codec.decode(blob, chunk_grid)
+        return len(blob), encoded - started, time.thread_time() - encoded
+
+    result, paces = round_trip(), _recent_paces[level]
+    if not paces or sum(result[1:]) / crop.size > _SUSPICIOUSLY_SLOW * statistics.median_low(paces):
+        result = round_trip()
+    paces.append(sum(result[1:]) / crop.size)
+    return result
 
 
-def _code(
-    plan: ArrayPlan, level: str, piece: np.ndarray, chunks: Shape, timed: bool = True
-) -> tuple[int, float, float]:
-    """Bytes, and seconds of this thread's time to encode and to decode."""
+def _coder(plan: ArrayPlan, level: str, piece: np.ndarray, chunks: Shape) -> tuple[NextpixCoder, ChunkGrid]:
     from nextpix.convert.write.chunk_job import NextpixCoder
     from nextpix.stores.chunk_grid import ChunkGrid
 
     assert plan.settings is not None
     codec = NextpixCoder(dataclasses.replace(plan.settings, level=level))
-    chunk_grid = ChunkGrid(piece.shape, chunks, piece.dtype, plan.array.fill)
-    if timed and (kind := (level, piece.dtype, *plan.settings.loss)) not in _loaded:
-        _loaded.add(kind)  # loading the kernels and models is not part of the speed
-        small = _crop(piece, 0)
-        for sample in (
-            small,
-            (np.indices(small.shape).sum(0) % 7 == 0).astype(piece.dtype),
-        ):  # both predictors
-            _code(plan, level, sample, sample.shape)
-    started = time.thread_time()
-    blob = codec.encode(piece, chunk_grid)
-    encoded = time.thread_time()
-    if timed:
-        codec.decode(blob, chunk_grid)
-    return len(blob), encoded - started, time.thread_time() - encoded
+    return codec, ChunkGrid(piece.shape, chunks, piece.dtype, plan.array.fill)
 
 
 def sampled_peak(array: Array) -> float:
