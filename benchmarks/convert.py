@@ -183,6 +183,7 @@ def small(corpus, folder, frames):
     def best_of_three(command):
         runs = []
         for _ in range(3):
+            command[-1].unlink(missing_ok=True)
             before = os.times()
             wall = seconds(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
             runs.append((wall, sum(os.times()[2:4]) - sum(before[2:4])))
@@ -195,9 +196,7 @@ def small(corpus, folder, frames):
                     values = planes(corpus)[0][k % 1000 :, k // 1000 * 16 :][:16, :16]
                     file.create_dataset(f"group{k // 100}/data{k}", data=values).attrs.update(attributes)
             theirs = best_of_three(["h5repack", folder / "many.h5", folder / "repacked.h5"])
-            ours = best_of_three(
-                [*COMMAND, "convert", folder / "many.h5", folder / "converted.h5", "--overwrite"]
-            )
+            ours = best_of_three([*COMMAND, "convert", folder / "many.h5", folder / "converted.h5"])
             yield (
                 len(attributes),
                 f"{theirs[0]:.2f} s",

@@ -2,6 +2,7 @@
 
 import sys
 
+import h5py
 import numpy as np
 import pytest
 from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
@@ -10,6 +11,7 @@ from nextpix.cli import terminal
 from nextpix.convert import convert, estimate
 from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.estimate import trial
+from nextpix.convert.write.chunk_job import NextpixCoder
 
 
 def test_help_imports_nothing_heavy():
@@ -20,6 +22,14 @@ def test_help_imports_nothing_heavy():
         name in output
         for name in ("convert", "verify", "estimate", "restore", "info", "doctor", "plugin-path")
     )
+
+
+def test_a_file_of_tiny_arrays_loads_no_codec(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = np.arange(9)
+    code = """import sys; from nextpix.convert import convert
+convert(*sys.argv[1:]); print(*{'numba', 'onnx', 'zarr'} & set(sys.modules))"""
+    assert run_python(code, tmp_path / "a.h5", tmp_path / "b.h5").stdout.strip() == ""
 
 
 def test_estimate_is_close_though_frames_differ(tmp_path, monkeypatch):
@@ -105,3 +115,19 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(capsys, monkeypatch):
         show("[red]a\x07.h5", 1_000_000, 5_000_000)
     shown = capsys.readouterr().err
     assert "[red]a\\x07.h5" in shown and "1.0/5.0 MB" in shown and ":--" in shown
+
+
+def test_loading_a_kernel_is_not_part_of_the_predicted_time(tmp_path, monkeypatch):
+    """By a made-up clock, each call takes a millisecond, and the first for each content a minute more."""
+    now, seen, encode = [0.0], set(), NextpixCoder.encode
+
+    def slow_at_first(self, piece, chunk_grid):
+        kind = self.settings.level, piece.tobytes()
+        now[0] += 0.001 + 60 * (kind not in seen)
+        seen.add(kind)
+        return encode(self, piece, chunk_grid)
+
+    monkeypatch.setattr(NextpixCoder, "encode", slow_at_first)
+    monkeypatch.setattr(trial.time, "thread_time", lambda: now[0])
+    np.savez(tmp_path / "a.npz", *(image((64, 64)) + k for k in range(3)))
+    assert all(0 < level.seconds < 30 for level in estimate(tmp_path / "a.npz").levels.values())

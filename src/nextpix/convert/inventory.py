@@ -15,7 +15,6 @@ from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.errors import NextpixError
-from nextpix.format.chunk import describe_chunk
 from nextpix.stores.loss import Step, summed_loss
 
 
@@ -136,6 +135,7 @@ def models_of(array: Array) -> dict[str, int]:
     if settings is None:
         return {}
     from nextpix.format import models
+    from nextpix.format.chunk import describe_chunk
     from nextpix.format.models.shipped_names import INDEX
 
     blob = array.first_chunk()

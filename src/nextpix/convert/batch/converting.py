@@ -15,7 +15,7 @@ from nextpix.convert.batch import errands, joining, naming, refusals, removal
 from nextpix.convert.batch.archiving import Archiving
 from nextpix.convert.batch.contents import CONTENTS
 from nextpix.convert.batch.isolation import Workers
-from nextpix.convert.batch.protection import links_of, protect
+from nextpix.convert.batch.protection import links_in_the_way, links_of, protect
 from nextpix.convert.batch.tree import Location, item_for, locations
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.options import Options
@@ -84,7 +84,8 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
     if options.exclude:
         raise SettingsError("--exclude copies files as they are, so the target must be a folder")
     given, source = source, joining.with_its_set(source) if options.series else source
-    protect(links := links_of([source]), [target])
+    links = links_of([source]) if options.remove_sources else links_in_the_way(source, target)
+    protect(links, [target])
     (item,) = removal.with_dependents([item], links)
     if others := [path for path in places.files_of(source) if places.name_of(path) != places.name_of(given)]:
         item = dataclasses.replace(item, needed_by=others[0])

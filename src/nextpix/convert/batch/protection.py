@@ -3,6 +3,7 @@
 Files are told apart by device and inode, so no spelling, link, mount or letter case can disguise one.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -42,6 +43,16 @@ def links_of(
         waiting = [path for identity, path in found.items() if identity not in seen]
         seen.update(found)
     return links
+
+
+def links_in_the_way(source: str, target: Path) -> dict[str, list[str]]:
+    """Finding an HDF5 file's links opens every dataset. They lead to files, which a free name cannot be."""
+    names = map(os.path.realpath, (target, places.with_suffix_added(target, SUFFIX)))  # of `missing/../a` too
+    is_free = not any(map(os.path.exists, names))
+    with contextlib.suppress(NextpixError), reading(source):
+        if is_free and os.path.isfile(source) and formats.detect(source) is formats.HDF5:
+            return {source: []}
+    return links_of([source])
 
 
 def links_in_workers(sources: list[str], workers: Workers) -> dict[str, list[str]]:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from nextpix import grid
-from nextpix.api import check_chunk
 from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Source, show
 from nextpix.convert.content.record import Record
@@ -187,6 +186,7 @@ class StoreWriter:
 
 
 def _check_size(plan: ArrayPlan, options: Options) -> None:
+    from nextpix.api import check_chunk  # not before there is something to code, as it loads numba
 
     if plan.settings is not None:
         check_chunk(plan.chunks, plan.array.dtype, plan.settings)
