@@ -193,7 +193,7 @@ def chunks(data: Data, level: str) -> None:
     print_table(["chunk", "nextpix", JPEG_XL, "size against JPEG XL"], rows)
 
 
-def threaded_jobs(level: str) -> None:
+def threaded_jobs(level: str, on_one_core: bool) -> None:
     """Prints the seconds that each job takes on NEXTPIX_THREADS threads, in a process of its own."""
     count, frames = thread_count(), np.load("frames.npy")
     zarr.config.set({"threading.max_workers": count})
@@ -207,18 +207,34 @@ def threaded_jobs(level: str) -> None:
         "one large chunk": (lambda: encode(large), lambda: nextpix.decode(blob)),
     }
     pairs |= {name: pair for name, pair in routes_of_nextpix(frames, level).items() if name in THREADED}
-    times = {name: list(pair) for name, pair in milliseconds_a_frame(pairs, rounds=3).items()}
+    with one_core() if on_one_core else contextlib.nullcontext():
+        times = {name: list(pair) for name, pair in milliseconds_a_frame(pairs).items()}
     print(json.dumps([times, hashlib.sha256(blob).hexdigest()]))
 
 
 def threads(data: Data, level: str) -> None:
+    """Beside one coding thread, the caller's and zarr's own still use a second core, if they may."""
     np.save("frames.npy", data.frames(FRAMES))
-    script = f"import interfaces; interfaces.threaded_jobs({level!r})"
-    runs = [python(script, NEXTPIX_THREADS=count, PYTHONPATH=str(HERE)) for count in "12"]
-    (one, first_bytes), (two, second_bytes) = map(json.loads, runs)
-    assert first_bytes == second_bytes
-    rows = [[name, *(f"{gain:.2f}" for gain in np.divide(one[name], two[name]))] for name in one]
-    print_table(["two threads against one", "writing", "reading"], rows)
+
+    def measure(count: str, on_one_core: bool) -> list:
+        script = f"import interfaces; interfaces.threaded_jobs({level!r}, {on_one_core})"
+        return json.loads(python(script, NEXTPIX_THREADS=count, PYTHONPATH=str(HERE)))
+
+    (one, pinned, two), hashes = zip(
+        measure("1", False), measure("1", True), measure("2", False), strict=True
+    )
+    assert len(set(hashes)) == 1
+    rows = [
+        [
+            name,
+            *(
+                " / ".join(f"{gain:.2f}" for gain in np.divide(base[name], two[name]))
+                for base in (one, pinned)
+            ),
+        ]
+        for name in one
+    ]
+    print_table(["two threads, writing / reading", "against one thread", "against one core"], rows)
 
 
 _PEAK = """
