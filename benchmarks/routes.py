@@ -105,12 +105,12 @@ def appending(frames: np.ndarray, **codec: object) -> Pair:
     return write, read
 
 
-def appending_to_zarr(frames: np.ndarray, **codec: object) -> Pair:
+def appending_to_zarr(frames: np.ndarray, create: Callable, **codec: object) -> Pair:
     layout = {"shape": (0, SIDE, SIDE), "dtype": frames.dtype, "overwrite": True}
     path = new_folder()
 
     def write() -> None:
-        array = zarr.create_array(path, **layout, chunks=FRAME, **codec)
+        array = create(path, **layout, chunks=FRAME, **codec)
         for frame in frames:
             array.append(frame[None])
 
@@ -167,7 +167,7 @@ def shared_routes(frames: np.ndarray, old: object, new: dict, for_h5py: Mapping)
         "zarr, format 3": through_zarr(frames, **new),
         "zarr, in memory": through_zarr(frames, store={}, **new),
         "zarr, shards": through_zarr(frames, **new, shards=(8, SIDE, SIDE)),
-        "zarr, appending": appending_to_zarr(frames, **new),
+        "zarr, appending": appending_to_zarr(frames, zarr.create_array, **new),
         "zarr, frame by frame": frame_by_frame(frames, **new),
         "xarray with dask": through_xarray(frames, **new),
         "h5py": through_h5py(frames, create, **for_h5py),
@@ -188,6 +188,7 @@ def routes_of_nextpix(frames: np.ndarray, level: str) -> dict[str, Pair]:
             lambda: folders.append(new_folder()) or write_zarr(folders[-1], frames),
             lambda: zarr.open_array(folders[-1])[...],
         ),
+        "zarr writer, appending": appending_to_zarr(frames, write_zarr, maxshape=(None, SIDE, SIDE)),
         "HDF5 writer": through_h5py(frames, nextpix.hdf5.create_dataset, level=level),
     }
 

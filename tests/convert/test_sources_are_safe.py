@@ -66,7 +66,7 @@ def test_files_that_a_source_reaches_are_protected(tmp_path):
     (tmp_path / "s.zarr/c/1").rename(tmp_path / "disk.zarr")
     (tmp_path / "s.zarr/c/1").symlink_to(tmp_path / "disk.zarr")
     before = content_of(tmp_path)
-    pairs = [("master.h5", name) for name in ("middle.h5", "end.h5", "raw.h5")]
+    pairs = [("master.h5", name) for name in ("middle.h5", "end.h5", "raw.h5", "missing/../end.h5")]
     for source, target in [*pairs, ("s.zarr", "disk.zarr"), ("s.zarr", "disk.zarr/inside.h5")]:
         with pytest.raises(SettingsError, match="never changed"):
             convert(tmp_path / source, tmp_path / target, overwrite=True)

@@ -172,3 +172,34 @@ def test_zarrs_limit_on_threads_holds(monkeypatch):
     with zarr.config.set({"threading.max_workers": 1}):
         create({}, shards=(1, 8, 8))[...] = 1
     assert len(threads) == 1
+
+
+@both_formats
+@pytest.mark.parametrize("options", [{}, {"abs_error": 3, "fill_value": 7}, {"chunks": (2, 10, 9)}], ids=str)
+def test_the_writers_array_appends_what_zarr_would(tmp_path, zarr_format, options):
+    layout = {"shape": (0, 10, 9), "dtype": "u2", "maxshape": (None, 10, 9), "attributes": {"é": 1}}
+    live, other = (
+        nextpix.zarr.create_array(tmp_path / name, **layout, level="fast", zarr_format=zarr_format, **options)
+        for name in "ab"
+    )
+    frames = np.random.default_rng(0).integers(0, 99, (9, 10, 9), "u2")
+    frames[2:4] = live.fill_value
+    for part in (*np.split(frames, [2, 4, 5, 6, 8]), frames[:1].astype("i8"), frames[3:4], frames[:2]):
+        assert live.append(part) == zarr.Array.append(other, part) == live.shape
+        live[0, 0, 0] = other[0, 0, 0] = 50
+    ours, theirs = (
+        {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+        for root in (tmp_path / "a", tmp_path / "b")
+    )
+    assert ours == theirs
+    assert_exact(live[...], other[...])
+
+
+def test_a_frame_that_cannot_be_stored_does_not_lengthen_the_array(tmp_path):
+    live = nextpix.zarr.create_array(
+        tmp_path, shape=(0, 8, 8), dtype="u2", maxshape=(None, 8, 8), level="fast"
+    )
+    (tmp_path / "c").write_text("in the way of the chunks")
+    with pytest.raises(OSError):
+        live.append(np.ones((1, 8, 8), "u2"))
+    assert live.shape == zarr.open_array(tmp_path).shape == (0, 8, 8)

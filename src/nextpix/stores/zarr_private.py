@@ -137,6 +137,12 @@ def is_in_shard(place: Any) -> bool:
     return type(place).__name__ in ("_ShardingByteGetter", "_ShardingByteSetter")
 
 
+def give_metadata(array: Any, metadata: Any) -> None:
+    """In place, as `resize` does, but without storing it. A new handle has whatever zarr derives from it."""
+    handle = array.async_array
+    vars(handle).update(vars(type(handle)(metadata, handle.store_path, array.config)))
+
+
 def sync(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
     """Run a store's coroutine on zarr's own event loop, to which remote stores are tied."""
     from zarr.core.sync import sync

@@ -1,14 +1,16 @@
 """Writing a whole array to zarr."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import zarr
 
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
-from nextpix.stores.writing import NewArray, take_options
+from nextpix.stores.writing import Blobs, NewArray, take_options
 from nextpix.stores.zarr_private import store_path, sync
+from nextpix.zarr.growing import GrowingArray
 from nextpix.zarr.replacement import DOCUMENTS, can_replace, replace
 from nextpix.zarr.storage import array_at, chunk_grid_of, create_empty, write_chunks
 
@@ -74,13 +76,18 @@ def create_array(
     write = functools.partial(new.write, chunk_grid_of(array), skip_fill=skip_fill)
     if replaces:
         replace(place, array, write)
-        return array_at(place, array, config)
+        array = array_at(place, array, config)
+    else:
+        _write_in_place(array, write)
+    return GrowingArray(array._async_array) if new.maxshape[:1] == (None,) else array
+
+
+def _write_in_place(array: zarr.Array, write: Callable[[Callable[[Blobs], None]], None]) -> None:
     try:
         write(functools.partial(write_chunks, array))
     except BaseException:
         # Its missing chunks would read as fill, so an unfinished array must not open.
-        if place.store.supports_deletes:
+        if array.store.supports_deletes:
             for name in DOCUMENTS:
-                sync((place / name).delete())
+                sync((array.store_path / name).delete())
         raise
-    return array
