@@ -16,7 +16,7 @@ from convert.trees import bytes_in, description
 from PIL import Image
 
 import nextpix
-from nextpix.convert import convert, open_arrays, restore, verify
+from nextpix.convert import convert, estimate, open_arrays, restore, verify
 
 STACK = image((12, 64, 72))
 FAST = {"level": "fast", "jobs": 1}
@@ -279,6 +279,13 @@ def test_many_planes_cost_little_and_few_are_open(tmp_path):
     assert (
         len(files_in(tmp_path / "out")) < 10 and size < len(nextpix.encode(stack, level="fast")) + 300 * 200
     )
+    assert estimate(tree).levels["fast"].bytes == pytest.approx(size, rel=0.1)
+
+
+@pytest.mark.parametrize(("side", "chunks"), [(512, (10, 512, 512)), (1500, (7, 750, 750))])
+def test_large_planes_gain_from_those_before_them_too(tmp_path, side, chunks):
+    plane = np.zeros((1, side, side), "u1")
+    assert estimate(planes(tmp_path, range(20), stack=plane)).arrays[0].chunks == chunks
 
 
 def ome_set(folder, layout):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import itertools
 import math
 import tempfile
 from collections.abc import Sequence
@@ -27,6 +29,8 @@ from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.making import subtract
+from nextpix.convert.recipes.steps import StepWriter
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.workspace import Workspace
 from nextpix.encoder.levels import LEVELS
@@ -37,6 +41,7 @@ _MOST_FILES = 24
 _MOST_ARRAYS = 48
 _MOST_TO_BUILD = 1 << 24  # bytes
 _INDEX_BYTES = 16  # in HDF5, for each chunk
+_MEMBER_BYTES = 140  # the hashes, name and status of a file of a series
 _DIGEST_BYTES = 30  # for each object, besides its path
 
 
@@ -188,9 +193,27 @@ def _estimate_arrays(
     return results
 
 
+def _recipe_of_a_series(series: FileSource) -> int:
+    """Headers that are alike cost little, so each further file is taken to add what the first few do."""
+    count, paths = len(series.in_series), places.files_of(series.location)
+    few = min(count, _MOST_FILES, 4 * _MOST_TO_BUILD // (places.size_of(paths[0]) + 1))
+
+    def packed(files: int) -> int:
+        steps = StepWriter(stream := io.BytesIO())
+        for _, path, placement in itertools.islice(series.files(), files):
+            subtract(path, placement, steps, Watch())
+        steps.flush()
+        return stream.tell()
+
+    first = packed(min(few, 1))
+    return first + (packed(few) - first) * (count - 1) // max(few - 1, 1) + count * _MEMBER_BYTES
+
+
 def _other_bytes(view: View, plans: list[ArrayPlan], options: Options, size: int, coded: int) -> int:
     """All but the coded chunks. Where HDF5's own structures matter, they are built to see."""
     rest = max(size - sum(plan.array.stored_bytes for plan in plans), 0)
+    if isinstance(view.source, FileSource) and view.source.format is formats.SERIES:
+        rest = _recipe_of_a_series(view.source)
     index = sum(
         _INDEX_BYTES
         * blocks.written_bytes(plan.array)

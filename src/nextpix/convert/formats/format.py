@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source, join
+from nextpix.convert.content.nodes import Array, Node, Note, SideFile, Source, join, parents
 from nextpix.convert.recipes.spans import Placement
 from nextpix.errors import SettingsError
 
@@ -49,6 +49,9 @@ class FileSource(Source):
     def files(self) -> Iterator[tuple[str, str, Placement]]:
         """For each file in it: its name, its location, and where its samples lie."""
         yield "", self.location, self.place()
+
+    def is_a_series(self, array: str) -> bool:
+        return not {array, *parents(array)}.isdisjoint(self.in_series.values())
 
     def path_of(self, name: str, array: str) -> str:
         """The array of this source that holds what the extents of one of its files call `array`."""

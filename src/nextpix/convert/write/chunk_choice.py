@@ -7,7 +7,7 @@ from nextpix.convert.content.arrangement import arrangements
 from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.content.nodes import Array
 from nextpix.convert.content.view import View
-from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape
@@ -16,6 +16,7 @@ from nextpix.stores.chunk_shape import choose_chunks, image_axes
 _USUAL_SHARD_BYTES = 128 << 20
 # In samples. A chunk of the least size is about 5% larger than its share of a frame, and 4 times as slow.
 _LEAST_KEPT, _MOST_KEPT = 1 << 12, 1 << 23
+_SERIES_CHUNK, _FEWEST_PLANES, _ENOUGH_PLANES = 1 << 22, 8, 64
 
 
 def chunks_and_shards(array: Array, view: View, options: Options) -> tuple[Shape, Shape | None]:
@@ -54,17 +55,37 @@ def _chunks(array: Array, view: View, options: Options, shards: Shape | None) ->
     if array.chunks and (options.keep_chunks or (options.restoring and not options.access)):
         return array.chunks
     level = options.request.shared.level
-    chunks = choose_chunks(shards or array.shape, options.access or "frames", level)
+    is_series = isinstance(view.source, FileSource) and view.source.is_a_series(
+        view.origins.get(array.path, "")
+    )
+
+    def choose(shape: Shape) -> Shape:
+        frames = choose_chunks(shape, options.access or "frames", level)
+        return _across_planes(shape, frames, level) if is_series and not options.access else frames
+
+    chunks = choose(shards or array.shape)
     for how in () if shards else arrangements(array)[:1]:
         # A pixel's colours predict each other well, so they stay in one chunk when they become channels.
         if image_axes(how.shape).stop < len(how.shape) and how.of_part(how.shape) == array.shape:
-            chunks = how.of_part(choose_chunks(how.shape, options.access or "frames", level))
+            chunks = how.of_part(choose(how.shape))
     if not options.access and array.chunks:
         if not shards and _fills_gaps(array, chunks):
             return array.grain
         if isinstance(view.source.format, StoreFormat) and _serves_another_access(array, view, chunks):
             chunks = _of_a_size_to_code(array, level)
     return tuple(map(_largest_divisor, shards, chunks)) if shards else chunks
+
+
+def _across_planes(shape: Shape, frames: Shape, level: str) -> Shape:
+    """A chunk's first plane gains nothing from those before it, so a series gets several in each."""
+    first = image_axes(shape).start
+    axis = max((axis for axis in range(first) if shape[axis] > 1), default=0)
+    most = min(max(_SERIES_CHUNK // math.prod(shape[first:]), _FEWEST_PLANES), _ENOUGH_PLANES)
+    depth = -(-shape[axis] // -(-shape[axis] // most))  # in parts of equal length
+    if not first or frames[axis] >= depth:
+        return frames
+    slab = (*(depth if other == axis else 1 for other in range(first)), *shape[first:])
+    return choose_chunks(slab, "volume", level, usual=_SERIES_CHUNK // 2)
 
 
 def _serves_another_access(array: Array, view: View, frames: Shape) -> bool:

@@ -78,7 +78,11 @@ def _may_be_in_a_set(file: tifffile.TiffFile) -> bool:
 
 def _open_with_all_pages(source: FileSource, alone: bool, xml: str | None) -> tifffile.TiffFile:
     """By the file's own description of its series, unless that is at odds with its pages."""
+    from nextpix.convert.formats.tiff import file_set
+
     file = _open(source)
+    if alone and file.is_ome and file_set.names_of(source.location):  # finding its series opens them all
+        return _open(source, **_PLAIN)
     if xml is not None:
         file.pages.first.description = xml
     pages = [page for series in file.series for page in series] if _may_be_in_a_set(file) else []
