@@ -152,6 +152,31 @@ def test_a_target_whose_source_is_gone_is_never_replaced_or_dropped(tmp_path):
     assert (tree / "run/a.tif").exists() and verify(out).ok
 
 
+@pytest.mark.parametrize("name", ["a.zarr", "a.h5"])
+@pytest.mark.parametrize("converted_first", [False, True])
+def test_nor_is_a_target_that_no_list_names(tmp_path, name, converted_first):
+    for folder in ("in", "out"):
+        (tmp_path / folder).mkdir()
+    np.save(source := tmp_path / "in/a.npy", PLANE)
+    target = tmp_path / "out" / name
+    if converted_first:
+        convert(source, target, level="fast")
+    assert convert(source, target, **REMOVING).files[0].source_removed
+    before = content_of(target)
+    np.save(source, PLANE + 1)
+    convert(source, other := tmp_path / name, level="fast")
+    for replace in (
+        lambda: convert(source, target, overwrite=True),
+        lambda: restore(other, target, overwrite=True),
+    ):
+        with pytest.raises(SettingsError, match="only copy"):
+            replace()
+    (report,) = convert(source.parent, target.parent, overwrite=True, to=target.suffix[1:]).files
+    assert "only copy" in report.error and content_of(target) == before
+    restore(target, source, overwrite=True)  # with its source back, nothing can be lost
+    assert convert(source, target, overwrite=True, level="fast").ok
+
+
 def test_the_target_and_the_list_are_flushed_before_the_source_goes(tmp_path, monkeypatch):
     (tmp_path / "in").mkdir()
     np.save(source := tmp_path / "in/a.npy", PLANE)

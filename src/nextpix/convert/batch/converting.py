@@ -21,7 +21,7 @@ from nextpix.convert.content.origin import Verdict
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
-from nextpix.convert.verify.pairs import Pair
+from nextpix.convert.verify.pairs import Pair, check_pair
 from nextpix.convert.write import one
 from nextpix.convert.write.task import Task
 from nextpix.convert.write.workspace import discard_unfinished, refuse_existing, remove
@@ -95,12 +95,18 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
         refusals.check_arrays([glance], options)
     checksum = places.checksum_of(source) if not options.dry_run or target.exists() else ""
     listed = item_for(str(target)).entry if target.exists() else None
-    if listed and listed.removed and listed.source_checksum != checksum:
-        raise SettingsError(f"{target} is the only copy of a source that was removed, so it is not replaced")
+    if options.overwrite:
+        errands.refuse_the_only_copy(target, checksum, listed)
+    pair = Pair(source, str(target), originals=(source,), root=str(target))
+    will_go = options.remove_sources and not item.needed_by and not item.is_behind_link
+    will_go &= not places.is_url(source) and (options.allow_loss or not glance.is_lossy)
     # A run may have been stopped between writing the target and deleting the source.
     report, wanted = None, one.conversion_id(checksum, options)
     if options.remove_sources and not options.overwrite:
         report = errands.converted_before(source, target, lambda stored, _: stored.conversion == wanted)
+    is_unmarked = report is not None and will_go and not options.dry_run and not errands.sole_copy_of(target)
+    if is_unmarked and not check_pair(pair, options, watch).problems:  # its record must say what it now is
+        report, options = None, dataclasses.replace(options, overwrite=True)
     if report is not None:
         report.bytes_before = places.size_of(source)
         if not options.dry_run:
@@ -111,14 +117,19 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
             report = FileReport(source, str(target), "to convert", None, places.size_of(source))
             report.verdict = Verdict.LOSSY if glance.is_lossy else None
         else:
-            task = Task(source, target, format, listed_checksum=item.listed_checksum)
+            task = Task(
+                source,
+                target,
+                format,
+                listed_checksum=item.listed_checksum,
+                sole_copy_of=checksum if will_go else "",
+            )
             report = one.write(task, options, watch, options.scheduler, checksum)
     report.source_checksum = checksum or None
     if options.remove_sources and options.dry_run:
         report.source_kept = removal.reason_to_keep(item, report, options)
         report.source_removed = not report.source_kept
     elif options.remove_sources:
-        pair = Pair(source, str(target), originals=(source,), root=str(target))
         workers = Workers(options, watch, in_this_process=True)
         removal.remove_units([[removal.Removal(item, report, pair)]], workers, options, lambda _: None)
     return report

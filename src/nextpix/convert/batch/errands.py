@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,8 +17,8 @@ from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Origin, Verdict
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus, give_to_store, status_of
-from nextpix.convert.formats import extra, open_source
-from nextpix.convert.formats.format import Format
+from nextpix.convert.formats import detect, extra, open_source
+from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.recipe import Recipe
@@ -134,6 +136,8 @@ def _rest_of_a_series(errand: Errand, checksum: str, options: Options, watch: Wa
 def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
     item, reason, differences = errand.item, errand.reason, []
     protect_the_only_copy(errand, checksum)
+    for target in {errand.target, errand.root / item.name} if options.overwrite else ():
+        refuse_the_only_copy(target, checksum)
     refuse_existing(errand.root / errand.earlier[0] if errand.earlier else errand.target, options.overwrite)
     if reason is None:
         refuse_existing(errand.target, options.overwrite)
@@ -174,6 +178,23 @@ def protect_the_only_copy(errand: Errand, checksum: str) -> None:
         raise SettingsError(
             f"{errand.root / errand.earlier[0]} is the only copy of an earlier file of this name"
         )
+
+
+def sole_copy_of(target: Path, listed: Entry | None = None) -> str:
+    """The checksum of the removed source that a target stands for, by its list or by its own record."""
+    if listed and listed.removed:
+        return listed.source_checksum or listed.checksum
+    with contextlib.suppress(NextpixError, OSError):
+        if not target.is_symlink() and isinstance(detect(str(target)), StoreFormat):
+            with open_source(target) as store:
+                return origin.sole_copy_of if (origin := Origin.of(record.read(store))) else ""
+    return ""
+
+
+def refuse_the_only_copy(target: Path, checksum: str = "", listed: Entry | None = None) -> None:
+    """Before a target is replaced by what is made of a source with this checksum."""
+    if os.path.lexists(target) and sole_copy_of(target, listed) not in ("", checksum):
+        raise SettingsError(f"{target} is the only copy of a source that was removed, so it is not replaced")
 
 
 def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport | None:

@@ -32,7 +32,7 @@ def glance(location: str, options: Options, watch: Watch | None = None) -> Glanc
             found = Glance([dataclasses.replace(one, read=None) for one in lossy.variables(source, options)])
             arrays = source.arrays + (layouts.view_if_laid_out(source, options) or source).arrays
             found.ranks = {len(array.shape) for array in arrays if array.numeric}
-            found.is_lossy = options.dry_run and bool(
+            found.is_lossy = (options.dry_run or (options.remove_sources and watch is None)) and bool(
                 lossy.assign(source, options, lambda _: 1.0, lambda *_: None)
             )
             return found

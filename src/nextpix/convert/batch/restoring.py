@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nextpix.convert import places
 from nextpix.convert.batch import members, naming, refusals
-from nextpix.convert.batch.errands import Errand
+from nextpix.convert.batch.errands import Errand, refuse_the_only_copy
 from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.protection import links_of, protect
 from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
@@ -90,6 +90,7 @@ def _restore_one(source: str, target: Path, options: Options, watch: Watch) -> F
     protect(links_of([source]), [target])
     refusals.check_formats({format}, options)
     refuse_existing(target, options.overwrite)
+    refuse_the_only_copy(target, listed=item_for(str(target)).entry if target.exists() else None)
     status = item.entry.status if item.entry else None
     return one.write(
         Task(source, target, format, listed_checksum=item.listed_checksum, status=status), options, watch

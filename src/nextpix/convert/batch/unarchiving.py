@@ -156,6 +156,7 @@ def _write(errand: Errand, options: Options, watch: Watch) -> FileReport:
                 verdict=(item.entry and item.entry.verdict) or None,
             )
     refuse_existing(target, options.overwrite)
+    errands.refuse_the_only_copy(target)
     status, reason, differences = item.entry.status if item.entry else None, None, []
     if item.is_store:
         try:

@@ -30,6 +30,7 @@ class Origin:
     zarr_format: int | None = None
     status: FileStatus | None = None
     not_kept: tuple[Note, ...] = ()
+    sole_copy_of: str = ""  # the checksum of a source that was to be removed, where no list says so
 
     @classmethod
     def of(cls, record: Record | None) -> Origin | None:

@@ -17,6 +17,7 @@ class Task:
     must_gain: bool = False
     listed_checksum: str = ""  # what its archive's list says of the source's record
     status: FileStatus | None = None  # for a restored target
+    sole_copy_of: str = ""  # the source's checksum, if it is to be removed
 
 
 class BetterCopiedError(NextpixError):
