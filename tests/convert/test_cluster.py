@@ -108,3 +108,11 @@ def test_workers_fill_up_and_unpack_as_this_machine_does(tmp_path):
             convert(tmp_path / source, tmp_path / target, scheduler=local.scheduler_address, level="fast")
     with h5py.File(tmp_path / "a.nc") as old, h5py.File(tmp_path / "back.nc") as new:
         assert np.array_equal(new["v"][:2], old["v"]) and (new["v"][2] == -1).all()
+
+
+def test_workers_rearrange_axes_for_ome_zarr(tmp_path):
+    np.save(source := tmp_path / "a.npy", image((2, 64, 64, 3)))
+    convert(source, tmp_path / "here.ome.zarr", level="fast")
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **LOOPBACK) as local:
+        convert(source, tmp_path / "there.ome.zarr", level="fast", scheduler=local.scheduler_address)
+    assert content_of(tmp_path / "there.ome.zarr") == content_of(tmp_path / "here.ome.zarr")

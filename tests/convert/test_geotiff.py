@@ -115,6 +115,12 @@ def test_a_bound_is_in_stored_values(tmp_path):
     assert [array.chunks for array in report.arrays if array.loss] == [(1, 32, 32)]
 
 
+def test_with_a_large_scale_a_bound_is_in_scaled_values(tmp_path):
+    values = geotiff(tmp_path / "a.tif", scales=[10])
+    checked(tmp_path / "a.tif", tmp_path / "t.zarr", abs_error=25)
+    assert np.abs(xarray.open_zarr(tmp_path / "t.zarr").band_data.values - 10.0 * values).max() == 20
+
+
 def test_without_rasterio_the_system_is_its_code(tmp_path, monkeypatch):
     geotiff(tmp_path / "a.tif")
     geotiff(tmp_path / "own.tif", crs=OWN)

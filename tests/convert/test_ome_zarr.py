@@ -11,6 +11,7 @@ import tifffile
 import xarray
 import zarr
 from convert.samples import image
+from frozen.store_digest import ARCHIVE
 from ome_zarr.io import parse_url
 from ome_zarr.reader import Reader
 from PIL import Image
@@ -186,7 +187,7 @@ def test_a_cube_in_another_order_comes_back_in_its_own(tmp_path):
     restore(tmp_path / "t.ome.zarr", tmp_path / "back.zarr")
     xarray.testing.assert_identical(xarray.open_zarr(tmp_path / "back.zarr"), xarray.open_zarr(source))
     # A plain copy still has the attribute that says so, which must not turn its own copies round.
-    restore(tmp_path / "t.ome.zarr", tmp_path / "free.ome.zarr", to="ome-zarr")
+    restore(tmp_path / "t.ome.zarr", tmp_path / "free.ome.zarr")
     checked(tmp_path / "free.ome.zarr", tmp_path / "b.h5")
     restore(tmp_path / "b.h5", tmp_path / "again.zarr")
     assert np.array_equal(read(tmp_path / "again.zarr")[0].data[0], cube.T)
@@ -206,6 +207,28 @@ def test_a_tree(tmp_path):
         assert all(path.read_bytes() == (back / path.name).read_bytes() for path in tree.iterdir())
     with pytest.raises(NextpixError, match="holds no image"):
         convert(tree / "table.npy", tmp_path / "t.ome.zarr")
+
+
+def test_a_store_of_the_first_release(tmp_path):
+    shutil.unpack_archive(ARCHIVE, tmp_path, filter="data")
+    checked(old := tmp_path / "stack.zarr", tmp_path / "t.ome.zarr")
+    assert np.array_equal(read(tmp_path / "t.ome.zarr")[0].data[0], zarr.open_array(old)[...])
+    restore(tmp_path / "t.ome.zarr", tmp_path / "back.zarr")
+    assert verify(old, tmp_path / "back.zarr").ok
+
+
+def test_unwritten_chunks_stay_unwritten(tmp_path):
+    array = zarr.create_array(
+        tmp_path / "a.zarr",
+        shape=(640, 2, 128),
+        chunks=(64, 1, 64),
+        dtype="u2",
+        dimension_names=("y", "m", "x"),
+    )
+    array[64:128, 1, :64] = image((64, 64))
+    checked(tmp_path / "a.zarr", store := tmp_path / "t.ome.zarr")
+    assert [zarr.open_array(store / f"{k}/0").nchunks_initialized for k in range(2)] == [0, 1]
+    assert np.array_equal(read(store / "1")[0].data[0], array[:, 1])
 
 
 def test_edited_metadata_is_noticed(tmp_path):

@@ -15,6 +15,7 @@ from nextpix.convert.content.image import described
 from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.tiff.description import TAGS, stored_tags
+from nextpix.convert.formats.tiff.georeference import band_attributes
 from nextpix.convert.formats.zarr import ome
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
@@ -42,8 +43,11 @@ def history(array: Array) -> list[Step]:
 
 
 def with_units(array: Array) -> dict[str, Any]:
-    """Its attributes. A GeoTIFF's bounds are in stored values, as GDAL reads them, even if it has a scale."""
-    return array.attrs | {"scale_factor": 1, "add_offset": 0} if TAGS in array.attrs else array.attrs
+    """Its attributes. GDAL shows a GeoTIFF unscaled and xarray scaled, so its bounds hold for both."""
+    packed = packing(array.attrs) if TAGS in array.attrs else (1, 0)
+    if packed != (1, 0) and abs(packed[0]) <= 1 and packed == packing(band_attributes(stored_tags(array), 1)):
+        return array.attrs | {"scale_factor": 1, "add_offset": 0}
+    return array.attrs
 
 
 def scale_of(array: Array) -> float:

@@ -148,13 +148,12 @@ class Options:
             dry_run=dry_run,
         )
 
-    def for_target(self, name: str, source: str) -> Options:
+    def for_target(self, name: str) -> Options:
         """For one target, whose name may ask for a layout."""
-        is_ome, was_ome = (re.search(r"(?i)\.ome\.zarr(\.zip)?/*$", one) for one in (name, source))
-        if self.layout or (is_ome and was_ome and self.restoring):
-            return self
+        if self.layout or name.lower().endswith((".ome.zarr", ".ome.zarr.zip")):
+            return replace(self, layout="ome")
         is_netcdf = name.lower().endswith((".nc", ".nc4"))
-        layout = "ome" if is_ome else "netcdf" if is_netcdf else "plain" if self.to == "zarr" else None
+        layout = "netcdf" if is_netcdf else "plain" if self.to == "zarr" else None
         return replace(self, layout=layout)
 
     @property

@@ -50,7 +50,7 @@ def convert(
     path = naming.target_path(given, text)
     with watching(progress) as watch, _on_the_cluster(checked) as checked:
         if naming.is_one_target(given, text, checked.to):
-            checked = checked.for_target(path.name, given[0])
+            checked = checked.for_target(path.name)
             return Report.of(
                 [_convert_one(given[0], path, checked, watch.of(given[0]))], time.monotonic() - started
             )

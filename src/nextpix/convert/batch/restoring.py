@@ -85,7 +85,7 @@ def _restore_a_member(source: str, target: Path, options: Options, watch: Watch)
 
 
 def _restore_one(source: str, target: Path, options: Options, watch: Watch) -> FileReport:
-    options = options.for_target(target.name, source)
+    options = options.for_target(target.name)
     item, format = item_for(source), naming.format_of(source, target, options.to)
     protect(links_of([source]), [target])
     refusals.check_formats({format}, options)

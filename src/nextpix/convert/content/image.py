@@ -86,7 +86,7 @@ def described(array: Array) -> Image:
     colours = [one if re.fullmatch("[0-9A-Fa-f]{6}", one) else "" for one in _texts(attrs.get(_COLOURS))]
     ends = _numbers(attrs.get(_WINDOWS))
     windows = list(zip(ends[::2], ends[1::2], strict=False))
-    count = max(map(len, (names, colours, windows)))
+    count = max(len(names), len(colours), len(windows))
     parts: list[Any] = [
         part if len(part) == count else [blank] * count
         for part, blank in ((names, ""), (colours, ""), (windows, None))

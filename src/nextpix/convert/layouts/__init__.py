@@ -9,15 +9,17 @@ from contextlib import suppress
 
 from nextpix.convert import places
 from nextpix.convert.content import digest, record
+from nextpix.convert.content.image import undescribed
 from nextpix.convert.content.nodes import Source
 from nextpix.convert.content.translation import translate, without_our_attributes
 from nextpix.convert.content.view import View
-from nextpix.convert.formats import HDF5, ZARR, ome_xml
+from nextpix.convert.formats import HDF5, TIFF, ZARR, ome_xml
 from nextpix.convert.formats.format import FileSource, Format
 from nextpix.convert.formats.tiff.description import described_anew
 from nextpix.convert.formats.zarr import ome
 from nextpix.convert.layouts import geotiff, ome_zarr
 from nextpix.convert.options import Options
+from nextpix.convert.recipes.recipe import RECIPE
 from nextpix.errors import NextpixError
 
 _Layout = Callable[[View], None]
@@ -40,17 +42,30 @@ def view_if_laid_out(source: Source, options: Options) -> View | None:
 
 def view_like(source: Source, target: Source) -> View:
     """To compare with a finished target."""
-    layout = _found_in(target, source)
+    layout, stored = _found_in(target, source), record.read(target)
     if layout is None:
-        return translate(source, target.format, target.zarr_format, like=target)
+        view = translate(source, target.format, target.zarr_format, like=target)
+        if source.format is TIFF and not view.same_format and not (stored and RECIPE in stored.origin):
+            _take_descriptions(view, target)
+        return view
     zarr_format = target.zarr_format or (2 if _OME_IN_FORMAT_2 & target.nodes[""].attrs.keys() else 3)
     view = _laid_out(layout, source, target.format, zarr_format, like=target)
     # A layout's own metadata depends on samples and on GDAL's version, so it need only match the digest.
-    entries = stored.objects if (stored := record.read(target)) else {}
+    entries = stored.objects if stored else {}
     for path in view.made & target.nodes.keys() & entries.keys():
         if entries[path].partition(":")[0] == digest.entry(target.nodes[path]):
             view.nodes[path].attrs = without_our_attributes(target.nodes[path]).attrs
     return view
+
+
+def _take_descriptions(view: View, target: Source) -> None:
+    """Release 0.1.0 made less of a TIFF's tags. The tags themselves are still compared."""
+    for path in view.nodes.keys() & target.nodes.keys():
+        theirs = target.nodes[path].attrs
+        description = {
+            name: theirs[name] for name in theirs.keys() - undescribed(target.nodes[path]).attrs.keys()
+        }
+        view.nodes[path].attrs = undescribed(view.nodes[path]).attrs | description
 
 
 def _chosen(source: Source, format: Format, options: Options) -> _Layout | None:
@@ -79,7 +94,7 @@ def _found_in(target: Source, source: Source) -> _Layout | None:
         is_ome = ome.is_in(target) and not ome.is_in(source)
     if is_ome:
         return ome_zarr.lay_out
-    return geotiff.lay_out if "band_data" in target.nodes and geotiff.is_in(source) else None
+    return geotiff.lay_out if geotiff.SAMPLES in target.nodes and geotiff.is_in(source) else None
 
 
 def _laid_out(

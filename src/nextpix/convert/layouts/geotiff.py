@@ -1,6 +1,7 @@
 """A GeoTIFF as the dataset that rioxarray makes of it. Each overview and mask has a group of its own."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections import Counter
@@ -17,7 +18,7 @@ from nextpix.convert.formats.tiff.description import MASK, REDUCED, TAGS, stored
 from nextpix.convert.formats.tiff.georeference import Georeference
 from nextpix.convert.formats.zarr.conventions import as_xarray_reads
 
-SYSTEM, _SAMPLES = "spatial_ref", "band_data"
+_SYSTEM, SAMPLES = "spatial_ref", "band_data"
 _PAGE_TAGS = "tiff_page_tags"
 
 
@@ -40,42 +41,38 @@ def lay_out(view: View) -> None:
     view.add(Group("", {} if isinstance(nodes[""], Array) else nodes[""].attrs))
     view.is_dataset, counts = True, Counter[str]()
     for number, source in enumerate(node for node in nodes.values() if isinstance(node, Array)):
-        tags = stored_tags(source)
-        flags = tags.get("NewSubfileType", 0) if number else 0
+        flags = stored_tags(source).get("NewSubfileType", 0) if number else 0
         kind = "mask" if flags & MASK else "overview" if flags & REDUCED else "image"
         counts[kind] += 1
         folder, array = f"{kind}_{counts[kind]}" if number else "", _with_bands(source)
         if kind == "image":  # which the overviews and masks after it belong to
-            full, place, bands = (
-                array,
-                Georeference.of(tags),
-                georeference.band_attributes(tags, array.shape[-3]),
-            )
-            system = place.system_attributes(lambda text: view.note(source.path, text)) if place else {}  # noqa: B023
-        attrs = array.attrs | {
-            key: json.dumps(array.attrs[key]) for key in (TAGS, _PAGE_TAGS) if key in array.attrs
-        }
-        mark = None
-        if kind != "mask":
-            attrs, mark = (
-                attrs | bands,
-                _no_data(tags if "GDAL_NODATA" in tags else stored_tags(full), array.dtype),
-            )
-        if mark is not None and not np.isfinite(mark):
-            attrs.pop("nodata", None)  # which strict JSON cannot hold
+            full, tags = array.shape[-2:], stored_tags(source)
+            place = Georeference.of(tags)
+            system = place.system_attributes(functools.partial(view.note, source.path)) if place else {}
+        attrs, mark = _attributes(array, {} if kind == "mask" else tags)
         if place:
-            attrs |= {"grid_mapping": SYSTEM, "coordinates": SYSTEM}
-            _add_coordinates(view, folder, place.resized(full.shape[-2:], array.shape[-2:]), system, array)
-        array = dataclasses.replace(array, path=join(folder, _SAMPLES), attrs=attrs)
+            attrs |= {"grid_mapping": _SYSTEM, "coordinates": _SYSTEM, "AREA_OR_POINT": place.pixel_is}
+            _add_coordinates(view, folder, place.resized(full, array.shape[-2:]), system, array)
+        array = dataclasses.replace(array, path=join(folder, SAMPLES), attrs=attrs)
         view.put(as_xarray_reads(view, array, array.dims, mark), origins[source.path])
         _add(view, join(folder, "band"), np.arange(1, array.shape[-3] + 1), {})
+
+
+def _attributes(array: Array, tags: dict[str, Any]) -> tuple[dict[str, Any], np.generic | None]:
+    """With its no-data value. Tags become text, so that xarray can write the dataset to netCDF."""
+    attrs = array.attrs | georeference.band_attributes(tags, array.shape[-3])
+    attrs |= {name: json.dumps(attrs[name]) for name in (TAGS, _PAGE_TAGS) if name in attrs}
+    mark = _no_data(tags, array.dtype)
+    if mark is not None and not np.isfinite(mark):
+        attrs.pop("nodata", None)  # which strict JSON cannot hold
+    return attrs, mark
 
 
 def _with_bands(array: Array) -> Array:
     """As (band, y, x), after any axes along which its pages are stacked."""
     axes = {name: (axis,) for axis, name in enumerate(array.dims or ())}
     plane = axes.pop("s", ()), axes.pop("y"), axes.pop("x")
-    names = (*(f"page{number or ''}" for number in range(len(axes))), "band", "y", "x")
+    names = (*("page" if name == "i" else name for name in axes), "band", "y", "x")
     return dataclasses.replace(arranged(array, (*axes.values(), *plane))[()], dims=names)
 
 
@@ -99,7 +96,7 @@ def _no_data(tags: dict[str, Any], dtype: np.dtype) -> np.generic | None:
 def _add_coordinates(
     view: View, folder: str, place: Georeference, system: dict[str, Any], array: Array
 ) -> None:
-    _add(view, join(folder, SYSTEM), np.array(0), system | place.grid_attributes())
+    _add(view, join(folder, _SYSTEM), np.array(0), system | place.grid_attributes())
     for axis, values in place.centres(*array.shape[-2:]).items():
         _add(view, join(folder, axis), values, place.axis_attributes(axis))
 

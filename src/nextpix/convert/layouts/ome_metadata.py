@@ -84,7 +84,8 @@ def content(image: Image, levels: list[Array]) -> dict[str, Any]:
             {"path": str(number), "coordinateTransformations": [{"type": "scale", "scale": scale}]}
         )
     axes = [_axis(name, image.sizes.get(name)) for name in image.axes]
-    found: dict[str, Any] = {"multiscales": [{"name": image.name, "axes": axes, "datasets": datasets}]}
+    named = {"name": image.name} if image.name else {}
+    found: dict[str, Any] = {"multiscales": [{"axes": axes, "datasets": datasets, **named}]}
     if image.is_labels:
         found["image-label"] = {}
     elif image.channels and levels[0].dtype.kind != "c":

@@ -21,10 +21,12 @@ from nextpix.convert.layouts import ome_metadata
 from nextpix.convert.layouts.ome_axes import OmeAxes, ome_axes
 from nextpix.errors import SettingsError
 from nextpix.grid import Index
+from nextpix.stores.chunk_shape import image_axes
 from nextpix.stores.conventions import Variable
 from nextpix.stores.images import candidate_images
 
 _REST = "other"  # the group for all that is no image
+_LEAST_SIDE = 8
 _LABELS = re.compile(r"(?i)(^|/)(labels|masks)/|(?<![a-z])(label|mask|segmentation)s?(\.\w+)?$")
 
 
@@ -79,27 +81,33 @@ def lay_out(view: View) -> None:
         view.note("", f"what is no image goes into the group {_REST}")
 
 
-def _pyramids(nodes: dict[str, Node]) -> list[_Pyramid]:
-    planes = [
-        node for node in nodes.values() if isinstance(node, Array) and node.numeric and len(node.shape) > 1
-    ]
-    planes = sorted((array for array in planes if array.nbytes), key=_natural_order)
-    # Tables and coordinates are no images, unless there is nothing else.
+def _images(nodes: dict[str, Node]) -> list[Array]:
+    """Coordinates, tables and tiny arrays are no images, unless there is nothing better."""
+    arrays = sorted((node for node in nodes.values() if isinstance(node, Array)), key=_natural_order)
+    planes = [one for one in arrays if one.numeric and one.nbytes and len(one.shape) > 1]
     variables = (Variable(one.path, one.shape, np.dtype(float), undescribed(one).attrs) for one in planes)
     measured = {variable.name for variable in candidate_images(variables)}
-    planes = [
-        one for one in planes if one.path in measured and (not one.tiny or "x" in (one.dims or ()))
-    ] or planes
+    named = {one for one in planes if one.path in measured and "x" in (one.dims or ())}
+    wide = [
+        one
+        for one in planes
+        if one in named or min(one.shape[k] for k in image_axes(one.shape)) >= _LEAST_SIDE
+    ]
+    return [one for one in wide if one in named or (one.path in measured and not one.tiny)] or wide or planes
+
+
+def _pyramids(nodes: dict[str, Node]) -> list[_Pyramid]:
     pyramids: list[_Pyramid] = []
-    for array in planes:
+    for array in _images(nodes):
         image = ome_metadata.description(array, nodes)
         if image.level and pyramids and _is_next_level(array, pyramids[-1]):
             pyramids[-1].levels.append(array)
             continue
         name = image.name or (posixpath.dirname(array.path) if array.path.endswith("/0") else array.path)
         is_labels = image.is_labels or any(map(_LABELS.search, (array.path, name)))
-        image = dataclasses.replace(image, name=name, is_labels=is_labels and array.dtype.kind in "iu")
-        pyramids.append(_Pyramid([array], image, ome_axes(image.axes, array.shape)))
+        axes = ome_axes(image.axes, array.shape)
+        is_labels &= array.dtype.kind in "iu" and "s" not in axes.sources  # a slide's label is a photograph
+        pyramids.append(_Pyramid([array], dataclasses.replace(image, name=name, is_labels=is_labels), axes))
     return pyramids
 
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from nextpix import grid
 from nextpix.convert import lossy
-from nextpix.convert.content import blocks, digest, image, record
+from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.content.nodes import Array, Link, Node, Note, Source
 from nextpix.convert.content.translation import without_our_attributes
 from nextpix.convert.content.view import View
-from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.hdf5 import HDF5, dimensions
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
@@ -26,8 +25,6 @@ from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 def metadata_differences(view: View, target: Source) -> Iterator[Note]:
     made_by_us = view.format is HDF5 and not view.same_format  # its dimension scales have no original
-    # Release 0.1.0 made less of a file's metadata, which the attributes that are compared still hold.
-    is_described_anew = isinstance(view.source, FileSource) and record.is_of_first_release(target)
     yield from target.faults
     for path, node in view.nodes.items():
         other = target.nodes.get(path)
@@ -40,8 +37,6 @@ def metadata_differences(view: View, target: Source) -> Iterator[Note]:
             )
         else:
             other = without_our_attributes(other)
-            if is_described_anew:
-                node, other = image.undescribed(node), image.undescribed(other)
             yield from (Note(path, text) for text in _differences(node, other, view.same_format, made_by_us))
     for path in target.nodes.keys() - view.nodes.keys():
         if not (made_by_us and dimensions.is_placeholder(target.nodes[path])):

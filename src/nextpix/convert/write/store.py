@@ -146,7 +146,7 @@ class StoreWriter:
                 if not result.identical:
                     raise CorruptDataError(f"the copy of {show(path)} has other values, and was not kept")
                 entries[path] = digest.entry(node, result.digest, cell)
-            if isinstance(array, Array) and isinstance(node, Array):
+            if isinstance(array, Array) and isinstance(node, Array) and path not in self.view.made:
                 self.report.arrays.append(self._describe(array, node))
         return entries, dict(digest.file_entries(written))
 

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import json
 import re
+import struct
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,6 +52,10 @@ class Georeference:
             if transform is not None:
                 transform[:, 2] -= transform[:, 0] * 0.5 + transform[:, 1] * 0.5
         return cls(tags, keys, transform, ties)
+
+    @property
+    def pixel_is(self) -> str:
+        return "Point" if self.keys.get(_RASTER_TYPE) == _PIXEL_IS_POINT else "Area"
 
     def resized(self, full: Shape, shape: Shape) -> Georeference:
         """For an overview."""
@@ -101,6 +106,9 @@ class Georeference:
                 return {"spatial_ref": f"EPSG:{code}"}
             note("has its own reference system, which xarray gets only after pip install 'nextpix[formats]'")
             return {}
+        except (OSError, TypeError, ValueError, struct.error) as error:
+            note(f"has a reference system that cannot be read: {error}")
+            return {}
         return {"crs_wkt": text, "spatial_ref": text} if text else {}
 
 
@@ -120,12 +128,11 @@ def _by_gdal(tags: dict[str, Any]) -> str:
     import rasterio
     import tifffile
 
+    given = ((*tag, tags[name]) for name, tag in _KEY_TAGS.items() if name in tags)
     keys = [
-        (code, kind, np.size(tags[name]), tags[name])
-        for name, (code, kind) in _KEY_TAGS.items()
-        if name in tags
+        (code, kind, np.size(value), str(value).encode() if kind == "s" else value, False)
+        for code, kind, value in given
     ]
-    keys = [(*key[:3], str(key[3]).encode() if key[1] == "s" else key[3], False) for key in keys]
     tifffile.imwrite(content := io.BytesIO(), np.zeros((1, 1), "u1"), extratags=keys, metadata=None)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
