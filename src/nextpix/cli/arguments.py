@@ -48,6 +48,13 @@ AsIs = Annotated[
         "--as-is", help="Write what an edited or damaged nextpix store holds, name the differences, exit 3."
     ),
 ]
+Raw = Annotated[
+    _Texts,
+    Option(
+        metavar="LAYOUT",
+        help="Read raw binary: [PATTERN=]DTYPE,SHAPE[,OFFSET], as in uint16,-1x512x512. Repeatable.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 

@@ -55,6 +55,7 @@ def convert(
     series: Annotated[
         bool, Option(help="Join numbered planes, a DICOM series or an OME-TIFF set into one array.")
     ] = True,
+    raw: arguments.Raw = None,
     remove_sources: Annotated[
         bool,
         Option("--remove-sources", help="Delete each source once its target is on the disk and verified."),
@@ -96,6 +97,7 @@ def convert(
             as_is=as_is,
             exact=exact,
             exclude=exclude,
+            raw=raw,
             series=series,
             remove_sources=remove_sources,
             allow_loss=allow_loss,

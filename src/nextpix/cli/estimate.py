@@ -18,6 +18,7 @@ def estimate(
     keep: arguments.Keep = None,
     access: arguments.Access = None,
     chunks: arguments.Chunks = None,
+    raw: arguments.Raw = None,
     jobs: arguments.Jobs = None,
     json: arguments.Json = False,
 ) -> None:
@@ -29,7 +30,14 @@ def estimate(
     )
     chunk_shape = arguments.chunks(chunks)
     result = converter.estimate(
-        sources, model=model, access=access, chunks=chunk_shape, jobs=jobs, allow_more_loss=True, **lossy
+        sources,
+        model=model,
+        access=access,
+        chunks=chunk_shape,
+        raw=raw,
+        jobs=jobs,
+        allow_more_loss=True,
+        **lossy,
     )
     if json:
         terminal.print_json(result)

@@ -8,13 +8,12 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from nextpix.cli import arguments
 from nextpix.errors import NextpixError, SettingsError
 
 
 def train(
-    data: Annotated[
-        list[str], Argument(help="HDF5, zarr, .npy or .npz files, pictures, or folders of them.")
-    ],
+    data: Annotated[list[str], Argument(help="Files and stores that `convert` takes, or folders of them.")],
     output: Annotated[Path, Option("--output", "-o", dir_okay=False, help="The .onnx file to write.")],
     kind: Annotated[
         str | None, Option(help="intensity, category, sweep or autoencoder. Default: as the data needs.")
@@ -28,6 +27,7 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
     option: Annotated[list[str] | None, Option(help="NAME=VALUE: another option of this kind.")] = None,
     array: Annotated[str, Option(help="Only arrays whose names match.")] = "*",
+    raw: arguments.Raw = None,
     threshold: Annotated[list[float] | None, Option(help="Make the data binary: true from here up.")] = None,
     held_back: Annotated[float, Option(help="The share kept back to measure the gain; 0 for none.")] = 0.1,
     sample_mb: Annotated[int, Option(min=1, help="Sample data that is larger than this many MiB.")] = 256,
@@ -66,6 +66,7 @@ def train(
             cpu_clock=cpu_clock,
             seed=seed,
             array=array,
+            raw=raw,
             threshold=threshold,
             held_back=held_back,
             max_bytes=sample_mb << 20,

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 from nextpix.convert.formats import FORMATS
+from nextpix.convert.formats.plain.raw import checked_rules
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape
 from nextpix.runtime.threads import allowed_cores
@@ -76,6 +77,7 @@ class Options:
     exact: bool = False
     exclude: tuple[str, ...] = ()
     series: bool = True
+    raw: tuple[str, ...] = ()
     remove_sources: bool = False
     allow_loss: bool = False
     dry_run: bool = False
@@ -99,6 +101,7 @@ class Options:
         exact: bool = False,
         exclude: str | Sequence[str] | None = None,
         series: bool = True,
+        raw: str | Sequence[str] | None = None,
         remove_sources: bool = False,
         allow_loss: bool = False,
         dry_run: bool = False,
@@ -143,6 +146,7 @@ class Options:
             exact=exact,
             exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude or ()),
             series=series,
+            raw=checked_rules(raw),
             remove_sources=remove_sources,
             allow_loss=allow_loss,
             dry_run=dry_run,

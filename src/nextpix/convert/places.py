@@ -22,15 +22,38 @@ class Series(str):
     """The location of several files of one folder that are one source. No file has this path itself."""
 
     names: tuple[str, ...]
+    layout: str  # if they are raw binary
 
-    def __new__(cls, label: str, names: tuple[str, ...] = ()) -> Self:
+    def __new__(cls, label: str, names: tuple[str, ...] = (), layout: str = "") -> Self:
         series = super().__new__(cls, label)
-        series.names = names
+        series.names, series.layout = names, layout
         return series
 
     @property
     def paths(self) -> list[str]:
-        return [os.path.join(os.path.dirname(self), name) for name in self.names]
+        return [
+            with_raw_layout(os.path.join(os.path.dirname(self), name), self.layout) for name in self.names
+        ]
+
+
+class RawBinary(str):
+    """The location of a file whose type and shape the user gave."""
+
+    layout: str
+
+
+def with_raw_layout(location: str, layout: str) -> str:
+    if not layout:
+        return location
+    if isinstance(location, Series):
+        return Series(location, location.names, layout)
+    described = RawBinary(location)
+    described.layout = layout
+    return described
+
+
+def raw_layout_of(location: str) -> str:
+    return location.layout if isinstance(location, (RawBinary, Series)) else ""
 
 
 def files_of(location: str) -> list[str]:
@@ -43,8 +66,10 @@ def exists(location: str) -> bool:
 
 def absolute(location: str) -> str:
     if isinstance(location, Series):
-        return Series(os.path.abspath(location), location.names)
-    return location if is_url(location) else os.path.abspath(location)
+        return Series(os.path.abspath(location), location.names, location.layout)
+    return (
+        location if is_url(location) else with_raw_layout(os.path.abspath(location), raw_layout_of(location))
+    )
 
 
 def in_natural_order(name: str) -> tuple[list[Any], str]:
@@ -61,7 +86,7 @@ def is_url(location: str) -> bool:
 
 def plain(location: str | os.PathLike[str]) -> str:
     """A path in place of a URL that only names a local file, and one that `abspath` does not misread."""
-    if isinstance(location, Series):
+    if isinstance(location, (RawBinary, Series)):
         return location
     text = _without_scheme(os.fspath(location))
     parts = Path(text).parts

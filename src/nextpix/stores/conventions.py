@@ -14,6 +14,7 @@ from nextpix.errors import SettingsError
 from nextpix.grid import Region
 from nextpix.settings import BOUNDS, Settings
 
+SATURATION = "saturation_value"  # in stored units; no other value may be rounded to it
 # Compared in lower case and without underscores.
 _NO_DATA = {"fillvalue", "missingvalue", "nodata", "nodatavalue", "nodatavals", "gdalnodata", "blank"}
 _BIG_DATA_VIEWER = re.compile(r"(^|/)t\d{5}/s\d+/\d+/cells$")
@@ -110,6 +111,7 @@ def keeping_meaning(settings: Settings, variable: Variable) -> Settings:
             f"{variable.name!r} has an unusable scale_factor or add_offset; leave it lossless"
         )
     keep, dtype = no_data_values(variable.attributes), _dtype_as_read(variable)
+    keep += _numbers(variable.attributes.get(SATURATION))
     valid, limits = _valid_range(variable, dtype)
     if offset or (scale != 1 and not settings.loss.keys() & BOUNDS):  # a bound spares a stored 0 anyway
         limits += _zero(scale, offset)

@@ -3,8 +3,8 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 
 from nextpix import grid
 from nextpix.convert.formats import FOLDER, detect, open_arrays
+from nextpix.convert.formats.format import NoSamplesError
+from nextpix.convert.formats.plain.raw import checked_rules, with_layout
 from nextpix.errors import SettingsError
 from nextpix.grid import Region, Shape
 
@@ -33,11 +35,12 @@ class _Piece(NamedTuple):
         return math.prod(grid.extent(self.region)) * self.itemsize
 
 
-def sample(data: Any, pattern: str, max_bytes: int, random: np.random.Generator) -> list[np.ndarray]:
+def sample(
+    data: Any, pattern: str, max_bytes: int, random: np.random.Generator, raw: Any = None
+) -> list[np.ndarray]:
     """The arrays of `data` whose names match, or random blocks of them if they exceed `max_bytes`."""
-    sources = [
-        source for item in (data if isinstance(data, (list, tuple)) else [data]) for source in _sources(item)
-    ]
+    items, rules = data if isinstance(data, (list, tuple)) else [data], checked_rules(raw)
+    sources = [source for item in items for source in _sources(item, rules)]
     parts = [part for number, source in enumerate(sources) for part in _images(number, source, pattern)]
     if not parts:
         named = f" named {pattern!r}" if pattern != "*" else ""
@@ -84,16 +87,17 @@ def random_region(
     return tuple(map(slice, starts, starts + lengths))
 
 
-def _sources(item: Any) -> Iterator[Any]:
+def _sources(item: Any, raw: Sequence[str]) -> Iterator[Any]:
     """Arrays, and the paths of files and stores. A folder's other files are passed over."""
     if not isinstance(item, (str, os.PathLike)):
         yield item if isinstance(getattr(item, "dtype", None), np.dtype) else np.asarray(item)
     elif detect(os.fspath(item)) is not FOLDER:
-        yield os.fspath(item)
+        yield with_layout(os.fspath(item), raw)
     else:
         for name in sorted(os.listdir(item)):
-            if not name.startswith(".") and detect(path := os.path.join(item, name)):
-                yield from _sources(path)
+            path = os.path.join(item, name)
+            if not name.startswith(".") and detect(path := with_layout(path, raw, path)):
+                yield from _sources(path, raw)
 
 
 def _opened(source: Any) -> AbstractContextManager[Mapping[str, Any]]:
@@ -101,7 +105,7 @@ def _opened(source: Any) -> AbstractContextManager[Mapping[str, Any]]:
 
 
 def _images(number: int, source: Any, pattern: str) -> Iterator[_Piece]:
-    with _opened(source) as arrays:
+    with suppress(NoSamplesError), _opened(source) as arrays:
         for name, array in arrays.items():
             is_named = any(fnmatchcase(text, pattern.lstrip("/")) for text in (name, name.rpartition("/")[2]))
             if is_named and array.dtype.kind in "biufc" and len(array.shape or ()) > 1 and all(array.shape):

@@ -53,6 +53,7 @@ def train(
     array: str = "*",
     threshold: float | Sequence[float] | None = None,
     held_back: float = 0.1,
+    raw: str | Sequence[str] | None = None,
     max_bytes: int = 256 << 20,
     progress: Callable[[float, float], None] = lambda done, loss: None,
     **options: Any,
@@ -71,7 +72,7 @@ def train(
         raise SettingsError(f"cannot train a model of kind {kind!r} starting from {first}")
 
     random = np.random.default_rng(seed)
-    arrays = sample(data, array, max_bytes, random)
+    arrays = sample(data, array, max_bytes, random, raw)
     arrays, unseen = hold_back(arrays, held_back, random)
     if threshold is not None and len(cuts := np.ravel(threshold)):
         arrays = [values >= cut for values in arrays for cut in cuts]

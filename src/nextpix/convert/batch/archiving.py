@@ -40,7 +40,9 @@ class Archiving:
             one for one in sources if self._is_settled(places.name_of(one)) and not os.path.lexists(one)
         ]
         self.tree = Tree(
-            [one for one in sources if one not in self.gone], by_name=True if self.gone else None
+            [one for one in sources if one not in self.gone],
+            by_name=True if self.gone else None,
+            raw=options.raw,
         )
         self.leftovers = list(map(removal.leftover_of, self.gone))
         items: list[Item] = []

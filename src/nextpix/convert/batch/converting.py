@@ -16,8 +16,9 @@ from nextpix.convert.batch.archiving import Archiving
 from nextpix.convert.batch.contents import CONTENTS
 from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.protection import links_in_the_way, links_of, protect
-from nextpix.convert.batch.tree import Location, item_for, locations
+from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
 from nextpix.convert.content.origin import Verdict
+from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
@@ -40,7 +41,7 @@ def convert(
     The options are those of `nextpix convert`: `level`, `model`, `keep`; `abs_error`, `rel_error`,
     `rms_error`, `psnr` and `bottleneck`, each a number or a mapping from patterns to numbers;
     `allow_more_loss`; `to`, `zarr_format`, `chunks`, `shards`, `access`; `jobs`, `max_memory`, `scheduler`
-    (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `series`,
+    (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `raw`, `series`,
     `remove_sources`, `allow_loss` and `dry_run`.
 
     With one source a failure raises. In a batch the other files go on, and the report says what failed.
@@ -52,7 +53,8 @@ def convert(
         if naming.is_one_target(given, text, checked.to):
             checked = checked.for_target(path.name)
             return Report.of(
-                [_convert_one(given[0], path, checked, watch.of(given[0]))], time.monotonic() - started
+                [_convert_one(with_layout(given[0], checked.raw), path, checked, watch.of(given[0]))],
+                time.monotonic() - started,
             )
         with Workers(checked, watch) as workers:
             files = Archiving(given, path, checked, watch, workers).run()
@@ -81,6 +83,8 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
     item, format = item_for(source), naming.format_of(source, target, options.to)
     if format is None:
         raise SettingsError(f"cannot tell the format of {target}; end its name in .zarr or .h5, or give --to")
+    if options.raw and is_tree(source):
+        raise SettingsError("--raw converts a folder's files one by one, so the target must be a folder")
     if options.exclude:
         raise SettingsError("--exclude copies files as they are, so the target must be a folder")
     given, source = source, joining.with_its_set(source) if options.series else source
@@ -101,7 +105,7 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
     will_go = options.remove_sources and not item.needed_by and not item.is_behind_link
     will_go &= not places.is_url(source) and (options.allow_loss or not glance.is_lossy)
     # A run may have been stopped between writing the target and deleting the source.
-    report, wanted = None, one.conversion_id(checksum, options)
+    report, wanted = None, one.conversion_id(source, checksum, options)
     if options.remove_sources and not options.overwrite:
         report = errands.converted_before(source, target, lambda stored, _: stored.conversion == wanted)
     is_unmarked = report is not None and will_go and not options.dry_run and not errands.sole_copy_of(target)

@@ -212,7 +212,7 @@ def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport 
     elif is_settled:
         report = converted_before(item.source, errand.root / name, lambda *_: True)
     elif errand.reason is None:
-        wanted = one.conversion_id(checksum, options)
+        wanted = one.conversion_id(item.source, checksum, options)
         report = converted_before(item.source, errand.target, lambda stored, _: stored.conversion == wanted)
     if report is not None:
         report.bytes_before, report.bytes_after = places.size_of(item.source), places.size_of(report.target)

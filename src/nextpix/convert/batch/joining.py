@@ -51,7 +51,9 @@ class Joining:
                 os.path.dirname(members[0].source),
                 tuple(posixpath.basename(one.name) for one in members),
             )
-            series = places.Series(os.path.join(folder, entry.source), names)
+            series = places.Series(
+                os.path.join(folder, entry.source), names, places.raw_layout_of(members[0].source)
+            )
             self._add(label, series, members, is_remainder=len(names) < len(entry.members))
 
     def _add(

@@ -17,6 +17,7 @@ from nextpix.convert.batch.contents import CONTENTS, ROOT, Contents, Entry, Stat
 from nextpix.convert.content.nodes import join, reading
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.formats.format import Format, StoreFormat
+from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError
 
@@ -83,9 +84,10 @@ def is_tree(location: str) -> bool:
 
 
 class Tree:
-    def __init__(self, sources: Sequence[str], by_name: bool | None = None) -> None:
+    def __init__(self, sources: Sequence[str], by_name: bool | None = None, raw: Sequence[str] = ()) -> None:
         """Unless `by_name`, one folder gives its contents. Otherwise each source goes by its own name."""
         self.items: list[Item] = []
+        self._raw, self._given = raw, set(sources)
         self.lists: dict[str, Contents] = {}  # those inside the sources, by their folder's name
         self._listed: dict[str, Entry] = {}  # by absolute path
         self._first_names: dict[places.Identity, str] = {}
@@ -204,6 +206,10 @@ class Tree:
     def _data(self, item: Item) -> Item:
         try:
             with reading(item.source):
+                source = with_layout(
+                    item.source, self._raw, None if item.source in self._given else item.name
+                )
+                item = dataclasses.replace(item, source=source)
                 format = formats.detect(item.source)
                 doubt = formats.why_unrecognised(item.source) if format in (None, formats.FOLDER) else None
         except NextpixError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
+import json
 import math
 import tempfile
 from collections.abc import Sequence
@@ -20,13 +21,16 @@ from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.joining import Joining, with_its_set
 from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, locations
 from nextpix.convert.content import blocks
+from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Note, Source, show
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
+from nextpix.convert.estimate.other_bytes import packed_share
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
+from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.making import subtract
@@ -42,6 +46,7 @@ _MOST_ARRAYS = 48
 _MOST_TO_BUILD = 1 << 24  # bytes
 _INDEX_BYTES = 16  # in HDF5, for each chunk
 _MEMBER_BYTES = 140  # the hashes, name and status of a file of a series
+_NODE_BYTES = 800  # besides its attributes, in a store with a recipe
 _DIGEST_BYTES = 30  # for each object, besides its path
 
 
@@ -124,8 +129,9 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
 def _items(source: str, options: Options) -> list[Item]:
     """Only a tree's files have names. A folder of only pictures would become one store, so it has none."""
     if not is_tree(source):
+        source = with_layout(source, options.raw)
         return [Item(with_its_set(source) if options.series else source, "", ItemKind.DATA)]
-    joining = Joining(Tree([source]).items, None)
+    joining = Joining(Tree([source], raw=options.raw).items, None)
     joining.find(options, Workers(options, Watch(), in_this_process=True))
     items = [item for item in joining.items() if item.kind is ItemKind.DATA and not item.same_as]
     return (
@@ -214,6 +220,9 @@ def _other_bytes(view: View, plans: list[ArrayPlan], options: Options, size: int
     rest = max(size - sum(plan.array.stored_bytes for plan in plans), 0)
     if isinstance(view.source, FileSource) and view.source.format is formats.SERIES:
         rest = _recipe_of_a_series(view.source)
+    if isinstance(view.source, FileSource):
+        texts = (json.dumps(to_json(node.attrs), indent=2) for node in view.nodes.values())
+        rest = round(rest * packed_share(view.source)) + sum(len(text) + _NODE_BYTES for text in texts)
     index = sum(
         _INDEX_BYTES
         * blocks.written_bytes(plan.array)

@@ -16,7 +16,7 @@ from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.numpy import NPY, NPZ
 from nextpix.convert.formats.pictures import PICTURE
-from nextpix.convert.formats.plain import DICOM, PLAIN_FORMATS
+from nextpix.convert.formats.plain import DICOM, PLAIN_FORMATS, RAW
 from nextpix.convert.formats.series import SERIES
 from nextpix.convert.formats.tiff import TIFF
 from nextpix.convert.formats.zarr import ZARR
@@ -48,6 +48,8 @@ def store_for(own: Format, to: str | None) -> Format:
 def detect(location: str) -> Format | None:
     if isinstance(location, places.Series):
         return SERIES
+    if isinstance(location, places.RawBinary):
+        return RAW
     if places.is_url(location) or os.path.isdir(location):
         if found := next((format for format in FORMATS if format.recognises_folder(location)), None):
             return found

@@ -15,9 +15,11 @@ from nextpix.convert.batch.tree import is_tree
 from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Note, Source, reading
 from nextpix.convert.content.origin import Origin, Verdict
+from nextpix.convert.formats.extra import MissingExtraError
 from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.formats.plain import raw
 from nextpix.convert.formats.series import finding
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
@@ -66,15 +68,15 @@ def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None =
                 checks.against_digest(target, result, options.resources, watch, _listed(pair))
                 _check_pointers(target, result, pair)
         elif (series := _series_of(pair)) is not None:
-            _check_series(
+            _check_files(
                 dataclasses.replace(pair, source=series[0]), series[1], result, options, watch, sheet
             )
         elif _is_the_same(pair):
             _check_copy(pair, result)
-        elif (pair.entry and pair.entry.state == State.FILE) or not _is_readable(pair.source):
+        elif pair.entry and pair.entry.state == State.FILE:
             raise NextpixError("differs from its source")
         else:
-            _compare(pair, result, options, watch, sheet)
+            _check_files(pair, True, result, options, watch, sheet)
     return result
 
 
@@ -100,17 +102,23 @@ def _series_of(pair: Pair) -> tuple[places.Series, bool] | None:
     return finding.named([os.path.join(folder, name) for name in present]), len(present) == len(names)
 
 
-def _check_series(
+def _check_files(
     pair: Pair, is_whole: bool, result: FileCheck, options: Options, watch: Watch, sheet: Sheet | None
 ) -> None:
-    """Some of its files make no array to compare, so the recipe's hashes vouch for them."""
-    if is_whole:
-        _compare(pair, result, options, watch, sheet)
-        return
+    """A part of a series, or a file whose library is missing, makes no array. The hashes vouch for it."""
+    lacking = None
+    try:
+        if is_whole:
+            _compare(dataclasses.replace(pair, source=_readable(pair)), result, options, watch, sheet)
+            return
+    except MissingExtraError as error:
+        lacking = error
     with _open_target(pair.target) as target:
         checks.against_digest(target, result, options.resources, watch, _listed(pair))
         recipe = Recipe.of(record.read(target))
-        assert recipe is not None
+        if recipe is None:
+            raise lacking or NextpixError("differs from its source")
+        result.notes += [Note("", f"was compared by its hash, since {lacking}")] if lacking else []
         result.problems += accounts.unlike_its_originals(
             recipe, target, pair.source, options.resources, watch
         )
@@ -128,9 +136,16 @@ def _is_the_same(pair: Pair) -> bool:
     ) == places.checksum_of(pair.target)
 
 
-def _is_readable(location: str) -> bool:
-    with reading(location):
-        return formats.detect(location) is not None
+def _readable(pair: Pair) -> str:
+    """The source. If it is raw binary, the target knows its layout."""
+    with reading(pair.source):
+        if any(map(formats.detect, places.files_of(pair.source))):
+            return pair.source
+    with suppress(NextpixError), _open_target(pair.target) as target:
+        for array in target.arrays:
+            if isinstance(layout := array.attrs.get(raw.ATTRIBUTE), str):
+                return places.with_raw_layout(pair.source, layout)
+    raise NextpixError("differs from its source")
 
 
 def _check_copy(pair: Pair, result: FileCheck) -> None:

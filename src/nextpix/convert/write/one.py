@@ -36,9 +36,10 @@ from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.stores.loss import summed_loss
 
 
-def conversion_id(checksum: str, options: Options) -> str:
+def conversion_id(source: str, checksum: str, options: Options) -> str:
     """Equal for the same settings on a source with the same content."""
-    return xxhash.xxh3_64_hexdigest(f"{checksum} {options.describe()} {options.zarr_format}".encode())
+    text = f"{checksum} {options.describe()} {options.zarr_format}{places.raw_layout_of(source)}"
+    return xxhash.xxh3_64_hexdigest(text.encode())
 
 
 def write(task: Task, options: Options, watch: Watch, client: Any = None, checksum: str = "") -> FileReport:
@@ -184,7 +185,7 @@ class _Writing:
             raise BetterCopiedError("it was a nextpix store already; restore it by itself for its own source")
         has_recipe = self.recipe is not None or isinstance(self.source, FileSource)
         writer = StoreWriter(view, options, self.watch, self.report, has_recipe and not options.restoring)
-        conversion = conversion_id(self.checksum, options)
+        conversion = conversion_id(task.source, self.checksum, options)
         with (
             Workspace(task.target, writer.layout_id(conversion, *self.companions)) as workspace,
             contextlib.closing(format.open_target(workspace, view, options)) as target,

@@ -58,5 +58,6 @@ CZI = PlainFormat("czi", "CZI", _is_czi, "czifile", (".czi",))
 ND2 = PlainFormat("nd2", "ND2", _is_nd2, "nd2", (".nd2",))
 LIF = PlainFormat("lif", "LIF", _is_lif, "liffile", (".lif",))
 GATAN = PlainFormat("gatan", "DM3/DM4", _is_gatan, sure_suffixes=(".dm3", ".dm4"))
+RAW = PlainFormat("raw", "raw binary (with --raw)", lambda name, start: False)
 
-PLAIN_FORMATS = (FITS, NIFTI, NETCDF3, CZI, ND2, LIF, GATAN, MRC)  # MRC has the weakest mark
+PLAIN_FORMATS = (FITS, NIFTI, NETCDF3, CZI, ND2, LIF, GATAN, RAW, MRC)  # MRC has the weakest mark

@@ -34,7 +34,7 @@ _SEGMENT = struct.Struct("<16sqq")
 _MOST_GAPS = 8  # places in an array for each subblock
 
 
-class _Kind(NamedTuple):
+class _SubblockKind(NamedTuple):
     """What the subblocks of one array have in common."""
 
     is_reduced: bool  # they belong to a pyramid
@@ -52,7 +52,7 @@ def read(file: PlainFile) -> None:
     _must_be_whole(file, opened.header)
     if any(entry.file_part != opened.header.file_part for entry in opened.subblock_directory):
         raise NoSamplesError("it is one of several files that hold an image together")
-    kinds: dict[_Kind, list[_Subblock]] = {}
+    kinds: dict[_SubblockKind, list[_Subblock]] = {}
     for subblock in opened.subblocks():
         entry = subblock.directory_entry
         kind, starts = _about(entry)
@@ -72,7 +72,7 @@ def _must_be_whole(file: PlainFile, header: Any) -> None:
         file.must_reach(at + _SEGMENT.size + _SEGMENT.unpack(file.bytes_at(at, _SEGMENT.size))[2])
 
 
-def _about(entry: Any) -> tuple[_Kind, dict[str, int]]:
+def _about(entry: Any) -> tuple[_SubblockKind, dict[str, int]]:
     if hasattr(entry, "dimension_entries"):  # czifile before 2026, which is the last for Python 3.11
         starts = {one.dimension: one.start for one in entry.dimension_entries}
         letters, dtype = entry.axes[:-1], np.dtype(entry.dtype.replace("F8", "c8")).base
@@ -82,11 +82,13 @@ def _about(entry: Any) -> tuple[_Kind, dict[str, int]]:
         starts |= dict(zip(letters, entry.start, strict=False))
     *lengths, samples = entry.stored_shape
     axes = [(_AXES.get(one, one), n) for one, n in zip(letters, lengths, strict=True) if n > 1 or one in "YX"]
-    kind = _Kind(entry.stored_shape != entry.shape, dtype.str, (*axes, *[("s", samples)] * (samples > 1)))
+    kind = _SubblockKind(
+        entry.stored_shape != entry.shape, dtype.str, (*axes, *[("s", samples)] * (samples > 1))
+    )
     return kind, {_AXES.get(letter, letter): start for letter, start in starts.items()}
 
 
-def _add(file: PlainFile, kind: _Kind, subblocks: list[_Subblock], root: ElementTree.Element) -> None:
+def _add(file: PlainFile, kind: _SubblockKind, subblocks: list[_Subblock], root: ElementTree.Element) -> None:
     inner, dtype = dict(kind.axes), np.dtype(kind.dtype)
     size = len(subblocks) * math.prod(inner.values()) * dtype.itemsize
     if kind.is_reduced and size < 16 * TINY_BYTES:  # a pyramid's edges come in many shapes

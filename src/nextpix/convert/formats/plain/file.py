@@ -21,6 +21,7 @@ from nextpix.convert.formats.plain.planes import MISSING, Planes
 from nextpix.convert.recipes.spans import Extent, Placement
 from nextpix.errors import CorruptDataError
 from nextpix.grid import Region
+from nextpix.stores.conventions import SATURATION
 
 HEADER = "header"
 _LEAST_HEADER_BYTES = 2048
@@ -177,6 +178,6 @@ def _length(value: Any) -> int:
 
 
 def significant(bits: Any, dtype: np.dtype) -> dict[str, int]:
-    """The attribute that keeps rounded values within a detector's range."""
+    """The attributes that keep rounded values below a detector's saturation."""
     is_narrow = dtype.kind == "u" and 0 < int(bits or 0) < 8 * dtype.itemsize
-    return {"valid_max": (1 << int(bits)) - 1} if is_narrow else {}
+    return dict.fromkeys(("valid_max", SATURATION), (1 << int(bits)) - 1) if is_narrow else {}

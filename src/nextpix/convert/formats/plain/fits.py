@@ -1,5 +1,6 @@
 """FITS. Each image HDU is an array; tables and tile-compressed images stay among the other bytes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Group
 from nextpix.convert.formats.plain.file import HEADER, PlainFile
 from nextpix.errors import CorruptDataError
+from nextpix.stores.conventions import SATURATION
 
 _BLOCK = 2880
 _TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -57,9 +59,13 @@ def _add(file: PlainFile, header: fits.Header, lengths: list[int], offset: int, 
         attrs |= {"scale_factor": float(scale), "add_offset": float(zero)}
     if dtype.kind != "f" and "BLANK" in numbers:
         attrs["_FillValue"] = int(numbers["BLANK"]) + int(zero) * is_biased
-    if tops := [numbers[key] for key in ("DATAMAX", "SATURATE") if key in numbers]:
-        attrs["valid_max"] = float(min(tops))
-    attrs |= {"valid_min": float(numbers["DATAMIN"])} if "DATAMIN" in numbers else {}
+    low, high = numbers.get("DATAMIN", -math.inf), numbers.get("DATAMAX", math.inf)
+    limits = {"valid_min": low, "valid_max": high} if low < high else {}
+    if "SATURATE" in numbers and scale:
+        limits["valid_max"] = min(numbers["SATURATE"], limits.get("valid_max", math.inf))
+        level = numbers["SATURATE"] if is_biased else (numbers["SATURATE"] - zero) / scale
+        attrs[SATURATION] = level if dtype.kind == "f" else round(level)
+    attrs |= {key: float(limit) for key, limit in limits.items() if math.isfinite(limit)}
     attrs |= {"units": cards["BUNIT"]} if "BUNIT" in cards else {}
     names = [*"xyz", *(f"axis{number}" for number in range(4, len(lengths) + 1))][: len(lengths)]
     sizes = {

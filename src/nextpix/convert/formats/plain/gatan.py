@@ -25,19 +25,19 @@ _AXES = {1: "x", 2: "yx", 3: "zyx", 4: ("scan_y", "scan_x", "y", "x")}
 _LONGEST_TEXT = 4096  # bytes
 
 
-class _Run(NamedTuple):
-    """An array's place."""
+class _TagArray(NamedTuple):
+    """Where it lies."""
 
     offset: int
     size: int
 
 
 def read(file: PlainFile) -> None:
-    reader = _Reader(file)
+    reader = _TagReader(file)
     tags = reader.group()
     thumbnails = {str(one.get("ImageIndex")) for one in tags.get("Thumbnails", {}).values()}
     for number, image in tags.get("ImageList", {}).items():
-        if number not in thumbnails and isinstance(image.get("ImageData", {}).get("Data"), _Run):
+        if number not in thumbnails and isinstance(image.get("ImageData", {}).get("Data"), _TagArray):
             _add(file, image, reader.order)
 
 
@@ -61,18 +61,18 @@ def _add(file: PlainFile, image: dict[str, Any], order: str) -> None:
         samples="bgra" * bool(colours),
         is_labels=code == _BINARY,
     )
-    header = _without_runs({"Calibrations": data.get("Calibrations"), "ImageTags": image.get("ImageTags")})
+    header = _without_arrays({"Calibrations": data.get("Calibrations"), "ImageTags": image.get("ImageTags")})
     axes = dict(zip(names, lengths, strict=True)) | colours
     file.add_image(axes, dtype, data["Data"].offset, described, {HEADER: abridged(header, size)})
 
 
-def _without_runs(tags: Any) -> Any:
+def _without_arrays(tags: Any) -> Any:
     if not isinstance(tags, dict):
         return tags
-    return {name: _without_runs(value) for name, value in tags.items() if not isinstance(value, _Run)}
+    return {name: _without_arrays(value) for name, value in tags.items() if not isinstance(value, _TagArray)}
 
 
-class _Reader:
+class _TagReader:
     """The tree is big-endian, with counts of 4 bytes in DM3 and 8 in DM4. Values have their own order."""
 
     def __init__(self, file: PlainFile) -> None:
@@ -99,7 +99,7 @@ class _Reader:
             case (kind, length) if kind == _STRING:
                 return self._take(length).decode("latin-1")
             case (kind, *element, length) if kind == _ARRAY:
-                run = _Run(self._at, length * self._type(element).itemsize)
+                run = _TagArray(self._at, length * self._type(element).itemsize)
                 if element == [4] and name != "Data" and run.size <= _LONGEST_TEXT:
                     return self._take(run.size).decode(
                         f"utf-16-{'le' if self.order == '<' else 'be'}", "replace"

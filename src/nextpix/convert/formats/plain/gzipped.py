@@ -17,6 +17,10 @@ _HAS_CRC, _HAS_EXTRA, _HAS_NAME, _HAS_COMMENT = 2, 4, 8, 16
 _INDEXES = (b"BC", b"RA")  # in the extra field, bgzip and dictzip say where their compressed blocks end
 
 
+class _Scratch(tempfile.SpooledTemporaryFile):
+    name = "unpacked"  # some libraries need one that is text
+
+
 def is_gzip(file: IO[bytes]) -> bool:
     file.seek(0)
     return file.read(len(_MAGIC)) == _MAGIC
@@ -36,7 +40,7 @@ def start_of(file: IO[bytes], count: int) -> bytes:
 
 def unpacked(source: Source, file: IO[bytes]) -> IO[bytes]:
     """In a scratch file, since gzip can only be read from its start."""
-    scratch = source.enter_context(tempfile.SpooledTemporaryFile(_LARGEST_IN_MEMORY))  # noqa: SIM115
+    scratch = source.enter_context(_Scratch(_LARGEST_IN_MEMORY))
     file.seek(0)
     for part in gunzip(iter(lambda: file.read(_LONGEST_HEAD), b"")):
         scratch.write(part)

@@ -42,7 +42,7 @@ def read(file: PlainFile) -> None:
     attrs: dict[str, Any] = significant(about.bitsPerComponentSignificant, dtype)
     attrs[HEADER] = abridged(_header(opened), opened.nbytes)
     offsets = offsets.reshape(tuple(loops.values()))
-    file.add_image(axes, dtype, offsets, _image(opened, samples), attrs, row=row, padding=padding)
+    file.add_image(axes, dtype, offsets, _image(opened), attrs, row=row, padding=padding)
 
 
 def _header(opened: Any) -> dict[str, Any]:
@@ -53,8 +53,11 @@ def _header(opened: Any) -> dict[str, Any]:
     }
 
 
-def _image(opened: Any, samples: int) -> Image:
-    described = opened.metadata.channels or []
+def _image(opened: Any) -> Image:
+    try:
+        described = opened.metadata.channels or []
+    except Exception:  # nd2 fails in many ways on a description that it has not met, and frames need none
+        described = []
     channels = [
         Channel(one.channel.name, "{:02X}{:02X}{:02X}".format(*one.channel.color)) for one in described
     ]
@@ -65,4 +68,4 @@ def _image(opened: Any, samples: int) -> Image:
     for loop in opened.experiment:
         if loop.type == "TimeLoop":
             sizes["t"] = Size(loop.parameters.periodMs or loop.parameters.periodDiff.avg or 0, "ms")
-    return Image(sizes=sizes, channels=channels, samples="bgra"[:samples] if samples > 1 else "")
+    return Image(sizes=sizes, channels=channels)

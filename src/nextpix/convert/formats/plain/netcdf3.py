@@ -22,7 +22,7 @@ _TYPES = dict(enumerate(("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 
 
-class _Variable(NamedTuple):
+class _Declaration(NamedTuple):
     dimensions: list[int]
     attrs: dict[str, Any]
     dtype: np.dtype
@@ -30,7 +30,7 @@ class _Variable(NamedTuple):
 
 
 def read(file: PlainFile) -> None:
-    header = _Header(file)
+    header = _ClassicHeader(file)
     names, lengths = list(header.dimensions), list(header.dimensions.values())
     if any(number >= len(names) for one in header.variables.values() for number in one.dimensions):
         raise CorruptDataError("its header names a dimension that it lacks")
@@ -98,7 +98,7 @@ def _types(attrs: dict[str, Any]) -> dict[str, str | None]:
     return {name: to_zarr.type_of(value) for name, value in attrs.items()}
 
 
-class _Header:
+class _ClassicHeader:
     def __init__(self, file: PlainFile) -> None:
         version = file.bytes_at(3, 1)[0]
         self._file, self._at = file, 4
@@ -126,10 +126,10 @@ class _Header:
         values = np.frombuffer(content, dtype).astype(dtype.newbyteorder("="))
         return values[0] if len(values) == 1 else values
 
-    def _variable(self) -> _Variable:
+    def _variable(self) -> _Declaration:
         dimensions = np.frombuffer(self._padded(self._count() * self._count_bytes), f">u{self._count_bytes}")
         attrs, dtype, _size = self._list(_ATTRIBUTES, self._attribute), self._type(), self._count()
-        return _Variable(dimensions.tolist(), attrs, dtype, self._number(self._offset_bytes))
+        return _Declaration(dimensions.tolist(), attrs, dtype, self._number(self._offset_bytes))
 
     def _type(self) -> np.dtype:
         self._expect((code := self._number(4)) in _TYPES)

@@ -30,7 +30,15 @@ _LONGEST_LABEL = 200  # bytes
 # Attributes and tags that say what the samples mean. Others, such as a time stamp, may vary between planes.
 _MEANING = {
     *(LOSS_ATTRIBUTE, "scale_factor", "add_offset", "valid_range", "valid_min", "valid_max", "units"),
-    *("palette", "mode", "PhotometricInterpretation", "ColorMap", "BitsPerSample", "ExtraSamples"),
+    *(
+        "raw_layout",
+        "palette",
+        "mode",
+        "PhotometricInterpretation",
+        "ColorMap",
+        "BitsPerSample",
+        "ExtraSamples",
+    ),
     *("Orientation", "XResolution", "YResolution", "ResolutionUnit", "Make", "Model", "GDAL_METADATA"),
     *("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "GeoKeyDirectoryTag"),
     *("GeoDoubleParamsTag", "GeoAsciiParamsTag"),
@@ -177,7 +185,7 @@ def named(paths: Sequence[str], is_taken: Callable[[str], bool] = lambda _: Fals
     label = f"{start}{{{first}..{last}}}{end}"
     while is_taken(label) or os.path.lexists(os.path.join(folder, label)):
         label = "_" + label
-    return places.Series(os.path.join(folder, label), names)
+    return places.Series(os.path.join(folder, label), names, places.raw_layout_of(paths[0]))
 
 
 def _shared_start(names: list[str]) -> str:

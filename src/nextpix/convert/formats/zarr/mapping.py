@@ -68,7 +68,7 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
             (view.left_out if has_more else view.notes).append(Note(node.path, text))
         elif not dimensions.is_placeholder(node):
             view.put(_array(view, node, paths[node.path], is_netcdf, is_dataset), node.path)
-    view.is_dataset = source.format is HDF5 and any(array.dims for array in view.arrays)
+    view.is_dataset = source.format in (HDF5, NETCDF3) and any(array.dims for array in view.arrays)
     if has_details:
         to_zarr.move_details_to_groups(view)
     view.side_files = {paths[name]: content for name, content in side_files.items()}
