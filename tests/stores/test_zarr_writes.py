@@ -195,6 +195,7 @@ def test_the_writers_array_appends_what_zarr_would(tmp_path, zarr_format, option
     assert_exact(live[...], other[...])
 
 
+@pytest.mark.skipif(not hasattr(MemoryStore, "set_sync"), reason="needs zarr 3.1.6")
 def test_a_frame_that_cannot_be_stored_does_not_lengthen_the_array(tmp_path):
     live = nextpix.zarr.create_array(
         tmp_path, shape=(0, 8, 8), dtype="u2", maxshape=(None, 8, 8), level="fast"

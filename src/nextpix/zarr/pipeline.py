@@ -42,9 +42,9 @@ class Pipeline(_Usual):
     def from_codecs(cls, codecs: Iterable[Any], **options: Any) -> Any:
         """Every other array gets zarr's own class."""
         chain = tuple(codecs)
-        return (super() if len(chain) == 1 and _is_nextpix(chain[0]) else _Usual).from_codecs(
-            chain, **options
-        )
+        if len(chain) == 1 and _is_nextpix(chain[0]):
+            return super().from_codecs(chain, **options)
+        return _Usual.from_codecs(chain, **options)
 
     async def read(self, batch_info: Iterable[Any], out: NDBuffer, drop_axes: Shape = ()) -> Any:
         def put_out(part: _Part, stored: Buffer | None) -> None:
