@@ -163,6 +163,8 @@ def test_labels_go_with_their_image_and_stay_exact(tmp_path, zarr_format):
     assert scales_of(node) == scales_of(labels) == [[2, 0.5, 0.5]]
     assert type(ome_zarr_models.open_ome_zarr(store / "labels/nuclei_mask")).__name__ == "ImageLabel"
     assert zarr.open_group(store / "other").attrs["operator"] == "night shift"
+    report = checked(store, tmp_path / "again.zarr", abs_error={"0": 3}, allow_more_loss=True)
+    assert [array.path for array in report.arrays if array.loss] == ["0"]
     restore(store, tmp_path / "back.h5")
     with h5py.File(tmp_path / "back.h5") as file:
         assert set(file) == {"raw", "nuclei_mask", "times"} and np.array_equal(file["nuclei_mask"], numbers)
@@ -191,6 +193,16 @@ def test_a_cube_in_another_order_comes_back_in_its_own(tmp_path):
     checked(tmp_path / "free.ome.zarr", tmp_path / "b.h5")
     restore(tmp_path / "b.h5", tmp_path / "again.zarr")
     assert np.array_equal(read(tmp_path / "again.zarr")[0].data[0], cube.T)
+
+
+def test_netcdf_3_comes_back_from_a_store_that_had_unpacked_it(tmp_path):
+    packing = {"v": {"dtype": "i2", "scale_factor": np.float32(0.5), "_FillValue": -1}}
+    dataset = xarray.Dataset({"v": (("lon", "lat"), image((60, 50), "i2") / 2)})
+    dataset.to_netcdf(source := tmp_path / "a.nc", format="NETCDF3_CLASSIC", encoding=packing)
+    checked(source, tmp_path / "plain.zarr")
+    for before, name in ((source, "b.ome.zarr"), (tmp_path / "plain.zarr", "c.ome.zarr")):
+        checked(before, tmp_path / name)
+        assert read(tmp_path / name)[0].data[0].shape == (50, 60) and comes_back(source, tmp_path / name)
 
 
 def test_a_tree(tmp_path):

@@ -38,7 +38,14 @@ class Rule:
 
     def _spellings(self, variable: Variable, with_its_file: bool) -> list[str]:
         files = self._file_spellings(variable)
-        own = [variable.name.strip("/"), variable.basename, *variable.links, *variable.new_paths]
+        # In OME-Zarr 0 is an image's first level, and must not also mean that of its labels.
+        is_level_of_labels = variable.stay_exact and variable.basename.isdecimal()
+        own = [
+            variable.name.strip("/"),
+            *[variable.basename] * (not is_level_of_labels),
+            *variable.links,
+            *variable.new_paths,
+        ]
         inside = [f"{file}/{name}" for file in files for name in own if "/" in self._text]
         return own + inside + (files if with_its_file or variable.is_alone else [])
 

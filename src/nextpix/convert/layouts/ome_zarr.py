@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import math
 import posixpath
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nextpix.convert import places
 from nextpix.convert.content.arrangement import arranged
 from nextpix.convert.content.image import Image, describe, undescribed
 from nextpix.convert.content.nodes import Array, Group, Node, SideFile, join, parents
 from nextpix.convert.content.view import View, no_data_mark
 from nextpix.convert.formats import ome_xml
+from nextpix.convert.formats.netcdf import DETAILS, details_of
 from nextpix.convert.formats.zarr import ome
 from nextpix.convert.formats.zarr.conventions import as_xarray_reads
 from nextpix.convert.layouts import ome_metadata
@@ -40,6 +45,10 @@ class _Pyramid:
     @property
     def lengths(self) -> dict[str, int]:
         return {letter: self.levels[0].shape[axis] for letter, axis in self.axes.sources.items()}
+
+    @property
+    def is_whole(self) -> bool:
+        return math.prod(self.lengths.values()) == math.prod(self.levels[0].shape)
 
     def parts(self, names: str) -> dict[Index, list[Array]]:
         """The levels of each image that it is split into."""
@@ -70,8 +79,14 @@ def lay_out(view: View) -> None:
         _put_group(view, "OME", {"series": list(map(str, range(len(firsts))))})
         if content := ome_xml.without_samples(str(xml), firsts) or ome_xml.written(firsts):
             view.side_files["OME/METADATA.ome.xml"] = SideFile.of(content)
+    _put_the_rest(view, {path: node for path, node in nodes.items() if path not in used}, side_files, origins)
+
+
+def _put_the_rest(
+    view: View, nodes: dict[str, Node], side_files: dict[str, SideFile], origins: dict[str, str]
+) -> None:
     for path, node in nodes.items():
-        if path not in used and (node.attrs or isinstance(node, Array)):
+        if node.attrs or isinstance(node, Array):
             view.put(dataclasses.replace(node, path=join(_REST, path)), origins.get(path, path))
     for name, file in side_files.items():
         path = join(_REST, name)
@@ -83,7 +98,9 @@ def lay_out(view: View) -> None:
 
 def _images(nodes: dict[str, Node]) -> list[Array]:
     """Coordinates, tables and tiny arrays are no images, unless there is nothing better."""
-    arrays = sorted((node for node in nodes.values() if isinstance(node, Array)), key=_natural_order)
+    arrays = [
+        one for path in sorted(nodes, key=places.in_natural_order) if isinstance(one := nodes[path], Array)
+    ]
     planes = [one for one in arrays if one.numeric and one.nbytes and len(one.shape) > 1]
     variables = (Variable(one.path, one.shape, np.dtype(float), undescribed(one).attrs) for one in planes)
     measured = {variable.name for variable in candidate_images(variables)}
@@ -111,17 +128,10 @@ def _pyramids(nodes: dict[str, Node]) -> list[_Pyramid]:
     return pyramids
 
 
-def _natural_order(array: Array) -> list[Any]:
-    return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", array.path))]
-
-
 def _is_next_level(array: Array, pyramid: _Pyramid) -> bool:
     last, spatial = pyramid.levels[-1], [pyramid.axes.sources.get(letter) for letter in "zyx"]
-    if (parents(array.path), array.dtype, len(array.shape)) != (
-        parents(last.path),
-        last.dtype,
-        len(last.shape),
-    ):
+    is_beside = posixpath.dirname(array.path) == posixpath.dirname(last.path)
+    if not is_beside or array.dtype != last.dtype or len(array.shape) != len(last.shape):
         return False
     pairs = enumerate(zip(array.shape, last.shape, strict=True))
     return all(own <= other if axis in spatial else own == other for axis, (own, other) in pairs)
@@ -129,34 +139,28 @@ def _is_next_level(array: Array, pyramid: _Pyramid) -> bool:
 
 def _with_labels(pyramids: list[_Pyramid]) -> list[_Pyramid]:
     """Labels go to the one nearest image that they fit. Any others are images of their own."""
-    images, attached = [one for one in pyramids if not one.image.is_labels], set()
+    below, attached = defaultdict[tuple[str, int | None], list[_Pyramid]](list), set[str]()
+    for image in (one for one in pyramids if one.is_whole and not one.image.is_labels):
+        for folder in parents(image.levels[0].path):
+            below[folder, image.lengths.get("x")].append(image)
     for labels in (one for one in pyramids if one.image.is_labels):
-        own, by_nearness = labels.levels[0], dict[int, list[_Pyramid]]()
-        for image in images:
-            if _fit(_axes_beside(labels, image), image):
-                shared = set(parents(own.path)) & set(parents(image.levels[0].path))
-                by_nearness.setdefault(len(shared), []).append(image)
-        if len(nearest := by_nearness.get(max(by_nearness, default=0), [])) == 1:
-            nearest[0].labels.append(_axes_beside(labels, nearest[0]))
-            attached.add(own.path)
+        for folder in parents(labels.levels[0].path):
+            pairs = ((image, _fitted(labels, image)) for image in below[folder, labels.lengths.get("x")])
+            fitting = list(itertools.islice(((image, own) for image, own in pairs if own), 2))
+            if len(fitting) == 1:
+                fitting[0][0].labels.append(fitting[0][1])
+                attached.add(labels.levels[0].path)
+            if fitting:
+                break
     return [one for one in pyramids if one.levels[0].path not in attached]
 
 
-def _axes_beside(labels: _Pyramid, image: _Pyramid) -> _Pyramid:
+def _fitted(labels: _Pyramid, image: _Pyramid) -> _Pyramid | None:
     """Labels that do not name their axes take the image's, if they have its shape."""
-    is_alike = not labels.image.axes and labels.levels[0].shape == image.levels[0].shape
-    return dataclasses.replace(labels, axes=image.axes) if is_alike else labels
-
-
-def _fit(labels: _Pyramid, image: _Pyramid) -> bool:
-    is_whole = all(
-        np.prod(list(one.lengths.values())) == np.prod(one.levels[0].shape) for one in (labels, image)
-    )
-    return (
-        is_whole
-        and len(labels.levels) == len(image.levels)
-        and labels.lengths.items() <= image.lengths.items()
-    )
+    if not labels.image.axes and labels.levels[0].shape == image.levels[0].shape:
+        labels = dataclasses.replace(labels, axes=image.axes)
+    fits = labels.is_whole and labels.lengths.items() <= image.lengths.items()
+    return labels if fits and len(labels.levels) == len(image.levels) else None
 
 
 def _put_image(view: View, folder: str, image: Image, levels: list[Array], origins: dict[str, str]) -> Array:
@@ -169,6 +173,11 @@ def _put_image(view: View, folder: str, image: Image, levels: list[Array], origi
     _put_group(view, folder, ome_metadata.content(image, placed))
     for level, array in zip(levels, placed, strict=True):
         view.put(array, origins[level.path])
+        if view.source.zarr_format and "packed as" in (
+            details := details_of(view.source, origins[level.path])
+        ):
+            variables = view.nodes[folder].attrs.setdefault(DETAILS, {"variables": {}})["variables"]
+            variables[posixpath.basename(array.path)] = details  # a netCDF file's recipe needs them
     return placed[0]
 
 
