@@ -87,9 +87,17 @@ def test_a_folder_of_any_planes_is_one_array(tmp_path, suffix, write, target):
     assert (tmp_path / f"one{suffix}").read_bytes() == (folder / f"t7{suffix}").read_bytes()
 
 
+def test_one_file_of_a_private_folder_stays_private(tmp_path):
+    planes(tmp_path / "in/run").chmod(0o700)
+    convert(tmp_path / "in", tmp_path / "s.zarr", **FAST)
+    assert restore(tmp_path / "s.zarr", tmp_path / "back", only="img_2.tif").ok
+    source = description(tmp_path / "in")
+    assert description(tmp_path / "back/in") == {name: source[name] for name in (".", "run", "run/img_2.tif")}
+
+
 def test_without_series_each_file_is_an_array(tmp_path, capsys):
     folder = planes(tmp_path / "in", range(1, 5))
-    for target in ("out", "s.zarr"):
+    for target in ("out", "s.zarr", "s.ome.zarr"):
         assert run(capsys, "convert", folder, tmp_path / target, "--no-series", "--level", "fast")[0] == 0
         assert verify(folder, tmp_path / target).ok
     assert len(stores_in(tmp_path / "out")) == len(zarr.open_group(tmp_path / "s.zarr")) == 4

@@ -6,15 +6,19 @@ import dataclasses
 import filecmp
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from nextpix.convert import places
+from nextpix.convert.batch import folders
 from nextpix.convert.batch.errands import Errand
-from nextpix.convert.content.nodes import Note
-from nextpix.convert.content.status import give
+from nextpix.convert.content.nodes import Note, parents
+from nextpix.convert.content.origin import Origin
+from nextpix.convert.content.status import FileStatus, give
 from nextpix.convert.formats import loss_file, open_source
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.own_digest import DigestCheck
 from nextpix.convert.write import original
@@ -49,13 +53,22 @@ def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
                     ]
                 moves[path] = targets[file.name]
                 report.bytes_after += path.stat().st_size
+            statuses = {} if errand.is_series else _folders(own.origin, own.recipe, targets)
+            modes = folders.make_folders(errand.target, statuses) if statuses else {}
             if _publish(built, moves, options.overwrite):
                 report.status = "converted"
+            folders.finish_folders(errand.target, statuses, modes, least=0)
             workspace.discard()
     report.members = [path.name for path in targets.values()] if len(targets) > 1 else []
     report.verdict, report.left_out = own.origin.verdict, list(own.origin.not_kept)
     report.differences = own.differences
     return report
+
+
+def _folders(origin: Origin, recipe: Recipe, names: Iterable[str]) -> dict[str, FileStatus | None]:
+    """Those on the way to these files of a folder, which may be all that kept them private."""
+    statuses = {"": origin.status} | {member.name: member.status for member in recipe.members}
+    return {name: statuses.get(name) for name in sorted({one for name in names for one in parents(name)})}
 
 
 def _publish(built: Path, moves: dict[Path, Path], overwrite: bool) -> bool:
@@ -68,7 +81,6 @@ def _publish(built: Path, moves: dict[Path, Path], overwrite: bool) -> bool:
         refuse_existing(target, overwrite)
     flush(built)
     for path, target in moves.items():
-        target.parent.mkdir(parents=True, exist_ok=True)
         if target.is_dir():
             remove(target)
         os.replace(path, target)

@@ -46,7 +46,7 @@ class Proof:
                 raise misplaced[min(misplaced.keys() - known or known)]
         for name, error in misplaced.items():
             self.view.note(name, f"its samples cannot be put back ({error}), {_TWICE}")
-        return Recipe(files, recipe.steps, members_of(source.location))
+        return Recipe(files, recipe.steps, members_of(source.location), bool(source.in_series))
 
     def _subtracted(
         self, source: FileSource, misplaced: dict[str, MisplacedError]

@@ -50,9 +50,10 @@ class Recipe:
     files: list[FileRecipe]
     steps: SideFile
     members: Sequence[Member] = ()
+    has_series: bool = False  # whether files were joined into one array
 
     def put_in(self, record: Record) -> None:
-        content: dict[str, Any] = {"version": _VERSION}
+        content: dict[str, Any] = {"version": _VERSION} | ({"has_series": True} if self.has_series else {})
         if len(self.files) > 1:
             record.attachments[_FILES] = _packed(self.files)
         else:
@@ -77,6 +78,7 @@ class Recipe:
             [checked(FileRecipe, file) for file in files or content.get("files", [])],
             record.attachments[RECIPE],
             checked(list[Member], content.get("members", [])),
+            content.get("has_series") is True,
         )
         if not are_sound(recipe.members):
             raise damaged("a folder or link would lie outside the target")

@@ -180,7 +180,8 @@ def _open_source(pair: Pair) -> Source:
         source = unless_it_fits.enter_context(formats.open_source(pair.source, pair.alone))
         if isinstance(source, FolderSource) and source.in_series and not is_tree(pair.target):
             with _open_target(pair.target) as target:
-                if not target.nodes.keys().isdisjoint(source.in_series):
+                recipe = Recipe.of(record.read(target))
+                if not (recipe.has_series if recipe else target.nodes.keys().isdisjoint(source.in_series)):
                     return formats.open_source(pair.source, alone=True)
         unless_it_fits.pop_all()
     return source
