@@ -2,7 +2,7 @@
 
     python benchmarks/convert.py CORPUS [SECTION...]
 
-The sections are memory, threads, overhead, tiffs, small, estimate and cluster; each takes a minute or a few.
+The sections are memory, threads, overhead, tiffs, series, small, estimate and cluster; each takes minutes.
 Run the timed ones on an idle machine with at least two cores. `small` needs h5repack.
 """
 
@@ -167,8 +167,8 @@ def tiffs(corpus, folder, frames, count=5000):
     encode_and_check(crops[:50])
     steps = {
         "encode and check in memory": lambda: encode_and_check(crops),
-        "convert -j 1": lambda: convert(folder / "tree", folder / "one", jobs=1),
-        "convert -j 2": lambda: convert(folder / "tree", folder / "two", jobs=2),
+        "convert -j 1": lambda: convert(folder / "tree", folder / "one", jobs=1, series=False),
+        "convert -j 2": lambda: convert(folder / "tree", folder / "two", jobs=2, series=False),
         "verify -j 2, by itself": lambda: verify(folder / "two", jobs=2),
         "restore -j 2": lambda: restore(folder / "two", folder / "back", jobs=2),
     }
@@ -177,6 +177,54 @@ def tiffs(corpus, folder, frames, count=5000):
     )
     table(f"For each of {count:,} TIFFs of 128x128, warm", ("step", "time", "CPU time"), rows)
     assert filecmp.cmp(folder / "tree/0/0.tif", folder / "back/0/0.tif", shallow=False)
+
+
+def series(corpus, folder, frames):
+    def files_of(stack, name):
+        (folder / name).mkdir()
+        for number, plane in enumerate(stack):
+            tifffile.imwrite(folder / name / f"z{number:05}.tif", plane)
+        return folder / name
+
+    def stored(archive):
+        return [path.stat().st_size for path in archive.rglob("*") if path.is_file()]
+
+    def gains():
+        for kind in ("medical", "microscopy"):
+            arrays = (np.load(path)["data"] for path in sorted(corpus.glob(f"{kind}/*.npz")))
+            stacks = [one for one in arrays if one.ndim == 3 and min(one.shape) >= 8]
+            sizes = np.zeros(4)
+            for number, stack in enumerate(stacks):
+                archive = folder / f"{kind}{number}.out"
+                convert(tree := files_of(stack, f"{kind}{number}"), archive, jobs=1)
+                convert(tree, singly := archive.with_suffix(".singly"), jobs=1, series=False)
+                apart = sum(len(nextpix.encode(plane)) for plane in stack)
+                sizes += sum(stored(archive)), len(nextpix.encode(stack)), apart, sum(stored(singly))
+            yield kind, len(stacks), *(f"{ratio:.2f}" for ratio in sizes[0] / sizes[1:])
+
+    heading = ("kind", "stacks", "`encode` of the stack", "`encode` of each plane", "`--no-series`")
+    table("The size of an archive of numbered TIFFs, against", heading, gains())
+
+    def costs():
+        for count in (1000, 10_000):
+            crops = (planes(corpus)[0][k % 800 :, k // 800 * 60 :][:128, :128] for k in range(count))
+            tree, archive = files_of(crops, str(count)), folder / f"{count}.out"
+            row = [f"{count:,}"]
+            for arguments in (
+                ["convert", tree, archive, "--level", "fast"],
+                ["restore", archive, folder / f"{count}.back"],
+                ["restore", archive, folder / f"{count}.tif", "--only", "z00500.tif"],
+            ):
+                process = subprocess.Popen([*COMMAND, *arguments, "-j", "1"], stdout=subprocess.DEVNULL)
+                _, status, usage = os.wait4(process.pid, 0)
+                assert status == 0
+                row.append(f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 1000:.0f} MB")
+            assert filecmp.cmp(tree / "z00500.tif", folder / f"{count}.tif", shallow=False)
+            chunks = sum(stored(next(archive.glob("*.zarr")) / "c"))
+            yield *row, len(stored(archive)), (sum(stored(archive)) - chunks) // count
+
+    heading = ("files", "convert", "restore", "restore one", "files stored", "bytes beside chunks, for each")
+    table("CPU time and peak memory for a series of 128x128 at level fast, on Linux", heading, costs())
 
 
 def small(corpus, folder, frames):
@@ -299,6 +347,7 @@ SECTIONS = {
     "threads": threads,
     "overhead": overhead,
     "tiffs": tiffs,
+    "series": series,
     "small": small,
     "estimate": estimates,
     "cluster": cluster,

@@ -109,6 +109,7 @@ def test_loss_keeps_the_padding_and_the_stored_bits(tmp_path, limit):
     restore(tmp_path / "a.zarr", tmp_path / "b.dcm")
     back = pydicom.dcmread(tmp_path / "b.dcm").pixel_array
     assert abs(back - plane).max() == 6 and plane.max() == 2047
+    assert np.array_equal(back >= 2047, plane == 2047)
     marks = range(-2000, (limit or -2000) + 1)
     assert np.array_equal(np.isin(back, marks), np.isin(plane, marks))
 

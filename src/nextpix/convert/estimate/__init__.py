@@ -25,7 +25,7 @@ from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Note, Source, show
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
-from nextpix.convert.estimate.other_bytes import packed_share
+from nextpix.convert.estimate.other_bytes import packed_share, recipe_of_a_series
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.format import FileSource, StoreFormat
@@ -45,7 +45,6 @@ _MOST_FILES = 24
 _MOST_ARRAYS = 48
 _MOST_TO_BUILD = 1 << 24  # bytes
 _INDEX_BYTES = 16  # in HDF5, for each chunk
-_MEMBER_BYTES = 140  # the hashes, name and status of a file of a series
 _NODE_BYTES = 800  # besides its attributes, in a store with a recipe
 _DIGEST_BYTES = 30  # for each object, besides its path
 
@@ -199,30 +198,14 @@ def _estimate_arrays(
     return results
 
 
-def _recipe_of_a_series(series: FileSource) -> int:
-    """Headers that are alike cost little, so each further file is taken to add what the first few do."""
-    count, paths = len(series.in_series), places.files_of(series.location)
-    few = min(count, _MOST_FILES, 4 * _MOST_TO_BUILD // (places.size_of(paths[0]) + 1))
-
-    def packed(files: int) -> int:
-        steps = StepWriter(stream := io.BytesIO())
-        for _, path, placement in itertools.islice(series.files(), files):
-            subtract(path, placement, steps, Watch())
-        steps.flush()
-        return stream.tell()
-
-    first = packed(min(few, 1))
-    return first + (packed(few) - first) * (count - 1) // max(few - 1, 1) + count * _MEMBER_BYTES
-
-
 def _other_bytes(view: View, plans: list[ArrayPlan], options: Options, size: int, coded: int) -> int:
     """All but the coded chunks. Where HDF5's own structures matter, they are built to see."""
     rest = max(size - sum(plan.array.stored_bytes for plan in plans), 0)
-    if isinstance(view.source, FileSource) and view.source.format is formats.SERIES:
-        rest = _recipe_of_a_series(view.source)
     if isinstance(view.source, FileSource):
         texts = (json.dumps(to_json(node.attrs), indent=2) for node in view.nodes.values())
-        rest = round(rest * packed_share(view.source)) + sum(len(text) + _NODE_BYTES for text in texts)
+        is_series = view.source.format is formats.SERIES
+        rest = recipe_of_a_series(view.source) if is_series else round(rest * packed_share(view.source))
+        rest += sum(len(text) + _NODE_BYTES for text in texts)
     index = sum(
         _INDEX_BYTES
         * blocks.written_bytes(plan.array)

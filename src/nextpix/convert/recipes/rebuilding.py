@@ -58,7 +58,7 @@ class Rebuilder(contextlib.ExitStack):
             if output is not None:
                 output.write(part)
         rebuilding.patch()
-        if rebuilding.other.hexdigest() != file.other_sha256:
+        if file.other_sha256 not in ("", rebuilding.other.hexdigest()):
             raise damaged("its other bytes do not match their hash")
         return rebuilding.unpacked.hexdigest()
 

@@ -97,7 +97,8 @@ class Recipe:
 def _packed(files: list[FileRecipe]) -> SideFile:
     writer = StepWriter(buffer := io.BytesIO())
     for file in files:
-        writer.step("file", without_defaults(file))
+        # A hash is much of what a small file costs, and the whole file's covers the other bytes.
+        writer.step("file", without_defaults(file) | ({"other_sha256": ""} if file.is_exact else {}))
     writer.step("end")
     writer.flush()
     return SideFile(buffer.tell(), lambda: io.BytesIO(buffer.getvalue()))

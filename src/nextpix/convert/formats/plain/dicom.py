@@ -16,6 +16,7 @@ from nextpix.convert.content.image import Image, Size
 from nextpix.convert.formats.format import NoSamplesError, Slot
 from nextpix.convert.formats.plain.file import HEADER, PlainFile, abridged
 from nextpix.errors import CorruptDataError, NextpixError
+from nextpix.stores.conventions import SATURATION
 
 _LONGEST_VALUE = 1 << 16  # bytes; a longer one is not read, and only the recipe has it
 _PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -156,7 +157,7 @@ def _numbers(header: dict[str, Any], keyword: str, count: int) -> list[float]:
 
 
 def _special_values(header: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    """Attributes by which loss keeps the padding, and stays within the bits that are in use."""
+    """Attributes by which loss keeps padding and saturation, and stays within the bits in use."""
     prefix = {"f4": "Float", "f8": "DoubleFloat"}.get(dtype.str[1:], "")
     ends = [
         end for name in ("Value", "RangeLimit") for end in _numbers(header, f"{prefix}PixelPadding{name}", 1)
@@ -166,6 +167,7 @@ def _special_values(header: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
         ends = np.array(ends, np.int64).astype(dtype).tolist()  # writers mistake its sign
         if 0 < (bits := header.get("BitsStored", 0)) < 8 * dtype.itemsize:
             low, high = (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    top = {SATURATION: high} if math.isfinite(high) else {}
     if len(set(ends)) > 1:  # a range of padding, which lies at the dark end
         step = 0 if prefix else 1
         if header.get("PhotometricInterpretation") == "MONOCHROME1":
@@ -173,7 +175,7 @@ def _special_values(header: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
         else:
             low = max(low, max(ends) + step)
     limits = {name: end for name, end in (("valid_min", low), ("valid_max", high)) if math.isfinite(end)}
-    return limits | ({"nodata": ends if len(ends) > 1 else ends[0]} if ends else {})
+    return limits | top | ({"nodata": ends if len(ends) > 1 else ends[0]} if ends else {})
 
 
 def _slot(header: dict[str, Any]) -> Slot | None:

@@ -20,7 +20,7 @@ from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Source
 from nextpix.convert.formats.format import FileSource, Format
 from nextpix.stores.chunk_shape import image_axes
-from nextpix.stores.conventions import no_data_values
+from nextpix.stores.conventions import SATURATION, no_data_values
 from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 Thing = TypeVar("Thing")
@@ -30,15 +30,8 @@ _LONGEST_LABEL = 200  # bytes
 # Attributes and tags that say what the samples mean. Others, such as a time stamp, may vary between planes.
 _MEANING = {
     *(LOSS_ATTRIBUTE, "scale_factor", "add_offset", "valid_range", "valid_min", "valid_max", "units"),
-    *(
-        "raw_layout",
-        "palette",
-        "mode",
-        "PhotometricInterpretation",
-        "ColorMap",
-        "BitsPerSample",
-        "ExtraSamples",
-    ),
+    *(SATURATION, "raw_layout", "palette", "mode"),
+    *("PhotometricInterpretation", "ColorMap", "BitsPerSample", "ExtraSamples"),
     *("Orientation", "XResolution", "YResolution", "ResolutionUnit", "Make", "Model", "GDAL_METADATA"),
     *("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "GeoKeyDirectoryTag"),
     *("GeoDoubleParamsTag", "GeoAsciiParamsTag"),
