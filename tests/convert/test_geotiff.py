@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rasterio
 import rioxarray
+import tifffile
 import xarray
 from convert.samples import image
 from rasterio.control import GroundControlPoint
@@ -70,6 +71,17 @@ def test_it_opens_as_in_rioxarray(tmp_path, kind, zarr_format):
     assert_as_rioxarray_reads(xarray.open_zarr(tmp_path / "t.zarr", consolidated=True), source)
     restore(tmp_path / "t.zarr", tmp_path / "b.tif")
     assert report.verdict == "same content" or (tmp_path / "b.tif").read_bytes() == source.read_bytes()
+
+
+def test_tags_that_gdal_would_not_write(tmp_path):
+    """A tie point inside the picture, a negative scale, and a no-data value that no sample can have."""
+    tags = [(34735, "H", 12, (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 3857)), (42113, "s", 0, "-9999")]
+    tags += [(33550, "d", 3, (2, -3, 0)), (33922, "d", 6, (5, 7, 0, 100, 200, 0))]
+    tifffile.imwrite(source := tmp_path / "a.tif", image((70, 90), "u1"), extratags=tags)
+    checked(source, tmp_path / "t.zarr")
+    ours = xarray.open_zarr(tmp_path / "t.zarr").band_data.rio
+    with rasterio.open(source) as file:
+        assert (ours.crs, ours.transform(), ours.nodata) == (file.crs, file.transform, None)
 
 
 def test_overviews_and_masks_have_groups_of_their_own(tmp_path):

@@ -63,8 +63,8 @@ def _attributes(array: Array, tags: dict[str, Any]) -> tuple[dict[str, Any], np.
     attrs = array.attrs | georeference.band_attributes(tags, array.shape[-3])
     attrs |= {name: json.dumps(attrs[name]) for name in (TAGS, _PAGE_TAGS) if name in attrs}
     mark = _no_data(tags, array.dtype)
-    if mark is not None and not np.isfinite(mark):
-        attrs.pop("nodata", None)  # which strict JSON cannot hold
+    if mark is None or not np.isfinite(mark):
+        attrs.pop("nodata", None)  # rioxarray refuses one that does not fit, and strict JSON has no NaN
     return attrs, mark
 
 
