@@ -3,12 +3,14 @@
 import functools
 from unittest import mock
 
+import made_structures as structures
 import numpy as np
 from made_arrays import INTEGERS, drawing, field, image, labels
 
 from nextpix.api import encode_chunk
 from nextpix.encoder import plain, segments
 from nextpix.encoder.levels import LEVELS
+from nextpix.encoder.structure import channels, glyphs
 from nextpix.encoder.values import plane_ranks
 from nextpix.format import models
 from nextpix.format.models.shipped_names import INDEX
@@ -120,6 +122,26 @@ def edge_modes():
     yield "edges-many-ids", ids.repeat(3, 0).repeat(3, 1)
 
 
+def structure_modes():
+    counts = structures.events((2, 40, 50), 0.01).astype("i4")
+    counts[:, :, 20:23] = -1
+    counts[1, 30, 30] = 2
+    yield "events-with-gaps", counts, {}
+    peaked = structures.events((60, 8, 40), np.where(np.arange(40) % 13, 0.001, 0.2))
+    yield "events-across", (peaked * 1.7).astype("f4"), {}
+    yield "mosaic", structures.mosaic((33, 35)).astype("u2"), {"level": "fast"}
+    colours = structures.decoded_jpeg((24, 32), contrast=90)
+    yield "ycbcr", colours.copy(), {"level": "fast"}
+    colours[3, 4:9, 0] ^= 1
+    yield "ycbcr-blue-first", colours[..., ::-1], {"level": "fast"}
+    yield "channel-tables", np.rint(structures.recording(128, 16)).astype("i2"), {}
+    solution = structures.smooth((40, 32))
+    solution[2:4, 3:9] = np.nan
+    yield "differences", solution, {}
+    yield "differences-on-a-lattice", structures.smooth((4, 16, 20)), {"abs_error": 1e-13}
+    yield "glyphs", structures.text(5, 12), {}
+
+
 def lossy_modes():
     smooth, picture = field(SMALL).astype("f4"), image((40, 48), "u1")
     yield (
@@ -167,6 +189,12 @@ def chunks():
         made = {
             name: (array, encode_chunk(array, Settings.of(**settings))) for name, array, settings in modes
         }
+    with (
+        mock.patch.object(channels, "_SMALLEST", 1),
+        mock.patch.multiple(glyphs, _SMALLEST=1, _SMALLEST_SIDE=16, _FEWEST_STAMPS=8),
+    ):
+        for name, array, settings in structure_modes():
+            made[name] = array, encode_chunk(array, Settings.of(**settings))
     array = patterned_noise(600)
     with mock.patch.object(plain, "_SMALLEST_SAMPLED", 2000):
         made["shuffled"] = array, encode_chunk(array, Settings())

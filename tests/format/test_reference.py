@@ -33,6 +33,9 @@ FEATURES = {
 }
 METHOD_FEATURES = {
     "packed list",
+    *(f"arrangement {code}" for code in range(3)),
+    *("stray colours", "numbering 4", "numbering 5", "events: across"),
+    *("differences of floats", "differences of whole numbers", "differences: gap", "differences: far length"),
     *(f"method {name}" for name in METHODS),
     *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),
     *(

@@ -176,10 +176,13 @@ class Walk:
     def pixels_at(self, x, name):
         return [int(self.volume[self.index(x, *place)]) for place in self.lists[name]]
 
-    def run(self):
+    def run(self, guide=None):
         volume = self.volume
         for self.z, self.y in np.ndindex(*self.shape[:2]):  # noqa: B020
             here = self.here = self.index(0, 0, 0, 0)
+            if guide is not None and self.z == 0:
+                volume[here - 16 :][: self.stride] = np.pad(guide[self.y], 16, "edge")
+                continue
             self.above = self.index(0, 0, -1, 0) if self.lists["watched"] else 16
             volume[here - 16 : here] = volume[self.above]
             self.breaks_above, self.breaks = self.breaks, 0

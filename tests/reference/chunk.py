@@ -3,18 +3,18 @@
 import itertools
 import math
 import struct
-from collections import defaultdict
 from importlib import import_module
 
 import numpy as np
 import xxhash
 from numcodecs import zstd
-from reference.entropy import Decoder
+from reference import structure
+from reference.entropy import Decoder, Learner, long_raw, magnitude, signed_like, wrapped
 from reference.models import shipped
 
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16", "f16", "c32")
 ROLES = ("intensity", "category", "sweep", "autoencoder")
-METHODS = ("network", "rows", "edges")
+METHODS = ("network", "rows", "edges", "events", "glyphs")
 
 
 class Fields:
@@ -56,35 +56,14 @@ def unfolded(number):
     return -(number + 1) // 2 if number % 2 else number // 2
 
 
-def wrapped(number, bits=64):
-    return (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
-def magnitude(key):
-    return key if key >= 0 else -key - 1
-
-
-def signed_like(key, size):
-    return size if key >= 0 else -size - 1
-
-
-def long_raw(decoder, count):
-    return decoder.raw(min(count, 31)) + (decoder.raw(max(count - 31, 0)) << 31)
-
-
 def long_list(stream, count):
-    decoder, contexts = Decoder(stream), defaultdict(lambda: (32768, 2))
+    decoder = Decoder(stream)
+    learner = Learner(decoder, 48)
 
     def tree(name, depth):
         bits = ""
         for _ in range(depth):
-            chance, rate = contexts[name, bits]
-            bit = int(decoder.bit(chance))
-            contexts[name, bits] = (
-                chance + ((65536 - chance) // rate if bit else -(chance // rate)),
-                min(rate + 1, 48),
-            )
-            bits += str(bit)
+            bits += str(learner.bit((name, bits)))
         return int(bits or "0", 2)
 
     def number():
@@ -170,7 +149,7 @@ def read_split(fields, per_binade):
     for below in range(depth, 0, -1):
         first[below - 1] = first[below] - (-per_binade // 2 ** (dropped + below))
 
-    def key(index):
+    def key(index, place=None):
         coarse = magnitude(base + index)
         below = min((j for j in first if coarse >= first[j]), default=None)
         if below is not None:
@@ -275,7 +254,9 @@ class Chunk:
         if self.note("folded", flags & 8):
             width = fields.varint()
             depth, height = 1, -(-count // width)
-        if self.note("colours", flags & 32):
+        if flags & 64:
+            planes = self.arranged(fields, (depth, height, width), dtype)
+        elif self.note("colours", flags & 32):
             colours = self.values(fields, (depth // 3, height, width), np.dtype("i4"))
             planes = np.stack([colours >> 16, colours >> 8, colours], axis=1).astype("i1")
         else:
@@ -285,10 +266,22 @@ class Chunk:
             stored[..., [0, 1], :, :] = stored[..., [1, 0], :, :]
         return stored.transpose([axes.index(axis) for axis in range(len(shape))])
 
+    def arranged(self, fields, shape, dtype):
+        arrangement = fields.varint()
+        self.note(f"arrangement {arrangement}")
+        if arrangement == 0:
+            return structure.mosaic(shape, lambda split: self.values(fields, split, dtype))
+        strays = self.exceptions(fields, shape) if self.note("stray colours", fields.varint()) else {}
+        planes = structure.colours(self.values(fields, shape, dtype), blue_first=arrangement == 2)
+        planes.flat[list(strays)] = list(strays.values())
+        return planes
+
     def predict(self, role, payload, shape, top, *gaps):
         if self.format == 2:
             method, payload = METHODS[payload[0]], payload[1:]
             self.note(f"method {method}")
+            if method == "glyphs":
+                return decoder_for(method)(Fields(payload), shape, self.models["category"])
             if method != "network":
                 return decoder_for(method)(Fields(payload), shape, top, *gaps, note=self.note)
         self.note(role)
@@ -331,28 +324,39 @@ class Chunk:
         tables = [fields.steps(fields.varint()) for _ in range(planes)]
         return lambda key, plane: tables[plane][key], 1
 
-    def numbering(self, fields, code, top, per_binade):
+    def numbering(self, fields, code, top, per_binade, size, exceptions):
         self.note(f"numbering {code}")
         if code == 2:
-            return fields.steps(top + 1).__getitem__
+            table = fields.steps(top + 1)
+            return lambda index, place: table[index]
         if code == 3:
             return read_split(fields, per_binade)
+        if code == 4:
+            return structure.channel_tables(fields)
+        if code == 5:
+            keys = structure.differences(fields, size, exceptions, self.note)
+            return lambda index, place: keys[place]
         base, step = (fields.signed(), fields.varint()) if code else (0, 1)
-        return lambda index: wrapped(base + step * index)
+        return lambda index, place: wrapped(base + step * index)
 
     def values(self, fields, shape, dtype):
         (flags,) = fields.take(1)
+        numbering, scale = flags >> 2 & 3, flags >> 4 & 7
+        if scale == 7:
+            numbering, scale = divmod(fields.take(1)[0], 8)
         exceptions = self.exceptions(fields, shape) if flags & 128 else {}
-        word_for, per_binade = self.scale(fields, flags >> 4 & 7, shape[0], dtype)
+        word_for, per_binade = self.scale(fields, scale, shape[0], dtype)
         top, role = fields.varint(), ROLES[flags & 3]
-        key_for = self.numbering(fields, flags >> 2 & 3, top, per_binade)
+        key_for = self.numbering(fields, numbering, top, per_binade, math.prod(shape), exceptions)
         self.note("packed list", fields.has_packed_list)
         gaps = np.isin(np.arange(math.prod(shape)), list(exceptions)).reshape(shape) if exceptions else None
         indices = np.zeros(shape, int)
         if top:
             indices = self.predict(role, fields.data, shape, top, *([] if role == "category" else [gaps]))
         words = [
-            exceptions[place] if place in exceptions else word_for(key_for(index), place // indices[0].size)
+            exceptions[place]
+            if place in exceptions
+            else word_for(key_for(index, place), place // indices[0].size)
             for place, index in enumerate(indices.ravel().tolist())
         ]
         return np.array([wrapped(word, 8 * dtype.itemsize) for word in words], f"i{dtype.itemsize}").reshape(

@@ -53,6 +53,36 @@ class Decoder:
         return (1 << length) + self.raw(length) - 1
 
 
+class Learner:
+    """The contexts of docs/format/chunk.md."""
+
+    def __init__(self, decoder, slowest):
+        self.decoder, self.slowest, self.contexts = decoder, slowest, {}
+
+    def bit(self, context):
+        chance, rate = self.contexts.get(context, (32768, 2))
+        bit = self.decoder.bit(chance)
+        chance += (65536 - chance) // rate if bit else -(chance // rate)
+        self.contexts[context] = chance, min(rate + 1, self.slowest)
+        return bit
+
+
+def wrapped(number, bits=64):
+    return (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+def magnitude(key):
+    return key if key >= 0 else -key - 1
+
+
+def signed_like(key, size):
+    return size if key >= 0 else -size - 1
+
+
+def long_raw(decoder, count):
+    return decoder.raw(min(count, 31)) + (decoder.raw(max(count - 31, 0)) << 31)
+
+
 def mixture_cdf(tensors, shape, points):
     normal = tensors["normal_cdf"].astype(float)
     last = len(normal) - 1

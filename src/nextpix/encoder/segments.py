@@ -9,6 +9,8 @@ from nextpix.encoder.draft import Coded, Draft, Judge, Pending, finish_draft, jo
 from nextpix.encoder.levels import LEVELS, format_for
 from nextpix.encoder.reductions import reduce
 from nextpix.encoder.stacking import choose_stacking, has_colour_axis, has_drawn_colours, looks_drawn
+from nextpix.encoder.structure.drafts import draft_decoded_jpeg, draft_probed
+from nextpix.encoder.structure.glyphs import with_glyphs
 from nextpix.encoder.values.mapping import draft_colours, draft_values
 from nextpix.format.body import LARGEST_SEGMENT, real_view
 from nextpix.format.codes import CUT, PREDICTED
@@ -28,11 +30,19 @@ def draft_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | N
     if draft := _draft_for_sweep(segment, settings, rounded_to):
         return draft
     stacking = choose_stacking(segment, judge)
+    if (
+        judge.finds_structure
+        and rounded_to is None
+        and (draft := draft_decoded_jpeg(segment, stacking, judge))
+    ):
+        return draft
     planes = stacking.stack(segment)
-    values = (
-        draft_colours(pack_colours(planes)) if stacking.colours else draft_values(planes, rounded_to, judge)
-    )
-    return [stacking.to_bytes(), *values]
+    if judge.finds_structure and (draft := draft_probed(planes, stacking, rounded_to, judge)):
+        return draft
+    if stacking.colours:
+        return [stacking.to_bytes(), *draft_colours(pack_colours(planes))]
+    lengths = stacking.permuted(segment.shape) if judge.finds_structure and not judge.hurried else ()
+    return [stacking.to_bytes(), *draft_values(planes, rounded_to, judge, lengths)]
 
 
 def _draft_for_sweep(segment: np.ndarray, settings: Settings, rounded_to: Scale | None) -> Draft | None:
@@ -56,12 +66,21 @@ def encode_segment(
     level = LEVELS[settings.level]
 
     def attempt(judge: Judge) -> Coded:
-        return finish_draft(draft_segment(segment, settings, rounded_to, judge), settings)
+        draft = draft_segment(segment, settings, rounded_to, judge)
+        coded = finish_draft(draft, settings)
+        may_be_text = judge.finds_structure and not judge.hurried and not judge.reversed_choice
+        return with_glyphs(draft, coded, settings) if may_be_text else coded
 
-    judge = Judge(hurried=level.is_hurried, packs_lists=format_for(settings) > 1, is_photograph=is_photograph)
+    # A user's own model codes the samples as it saw them in training.
+    finds_structure = settings.model is None
+    judge = Judge(level.is_hurried, format_for(settings) > 1, is_photograph, finds_structure)
     best = attempt(judge)
     if level.tries_close_calls and (choice := judge.closest_call):
-        best = min(best, attempt(Judge(reversed_choice=choice)), key=lambda coded: coded.size)
+        best = min(
+            best,
+            attempt(Judge(finds_structure=finds_structure, reversed_choice=choice)),
+            key=lambda coded: coded.size,
+        )
     return best
 
 

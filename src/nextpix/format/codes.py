@@ -16,15 +16,20 @@ ROLE_CODES = {"intensity": 0, "category": 1, "sweep": 2, "autoencoder": 3}
 RAW, ZSTANDARD, PREDICTED, TRANSFORMED, SHUFFLED = 0, 1, 2, 3, 5
 FORM_BITS, CROPPED, REPEATED, CUT = 3, 4, 8, 16
 
+# How a stacking's planes are arranged, from format 2 on.
+ARRANGEMENT_CODES = {"mosaic": 0, "ycbcr": 1, "ycbcr, blue first": 2}
+
 # The first byte of a segment's values. Predictor 3 would be taken for the first byte of a stacking.
 PREDICTOR_CODES = {"intensity": 0, "category": 1, "sweep": 2}
 NUMBERING_SHIFT, SCALE_SHIFT, HAS_EXCEPTIONS = 2, 4, 0x80
 SAME, LINEAR, TABLE, SPLIT = 0, 1, 2, 3  # numberings
 WHOLE, BITS, LATTICE, LOGARITHMIC, GRID, PLANE_RANKS = 0, 1, 2, 3, 4, 5  # scales
+LATER_NUMBERING = 7  # in place of a scale: the next byte has the scale, and one of these above it
+CHANNEL_TABLES, DIFFERENCES = 4, 5
 PLACES, MAP, REPEATED_MAP = 0, 1, 2  # forms of exceptions
 
-# The first byte of a payload, from format 2 on. All but the network name a package of `predictors`.
-METHOD_CODES = {"network": 0, "rows": 1, "edges": 2}
+# The first byte of a payload, from format 2 on. All but the network name a module of `predictors`.
+METHOD_CODES = {"network": 0, "rows": 1, "edges": 2, "events": 3, "glyphs": 4}
 
 
 def name_of(code: int, codes: dict[str, int], what: str) -> str:

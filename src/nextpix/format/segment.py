@@ -7,12 +7,14 @@ import numpy as np
 from nextpix.errors import ModelError
 from nextpix.format import models
 from nextpix.format.codes import METHOD_CODES, name_of
-from nextpix.format.fields import Reader, damaged
+from nextpix.format.fields import Reader, damaged, read_code
 from nextpix.format.header import Header, ModelEntry
 from nextpix.format.models import Model
 from nextpix.format.models.shipped_names import NAMES_BY_HASH
-from nextpix.format.stacking import read_stacking, unpack_colours
+from nextpix.format.stacking import Stacking, join_mosaic, mosaic_shape, read_stacking, unpack_colours
+from nextpix.format.values.exceptions import Predict, read_exceptions
 from nextpix.format.values.mapping import read_values
+from nextpix.format.values.ycbcr import colours_of
 from nextpix.grid import Shape
 from nextpix.runtime.imports import on_demand
 
@@ -37,6 +39,8 @@ class Predictors:
             method, payload = name_of(Reader(payload).byte(), METHOD_CODES, "method"), payload[1:]
         if method == "network":
             return _predictor(role).decode(payload, shape, top, self.model(role), gaps)
+        if method == "glyphs":
+            return _predictor(method).decode(payload, shape, top, self.model("category"))
         return _predictor(method).decode(payload, shape, top, gaps)
 
 
@@ -66,10 +70,22 @@ def decode_segment(stored: memoryview, shape: Shape, dtype: np.dtype, predictors
     reader = Reader(stored)
     squeezed = tuple(length for length in shape if length > 1)
     stacking = read_stacking(reader, squeezed, dtype)
-    depth, height, width = stacking.stack_shape(squeezed)
-    if stacking.colours:
-        colours = read_values(reader, (depth // 3, height, width), np.dtype(np.int32), predictors.predict)
-        planes = unpack_colours(colours)
-    else:
-        planes = read_values(reader, (depth, height, width), dtype, predictors.predict)
+    planes = _read_planes(reader, stacking, stacking.stack_shape(squeezed), dtype, predictors.predict)
     return stacking.unstack(planes, squeezed).reshape(shape)
+
+
+def _read_planes(
+    reader: Reader, stacking: Stacking, shape: Shape, dtype: np.dtype, predict: Predict
+) -> np.ndarray:
+    if stacking.colours:
+        return unpack_colours(read_values(reader, (shape[0] // 3, *shape[1:]), np.dtype(np.int32), predict))
+    if not stacking.arrangement:
+        return read_values(reader, shape, dtype, predict)
+    if stacking.arrangement == "mosaic":
+        return join_mosaic(read_values(reader, mosaic_shape(shape), dtype, predict), shape)
+    has_strays = read_code(reader, 2, "flag for exceptions")
+    strays = read_exceptions(reader, shape, dtype, predict) if has_strays else None
+    planes = colours_of(read_values(reader, shape, dtype, predict), stacking.arrangement != "ycbcr")
+    if strays:
+        strays.put_into(planes)
+    return planes

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nextpix.format.codes import ARRANGEMENT_CODES, name_of
 from nextpix.format.fields import Reader, damaged, read_number, unknown, varint
-from nextpix.grid import Shape
+from nextpix.grid import Shape, whole
 
 # A stacking's first byte has both low bits set, which that of the values never has.
-_MARK, _PERMUTED, _FOLDED, _SWAPPED, _COLOURS = 3, 4, 8, 16, 32
+_MARK, _PERMUTED, _FOLDED, _SWAPPED, _COLOURS, _ARRANGED = 3, 4, 8, 16, 32, 64
 
 
 class Stacking(NamedTuple):
@@ -19,14 +20,15 @@ class Stacking(NamedTuple):
     width: int = 0  # if not 0: one image with rows this long, the last of them padded
     swapped: bool = False  # the first two along the innermost stacked axis change places: green leads
     colours: bool = False  # each three planes are packed into one
+    arrangement: str = ""  # one of `ARRANGEMENT_CODES`, which is applied to the planes
 
     def stack_shape(self, shape: Shape) -> Shape:
         if self.width:
             return 1, -(-math.prod(shape) // self.width), self.width
-        *others, height, width = (1, 1, *self._permuted(shape))
+        *others, height, width = (1, 1, *self.permuted(shape))
         return math.prod(others), height, width
 
-    def _permuted(self, shape: Shape) -> Shape:
+    def permuted(self, shape: Shape) -> Shape:
         return shape if self.axes is None else tuple(shape[axis] for axis in self.axes)
 
     def stack(self, segment: np.ndarray) -> np.ndarray:
@@ -43,17 +45,19 @@ class Stacking(NamedTuple):
 
     def unstack(self, planes: np.ndarray, shape: Shape) -> np.ndarray:
         """A view of `planes`, which may be changed."""
-        moved = planes.reshape(-1)[: math.prod(shape)].reshape(self._permuted(shape))
+        moved = planes.reshape(-1)[: math.prod(shape)].reshape(self.permuted(shape))
         if self.swapped:
             _swap_first_planes(moved)
         return moved if self.axes is None else moved.transpose(np.argsort(self.axes))
 
     def to_bytes(self) -> bytes:
         flags = _PERMUTED * (self.axes is not None) | _FOLDED * bool(self.width)
-        flags |= _SWAPPED * self.swapped | _COLOURS * self.colours
+        flags |= _SWAPPED * self.swapped | _COLOURS * self.colours | _ARRANGED * bool(self.arrangement)
         if not flags:
             return b""
-        return bytes([_MARK | flags, *(self.axes or ())]) + (varint(self.width) if self.width else b"")
+        numbers = [self.width] if self.width else []
+        numbers += [ARRANGEMENT_CODES[self.arrangement]] if self.arrangement else []
+        return bytes([_MARK | flags, *(self.axes or ())]) + varint(*numbers)
 
 
 def _swap_first_planes(planes: np.ndarray) -> None:
@@ -67,15 +71,18 @@ def read_stacking(reader: Reader, shape: Shape, dtype: np.dtype) -> Stacking:
     if flags & _MARK != _MARK:
         reader.position -= 1
         return Stacking()
-    if flags >= 2 * _COLOURS:
+    if flags >= 2 * _ARRANGED:
         raise unknown(f"stacking or predictor {flags}")
     axes = tuple(reader.take(len(shape))) if flags & _PERMUTED else None
     width = read_number(reader, 1, math.prod(shape), "row length") if flags & _FOLDED else 0
-    stacking = Stacking(axes, width, bool(flags & _SWAPPED), bool(flags & _COLOURS))
+    arrangement = name_of(reader.varint(), ARRANGEMENT_CODES, "arrangement") if flags & _ARRANGED else ""
+    stacking = Stacking(axes, width, bool(flags & _SWAPPED), bool(flags & _COLOURS), arrangement)
+    has_triples = stacking.colours or arrangement.startswith("ycbcr")
     if (
         (axes is not None and sorted(axes) != list(range(len(shape))))
         or (stacking.swapped and len(shape) < 3)
-        or (stacking.colours and (dtype != np.uint8 or stacking.stack_shape(shape)[0] % 3))
+        or (stacking.colours and arrangement)
+        or (has_triples and (dtype != np.uint8 or stacking.stack_shape(shape)[0] % 3))
     ):
         raise damaged("its stacking does not fit its shape")
     return stacking
@@ -94,4 +101,28 @@ def unpack_colours(colours: np.ndarray) -> np.ndarray:
     planes = np.empty((3 * len(colours), *colours.shape[1:]), np.uint8)
     for channel in range(3):
         planes[channel::3] = colours >> (16 - 8 * channel)
+    return planes
+
+
+def mosaic_shape(shape: Shape) -> Shape:
+    return 4 * shape[0], (shape[1] + 1) // 2, (shape[2] + 1) // 2
+
+
+def split_mosaic(planes: np.ndarray) -> np.ndarray:
+    """The planes of each place in a cell of 2 by 2 in turn. A missing row or column repeats the last."""
+    split = np.empty(mosaic_shape(planes.shape), planes.dtype)
+    for phase, part in enumerate(np.split(split, 4)):
+        own = planes[:, phase // 2 :: 2, phase % 2 :: 2]
+        _, height, width = own.shape
+        part[:, :height, :width] = own
+        part[:, :height, width:] = own[:, :, -1:]
+        part[:, height:] = part[:, height - 1 : height]
+    return split
+
+
+def join_mosaic(split: np.ndarray, shape: Shape) -> np.ndarray:
+    planes = np.empty(shape, split.dtype)
+    for phase, part in enumerate(np.split(split, 4)):
+        own = planes[:, phase // 2 :: 2, phase % 2 :: 2]
+        own[...] = part[whole(own.shape)]
     return planes

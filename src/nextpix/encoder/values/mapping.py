@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from nextpix.encoder.draft import Draft, Judge, Pending
+from nextpix.encoder.draft import Coded, Draft, Judge, Pending
 from nextpix.encoder.sampling import either, sample_of
+from nextpix.encoder.structure.numberings import number_by_structure
 from nextpix.encoder.values.exceptions import draft_exceptions
 from nextpix.encoder.values.floats import Survey, float_scale, frequent_values, survey
 from nextpix.encoder.values.grid_corrections import GridFit
@@ -15,10 +16,14 @@ from nextpix.format.values.grids import Grid
 from nextpix.format.values.lists import write_steps
 from nextpix.format.values.scales import Bits, FloatLattice, Scale
 from nextpix.format.values.words import as_words
+from nextpix.grid import Shape
 
 
-def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> Draft:
-    """`values` are C-ordered (Z, H, W) integers or floats, most of them points of `rounded_to` if given."""
+def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge, lengths: Shape = ()) -> Draft:
+    """`values` are C-ordered (Z, H, W) integers or floats, most of them points of `rounded_to` if given.
+
+    Given the `lengths` of the axes that were stacked, it looks for structure along them.
+    """
     if values.dtype == np.uint8 and values.max() == 1 and values.min() == 0:
         return _draft(values, Scale(values.dtype), _number_mask(values, judge), judge)
     is_float = values.dtype.kind == "f"
@@ -29,7 +34,7 @@ def draft_values(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> 
         keys, gaps = chosen.keys(values), None
     scale = chosen.grid if isinstance(chosen, GridFit) else chosen
     is_varied = judge.hurried and isinstance(scale, Bits) and found is not None and found.is_varied(keys.size)
-    numbering = choose_numbering(
+    numbering = (lengths and number_by_structure(keys, gaps, scale, lengths, judge)) or choose_numbering(
         keys, gaps, scale, judge, lambda: frequent_values(values, found) if found else None, is_varied
     )
     if isinstance(chosen, GridFit):
@@ -76,16 +81,18 @@ def _number_mask(values: np.ndarray, judge: Judge) -> Numbering:
 
 def _draft(values: np.ndarray, scale: Scale, numbering: Numbering, judge: Judge) -> Draft:
     pending = numbering.pending._replace(role="sweep") if judge.for_sweep else numbering.pending
-    flags = (
-        codes.PREDICTOR_CODES[pending.role]
-        | numbering.code << codes.NUMBERING_SHIFT
-        | scale.code << codes.SCALE_SHIFT
-    )
     exceptions = [] if pending.gaps is None else draft_exceptions(values, pending.gaps)
+    flags = codes.PREDICTOR_CODES[pending.role] | codes.HAS_EXCEPTIONS * bool(exceptions)
+    start: bytes | Coded
+    if numbering.code < codes.CHANNEL_TABLES:
+        start = bytes([flags | numbering.code << codes.NUMBERING_SHIFT | scale.code << codes.SCALE_SHIFT])
+    else:
+        flags |= codes.LATER_NUMBERING << codes.SCALE_SHIFT
+        start = Coded([bytes([flags, 8 * numbering.code + scale.code])], format=2)
     may_pack = judge.packs_lists and pending.top > 0
     scale_fields = scale.to_bytes(may_pack) if isinstance(scale, Grid) else scale.to_bytes()
     return [
-        bytes([flags | (codes.HAS_EXCEPTIONS if exceptions else 0)]),
+        start,
         *exceptions,
         b"".join([scale_fields, varint(pending.top), numbering.fields]),
         pending if pending.top else b"",

@@ -7,11 +7,12 @@ import numpy as np
 
 from nextpix.format.codes import ZSTANDARD
 from nextpix.format.entropy import coder as rans
-from nextpix.format.entropy.coder import TOTAL, Coder, code_bit, code_long_raw
+from nextpix.format.entropy.adaptive import Contexts, code_tree, fresh_contexts
+from nextpix.format.entropy.coder import Coder, code_long_raw
 from nextpix.format.fields import Reader, read_number, section, signed_varint, varint
 from nextpix.format.plain import decode_plainly
 from nextpix.runtime.intrinsics import bit_length
-from nextpix.runtime.jit import inline, kernel
+from nextpix.runtime.jit import kernel
 
 _MOST_AS_VARINTS = 12
 _FEWEST_PACKED = 512  # tuning only
@@ -29,7 +30,7 @@ def write_list(numbers: np.ndarray, may_pack: bool = False) -> bytes:
     if may_pack and len(numbers) >= _FEWEST_PACKED:
         return varint(0) + _packed(numbers.astype(np.int64))
     coder = rans.new_encoder(13 * len(numbers), 64 * len(numbers))
-    _code_list(coder, numbers.astype(np.int64), *_fresh_contexts())
+    _code_list(coder, numbers.astype(np.int64), fresh_contexts(_CONTEXTS, _SLOWEST_RATE))
     return section(rans.finish(coder))
 
 
@@ -39,7 +40,7 @@ def read_list(reader: Reader, count: int) -> np.ndarray:
     if not (stream := reader.section()):
         return _read_packed(reader, count)
     numbers = np.zeros(count, np.int64)
-    _code_list(rans.new_decoder(stream), numbers, *_fresh_contexts())
+    _code_list(rans.new_decoder(stream), numbers, fresh_contexts(_CONTEXTS, _SLOWEST_RATE))
     return numbers
 
 
@@ -77,47 +78,24 @@ def read_int64(reader: Reader) -> int:
     return read_number(reader, -(1 << 63), (1 << 63) - 1, "stored number")
 
 
-def _fresh_contexts() -> tuple[np.ndarray, np.ndarray]:
-    return np.full(_CONTEXTS, TOTAL // 2, np.int32), np.full(_CONTEXTS, 2, np.int32)
-
-
-@inline
-def _code_tree(
-    coder: Coder, chances: np.ndarray, rates: np.ndarray, root: int, depth: int, value: int
-) -> int:
-    """The low `depth` bits of `value`, highest first, each in the context of those before it."""
-    node = 1
-    for place in range(depth - 1, -1, -1):
-        context = root + node - 1
-        chance = np.int64(chances[context])
-        bit = code_bit(coder, chance, value >> place & 1)
-        # The steps round down, so a chance never reaches 0 or TOTAL.
-        chances[context] += (TOTAL - chance) // rates[context] if bit else -(chance // rates[context])
-        rates[context] = min(rates[context] + 1, _SLOWEST_RATE)
-        node = 2 * node + bit
-    return node - (1 << depth)
-
-
 @kernel
-def _code_list(coder: Coder, numbers: np.ndarray, chances: np.ndarray, rates: np.ndarray) -> None:
+def _code_list(coder: Coder, numbers: np.ndarray, contexts: Contexts) -> None:
     for index in range(len(numbers)):
         sign = numbers[index] >> 63
         magnitude = numbers[index] ^ sign
         true_length = bit_length(magnitude)
-        negative = _code_tree(coder, chances, rates, _SIGN, 1, sign)
+        negative = code_tree(coder, contexts, _SIGN, 1, sign)
         length = 0
         while length < _UNARY_LENGTHS:
             context = _UNARY + _UNARY_LENGTHS * negative + length
-            if not _code_tree(coder, chances, rates, context, 1, np.int64(true_length > length)):
+            if not code_tree(coder, contexts, context, 1, np.int64(true_length > length)):
                 break
             length += 1
         if length == _UNARY_LENGTHS:
-            length += _code_tree(coder, chances, rates, _TREE + 64 * negative, 6, true_length - length)
+            length += code_tree(coder, contexts, _TREE + 64 * negative, 6, true_length - length)
             length = min(length, 63)
         raw = max(length - 1 - _MODELLED_BITS, 0)
         modelled = max(length - 1 - raw, 0)
-        high = _code_tree(
-            coder, chances, rates, _MANTISSA + (length << _MODELLED_BITS), modelled, magnitude >> raw
-        )
+        high = code_tree(coder, contexts, _MANTISSA + (length << _MODELLED_BITS), modelled, magnitude >> raw)
         high |= min(length, 1) << modelled
         numbers[index] = (high << raw | code_long_raw(coder, raw, magnitude)) ^ -negative

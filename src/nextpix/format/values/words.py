@@ -5,7 +5,7 @@ import numpy as np
 from nextpix.runtime.bit_masks import SPAN, other_than
 from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import trailing_zeros
-from nextpix.runtime.jit import int64, kernel
+from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.simd import get, put
 
 _SIGNED = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
@@ -24,6 +24,12 @@ def fold(keys: np.ndarray) -> np.ndarray:
 def with_sign_of(words: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
     """The inverse of `fold`."""
     return magnitudes ^ (words >> (8 * words.itemsize - 1))
+
+
+@inline
+def wrapping_sum(key: int, other: int, factor: int) -> int:
+    """`key + other * factor` in 64 bits. numba lets LLVM assume that signed numbers never overflow."""
+    return int64(np.uint64(key) + np.uint64(other) * np.uint64(factor))
 
 
 def key_type_for(size: int) -> np.dtype:

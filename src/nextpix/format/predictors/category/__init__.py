@@ -12,7 +12,7 @@ import numpy as np
 from nextpix.format.entropy.coder import Coder, finish, new_decoder, new_encoder, with_room
 from nextpix.format.models import Model
 from nextpix.format.predictors.category import state
-from nextpix.format.predictors.category.volume import FIRST_ROW, new_volume
+from nextpix.format.predictors.category.volume import FIRST_ROW, PAD, new_volume
 from nextpix.format.predictors.category.walk import walk_rows
 from nextpix.grid import Shape
 from nextpix.runtime.session import borrow_session
@@ -41,13 +41,33 @@ def decode(
     return pixels.transpose(np.argsort(axes)).astype(np.uint8 if top < 256 else np.int32, order="C")
 
 
+def encode_guided(page: np.ndarray, guide: np.ndarray, model: Model) -> bytes:
+    """A page of 0 and 1, as the second of two planes. The decoder knows the first."""
+    return finish(_walk_guided(new_encoder(0), page, guide, model)[0])[1:]
+
+
+def decode_guided(payload: bytes | memoryview, guide: np.ndarray, model: Model) -> np.ndarray:
+    return _walk_guided(new_decoder(b"\0" + payload), 0, guide, model)[1].astype(np.uint8, order="C")
+
+
+def _walk_guided(
+    coder: Coder, page: np.ndarray | int, guide: np.ndarray, model: Model
+) -> tuple[Coder, np.ndarray]:
+    volume, pixels = new_volume((2, *guide.shape))
+    volume[FIRST_ROW : FIRST_ROW + len(guide)] = np.pad(guide, [(0, 0), (PAD, PAD)], "edge")
+    pixels[1] = page
+    return _walk(coder, volume, pixels.shape, 1, model, FIRST_ROW + len(guide)), pixels[1]
+
+
 def _axes(shape: Shape) -> list[int]:
     """Each row costs padding and a call of the network, so narrow planes are turned."""
     last = 2 if shape[2] >= LANES else max((2, 1, 0), key=lambda axis: shape[axis])
     return [*(axis for axis in range(3) if axis != last), last]
 
 
-def _walk(coder: Coder, volume: np.ndarray, shape: Shape, top: int, model: Model) -> Coder:
+def _walk(
+    coder: Coder, volume: np.ndarray, shape: Shape, top: int, model: Model, row: int = FIRST_ROW
+) -> Coder:
     top = max(int(top), 1)
     near = state.tables_of(model)[0]
     bits = state.table_bits(model, math.prod(shape), top)
@@ -57,7 +77,7 @@ def _walk(coder: Coder, volume: np.ndarray, shape: Shape, top: int, model: Model
         mixer = state.new_mixer(model, bits, session.inputs[0], session.outputs[0])
         # A pixel takes at most a run's search, every try, and an escape.
         per_row = shape[2] * (state.STRIP.bit_length() + near.tries + top.bit_length())
-        row, words = FIRST_ROW, math.prod(shape) // 2
+        words = math.prod(shape) // 2
         while row < len(volume):
             if not coder.decoding:
                 coder = with_room(coder, words + per_row)

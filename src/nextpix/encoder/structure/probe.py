@@ -1,0 +1,89 @@
+"""One look at a few samples, for the structure that even a hurried level takes."""
+
+import numpy as np
+
+from nextpix.encoder.sampling import PRIME_STRIDE
+from nextpix.runtime.bit_masks import SPAN, other_than
+from nextpix.runtime.intrinsics import bit_length, trailing_zeros
+from nextpix.runtime.jit import inline, int64, kernel
+from nextpix.runtime.simd import get
+
+NOTHING, EVENTS, EVENTS_AND_FLAGS, MOSAIC = range(4)
+_STRETCHES, _RUNS_IN_A_STRETCH = 16, 6
+_MOSAIC_PLACES, _MOSAIC_BITS = 256, 0.4  # what the second neighbour must be nearer by than the first
+
+
+@kernel
+def probe(words: np.ndarray, height: int, width: int, lowest_flag: int) -> tuple[int, int]:
+    """What the words seem to be, and the commonest of them. Negative words may be flags too."""
+    background, lead, alike = 0, 0, 0
+    for turn in range(_STRETCHES):
+        word = int64(get(words, _place(turn, len(words))))
+        background = word if lead == 0 else background
+        lead += 1 if word == background else -1
+    for turn in range(_STRETCHES if lead else 0):
+        alike += get(words, _place(turn, len(words))) == background
+    found = _look_for_events(words, width, background, lowest_flag) if 2 * alike > _STRETCHES else NOTHING
+    if found != NOTHING:
+        return found, background
+    return MOSAIC if min(height, width) >= 16 and _is_mosaic(words, width) else NOTHING, background
+
+
+@inline
+def _place(turn: int, size: int) -> int:
+    """Each of the first few hundred turns is far from all before it."""
+    return (turn * PRIME_STRIDE + (1 << 31) & 0xFFFFFFFF) * size >> 32
+
+
+@inline
+def next_other(words: np.ndarray, at: int, end: int, word: int) -> int:
+    """The first place from `at` on that does not hold `word`, or `end`."""
+    while at + SPAN <= end:
+        others = other_than(words, at, word)
+        if others:
+            return at + trailing_zeros(others)
+        at += SPAN
+    while at < end and get(words, at) == word:
+        at += 1
+    return at
+
+
+@inline
+def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag: int) -> int:
+    """Events stand alone, where masks and labels have regions. A detector's gaps do not count."""
+    lone = joined = flags = 0
+    for stretch in range(_STRETCHES):
+        at, end = stretch * len(words) // _STRETCHES, (stretch + 1) * len(words) // _STRETCHES
+        for _ in range(_RUNS_IN_A_STRETCH):
+            at = next_other(words, at, end, background)
+            if at == end:
+                break
+            word, after = int64(get(words, at)), at + 1
+            if get(words, after % len(words)) == background == get(words, (at + width) % len(words)):
+                lone += 1
+            elif word < 0 or word >= lowest_flag:
+                flags += 1
+            else:
+                joined += 1
+            at = next_other(words, after, end, word)
+        if joined > 3 * lone + 24:
+            return NOTHING
+    if lone <= joined or 16 * lone < flags:
+        return NOTHING
+    return EVENTS_AND_FLAGS if flags > 2 else EVENTS
+
+
+@inline
+def _is_mosaic(words: np.ndarray, width: int) -> bool:
+    across = down = changes = 0
+    for turn in range(_MOSAIC_PLACES):
+        at = _place(turn, len(words) - 2 * width)
+        here = int64(get(words, at))
+        far_across, far_down = get(words, at + 2) - here, get(words, at + 2 * width) - here
+        across += bit_length(abs(get(words, at + 1) - here)) - bit_length(abs(far_across))
+        down += bit_length(abs(get(words, at + width) - here)) - bit_length(abs(far_down))
+        changes += far_across != 0
+        if min(across, down) < _MOSAIC_BITS * turn - 16:
+            return False
+    # Patterns and ordered dithering repeat exactly, and are left to the category predictor.
+    return min(across, down) > _MOSAIC_BITS * _MOSAIC_PLACES and changes > _MOSAIC_PLACES // 3
