@@ -155,6 +155,9 @@ def lossy_modes():
     yield "rel-integers", image(SMALL) * 97, {"rel_error": 0.02}
     yield "rel-floats", smooth, {"rel_error": 0.01}
     yield "rel-fine-doubles", field(SMALL), {"rel_error": 1e-14}
+    camera = {"noise_error": 0.5, "noise": (2.2, 100, 3.5)}
+    yield "noise-integers", image(SMALL) * 3, camera
+    yield "noise-floats", with_holes(150 * np.exp(smooth), np.nan), camera | {"keep": [7]}
     yield "rms-no-data", with_holes(field((40, 48), noise=0).astype("f4"), np.nan), {"rms_error": 0.02}
     yield "rms-colour", image((32, 32, 3), "u1"), {"rms_error": 4}
     yield "rms-padded-volume", np.pad(field((9, 24, 24), noise=0), [(0, 2)] * 3), {"rms_error": 0.02}

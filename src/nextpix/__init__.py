@@ -7,12 +7,13 @@ from nextpix.errors import CorruptDataError, ModelError, NextpixError, SettingsE
 from nextpix.runtime.forks import delays_forks
 
 if TYPE_CHECKING:
-    from nextpix.api import decode, encode, info, load_model
+    from nextpix.api import Noise, decode, encode, info, load_model
 
 __all__ = [
     "CorruptDataError",
     "ModelError",
     "NextpixError",
+    "Noise",
     "SettingsError",
     "decode",
     "encode",

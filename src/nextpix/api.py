@@ -11,6 +11,7 @@ from nextpix.format import models
 from nextpix.format.chunk import Buffer, decode_chunk, describe_chunk
 from nextpix.format.entropy.coder import ideal_bits
 from nextpix.format.header import check_array
+from nextpix.format.noise import Noise as Noise
 from nextpix.grid import Shape
 from nextpix.runtime.forks import delays_forks
 from nextpix.runtime.imports import on_demand

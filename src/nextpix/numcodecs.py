@@ -23,7 +23,7 @@ from nextpix.stores.zarr_private import ZarrCall, offer_pipeline
 class Nextpix(Codec):
     """`zarr.create_array(..., compressors=Nextpix(), zarr_format=2)`.
 
-    Takes `level`, `model`, `abs_error`, `rel_error` and `keep`. This kind of codec is not told the
+    Takes `level`, `model`, a bound, `noise` and `keep`. This kind of codec is not told the
     array's fill value, so a lossy one needs `keep`: the fill value unless it is zero or NaN, else `()`.
     """
 

@@ -16,9 +16,15 @@ import numpy as np
 from nextpix.errors import ModelError, SettingsError
 from nextpix.format import models
 from nextpix.format.codes import LEVEL_CODES
+from nextpix.format.noise import Noise
 
-BOUNDS = ("abs_error", "rel_error")  # these survive re-encoding
+BOUNDS = ("abs_error", "rel_error", "noise_error")  # these survive re-encoding
 WRITE_ONCE = ("rms_error", "bottleneck")  # these do not
+_OF_LOSS = (*BOUNDS, *WRITE_ONCE, "noise")
+NO_NOISE = (
+    "noise_error needs the sensor's noise, as noise=nextpix.Noise(gain, offset, read) or --noise "
+    "GAIN,OFFSET,READ. `nextpix noise SOURCE` and nextpix.measure_noise measure it."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Settings:
     model: models.Model | None = None
     abs_error: float | None = None
     rel_error: float | None = None
+    noise_error: float | None = None
+    noise: Noise | None = None  # exactly when there is a `noise_error`
     rms_error: float | None = None
     bottleneck: int | None = None
     keep: tuple[int | float, ...] | None = None  # None: not given, which differs from empty
@@ -39,16 +47,20 @@ class Settings:
     def of(cls, **given: Any) -> Settings:
         for name in given.keys() - _CHECKS.keys():
             raise SettingsError(f"unknown setting {name!r}; the settings are {', '.join(_CHECKS)}")
-        checked = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
-        lossy = [name for name in BOUNDS + WRITE_ONCE if name in checked]
+        values = {name: checked(name, value) for name, value in given.items() if value is not None}
+        lossy = [name for name in BOUNDS + WRITE_ONCE if name in values]
         if len(lossy) > 1:
             raise SettingsError(f"give at most one lossy setting, not {' and '.join(lossy)}")
-        return cls(**{name: value for name, value in checked.items() if value != 0})
+        if not values.get("noise_error"):
+            values.pop("noise", None)
+        elif "noise" not in values:
+            raise SettingsError(NO_NOISE)
+        return cls(**{name: value for name, value in values.items() if value != 0})
 
     @property
-    def loss(self) -> dict[str, float]:
-        """The lossy setting and its value; empty when lossless."""
-        return {name: getattr(self, name) for name in BOUNDS + WRITE_ONCE if getattr(self, name)}
+    def loss(self) -> dict[str, Any]:
+        """The lossy setting and its value, and then any noise; empty when lossless."""
+        return {name: getattr(self, name) for name in _OF_LOSS if getattr(self, name)}
 
     @property
     def fences(self) -> dict[str, tuple]:
@@ -66,6 +78,8 @@ class Settings:
     def to_config(self) -> dict[str, Any]:
         """As strict JSON. A model that nextpix does not ship is included whole."""
         config: dict[str, Any] = {"level": self.level, **self.loss}
+        if self.noise is not None:
+            config["noise"] = self.noise._asdict()
         if self.keep is not None:
             config["keep"] = list(self.keep)
         config |= {name: list(values) for name, values in self.fences.items()}
@@ -81,6 +95,11 @@ class Settings:
         """The inverse of `to_config`. It comes from a file, so it may name no path to open."""
         stored = config.get("model")
         return cls.of(**{**config, "model": None if stored is None else _stored_model(stored)})
+
+
+def checked(name: str, value: Any) -> Any:
+    """One setting's value in its usual form."""
+    return _CHECKS[name](name, value)
 
 
 def _stored_model(stored: Any) -> models.Model:
@@ -151,6 +170,8 @@ _CHECKS: dict[str, Any] = {
     "model": lambda name, value: models.load(value),
     "abs_error": _check_bound,
     "rel_error": _check_bound,
+    "noise_error": _check_bound,
+    "noise": lambda name, value: Noise.of(value),
     "rms_error": _check_bound,
     "bottleneck": _check_count,
     "keep": _check_keep,

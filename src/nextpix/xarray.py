@@ -35,7 +35,7 @@ def encoding(
 ) -> dict[Any, dict[Any, Any]]:
     """For `to_zarr` with the same `zarr_format`, or for `to_netcdf` with `engine="h5netcdf"`.
 
-    Lossless unless asked: `abs_error={"sst": 0.01, "temp*": 0.1}` and `rel_error` go by name or pattern,
+    Lossless unless asked: `abs_error={"sst": 0.01, "temp*": 0.1}` and the other bounds go by name or pattern,
     in the units that you see. Coordinates stay exact, and no-data values are kept. The chunks, compression
     and packing that the variables inherited are replaced.
 
@@ -154,6 +154,11 @@ def _described(path: str, variable: xarray.Variable, entry: dict[str, Any], is_c
 def _for_stored_values(
     settings: Settings, described: Variable, variable: xarray.Variable, entry: dict[str, Any]
 ) -> Settings:
+    if settings.noise and packing(variable.encoding) != (1, 0):
+        raise SettingsError(
+            f"noise is given in stored counts, but {described.name!r} was unpacked when it was read; "
+            "open its file with mask_and_scale=False"
+        )
     if settings.loss and packing(variable.encoding) != packing(entry):  # its range meant the packed values
         ends = filter(math.isfinite, _unpacked_range(variable))
         settings = replace(settings, limits=(*(settings.limits or ()), *ends))

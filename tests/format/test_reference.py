@@ -12,6 +12,7 @@ from frozen.chunk_files import LARGE, SMALL, expected_in, fingerprint
 from made_arrays import assert_exact, extremes
 from reference.chunk import METHODS, Chunk
 from reference.models import Model
+from reference.noise import Cells
 from reference.rounding import rounded
 
 import nextpix
@@ -25,8 +26,8 @@ FEATURES = {
     *(f"form {form}" for form in range(4)),
     *(f"numbering {code}" for code in range(4)),
     *(f"exceptions {form}" for form in range(3)),
-    *(f"scale {code} of integers" for code in (0, 2, 5)),
-    *(f"scale {code} of floats" for code in (1, 2, 3, 4)),
+    *(f"scale {code} of integers" for code in (0, 2, 5, 6)),
+    *(f"scale {code} of floats" for code in (1, 2, 3, 4, 6)),
     *("shuffled", "cropped", "repeated", "cut", "permuted", "folded", "swapped", "colours"),
     *("grid", "grid for each plane", "corrections", "other exceptions", "exceptions of a transform"),
     *("intensity", "category", "sweep"),
@@ -111,6 +112,22 @@ def test_rounding(dtype, name):
         with np.errstate(all="ignore"):
             plain = [rounded(x, array.dtype, keep=keep, **{name: amount}) for x in array.tolist()]
         fast = round_to_bound(array, Settings.of(keep=keep, **{name: amount}))
+        np.testing.assert_array_equal(np.array(plain, dtype), fast)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "noise", [(2.2, 100, 3.5), (1, 0, 0), (0, 0, 4.2), (40, -70.5, 4), (1e-3, 0.5, 2e-3), (1, 3, 0.3)]
+)
+def test_rounding_to_the_noise(dtype, noise):
+    anywhere = np.frombuffer(np.random.default_rng(0).bytes(100 * int(dtype[1])), dtype)
+    near = (np.arange(-50, 250) * np.geomspace(0.1, 9, 300)).astype("f8" if dtype[0] == "f" else "i8")
+    array, keep = np.concatenate([anywhere, near.astype(dtype), extremes(dtype)]), (0, 9, 123, -4.5)
+    for k in (0.03, 0.5, 7):
+        with np.errstate(all="ignore"):
+            cells = Cells(array.dtype, k, *noise)
+            plain = [rounded(x, array.dtype, keep=keep, cells=cells) for x in array.tolist()]
+        fast = round_to_bound(array, Settings.of(keep=keep, noise_error=k, noise=noise))
         np.testing.assert_array_equal(np.array(plain, dtype), fast)
 
 

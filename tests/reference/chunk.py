@@ -11,6 +11,7 @@ from numcodecs import zstd
 from reference import structure
 from reference.entropy import Decoder, Learner, long_raw, magnitude, signed_like, wrapped
 from reference.models import shipped
+from reference.noise import Cells, read_decimals
 
 DTYPES = ("b1", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8", "c16", "f16", "c32")
 ROLES = ("intensity", "category", "sweep", "autoencoder")
@@ -185,6 +186,7 @@ class Chunk:
         shape, dtype = fields.shape(counts // 32), np.dtype("<>"[kind >> 4 & 1] + DTYPES[kind & 15])
         if counts // 4 % 8:
             fields.take(8)
+            read_decimals(fields, 3 if counts // 4 % 8 == 5 else 0)
             for _ in range(fields.varint() - 1):
                 fields.take(8 * (fields.signed() % 2))
         found = [self.model(fields) for _ in range(counts % 4)]
@@ -317,6 +319,9 @@ class Chunk:
         if code == 3:
             count = fields.varint()
             return lambda key, plane: logarithmic_word(key, count, dtype), count
+        if code == 6:
+            cells = Cells(dtype, *read_decimals(fields, 4))
+            return lambda key, plane: cells.word(key), 1
         if code == 4:
             word, features = read_grid(fields, planes, dtype)
             self.features.update(features)

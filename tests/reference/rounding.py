@@ -75,26 +75,31 @@ def float_relative_point(x, dtype, bound):
     return math.copysign(point, x) if abs(point - size) / size < bound else x
 
 
-def rounded(x, dtype, abs_error=None, rel_error=None, keep=()):
-    """`x` is a Python number that `dtype` holds."""
+def rounded(x, dtype, abs_error=None, rel_error=None, cells=None, keep=()):
+    """`x` is a Python number that `dtype` holds. `cells` are those of a `noise_error`."""
     is_float, kept = dtype.kind == "f", {-9999, -999, *keep}
     if is_float:
         kept = {float(dtype.type(each)) for value in kept for each in (value, np.float32(value))}
-        point_of = float_lattice_point if abs_error else float_relative_point
+        rule = float_lattice_point if abs_error else float_relative_point
     else:
-        point_of = integer_lattice_point if abs_error else integer_relative_point
+        rule = integer_lattice_point if abs_error else integer_relative_point
+    point_of = cells.point_of if cells else lambda value: rule(value, dtype, abs_error or rel_error)
     if x == 0 or x in kept or not math.isfinite(x):
         return x
-    point = point_of(x, dtype, abs_error or rel_error)
+    point = point_of(x)
     if point not in kept:
         return point
-    side, half = (1 if x > point else -1), (abs_error or min(rel_error, 0.5) * abs(point)) / 2
+    side = 1 if x > point else -1
+    if cells:
+        half = min(cells.k * math.sqrt(cells.variance(point)) / 2, 2.0**1000)
+    else:
+        half = (abs_error or min(rel_error, 0.5) * abs(point)) / 2
     if is_float:
         middle = float(dtype.type(point + side * half))
         closest = float(np.nextafter(dtype.type(point), dtype.type(side * math.inf)))
     else:
         middle = min(max(point + side * math.floor(half), np.iinfo(dtype).min), np.iinfo(dtype).max)
         closest = point + side
-    goes_there = math.isfinite(middle) and middle and point_of(middle, dtype, abs_error or rel_error) == point
+    goes_there = math.isfinite(middle) and middle and point_of(middle) == point
     stand_in = middle if goes_there and middle != point else closest
     return x if stand_in in kept else stand_in

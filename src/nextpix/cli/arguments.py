@@ -11,6 +11,8 @@ from nextpix.errors import SettingsError
 
 _LENGTHS = re.compile(r"\(?\s*-?\d+(\s*[,x]\s*-?\d+)*,?\s*\)?")
 
+_PARSERS = {"bottleneck": int}
+
 _Texts = list[str] | None  # of an option that may be repeated
 _by_pattern = partial(Option, metavar="[PATTERN=]VALUE")
 
@@ -20,6 +22,12 @@ AbsError = Annotated[
     _Texts, _by_pattern(help="Lossy: no value moves by more than this, as in 'temp*=0.01'. Repeatable.")
 ]
 RelError = Annotated[_Texts, _by_pattern(help="Lossy: no value moves by more than this share of itself.")]
+NoiseError = Annotated[
+    _Texts, _by_pattern(help="Lossy: no value moves by more than this many times its noise. Needs --noise.")
+]
+Noise = Annotated[
+    _Texts, Option(metavar="[PATTERN=]GAIN,OFFSET,READ", help="The sensor's noise, from `nextpix noise`.")
+]
 RmsError = Annotated[_Texts, _by_pattern(help="Lossy: the root-mean-square error of each chunk.")]
 Psnr = Annotated[
     _Texts, _by_pattern(help="Lossy: decibels, against 255 for uint8 and else the data's range.")
@@ -92,10 +100,18 @@ def _by_array(name: str, texts: list[str]) -> Any:
         key = pattern if equals else None
         if key in values or key == "":
             raise SettingsError(f"{_option(name)} takes one value for each pattern, as in 'temp*=0.01'")
-        values[key] = _number(name, value, int if name == "bottleneck" else _exact)
+        values[key] = _noise(value) if name == "noise" else _number(name, value, _PARSERS.get(name, _exact))
     if None in values and len(values) > 1:
         raise SettingsError(f"give {_option(name)} either one value, or a pattern with each value")
     return values.get(None, values)
+
+
+def _noise(text: str) -> list[float]:
+    if len(parts := text.split(",")) != 3:
+        raise SettingsError(
+            f"--noise takes GAIN,OFFSET,READ with decimal points, as in 2.2,100,3.5, not {text!r}"
+        )
+    return [_number("noise", part, float) for part in parts]
 
 
 def _exact(text: str) -> int | float:

@@ -24,6 +24,8 @@ def convert(
     model: arguments.Model = None,
     abs_error: arguments.AbsError = None,
     rel_error: arguments.RelError = None,
+    noise_error: arguments.NoiseError = None,
+    noise: arguments.Noise = None,
     rms_error: arguments.RmsError = None,
     psnr: arguments.Psnr = None,
     bottleneck: arguments.Bottleneck = None,
@@ -76,7 +78,14 @@ def convert(
     from nextpix import convert as converter
 
     lossy = arguments.lossy_settings(
-        keep, abs_error=abs_error, rel_error=rel_error, rms_error=rms_error, psnr=psnr, bottleneck=bottleneck
+        keep,
+        abs_error=abs_error,
+        rel_error=rel_error,
+        noise_error=noise_error,
+        noise=noise,
+        rms_error=rms_error,
+        psnr=psnr,
+        bottleneck=bottleneck,
     )
     with terminal.progress_bars() as progress:
         report = converter.convert(

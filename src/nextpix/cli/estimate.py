@@ -12,6 +12,8 @@ def estimate(
     model: arguments.Model = None,
     abs_error: arguments.AbsError = None,
     rel_error: arguments.RelError = None,
+    noise_error: arguments.NoiseError = None,
+    noise: arguments.Noise = None,
     rms_error: arguments.RmsError = None,
     psnr: arguments.Psnr = None,
     bottleneck: arguments.Bottleneck = None,
@@ -26,7 +28,14 @@ def estimate(
     from nextpix import convert as converter
 
     lossy = arguments.lossy_settings(
-        keep, abs_error=abs_error, rel_error=rel_error, rms_error=rms_error, psnr=psnr, bottleneck=bottleneck
+        keep,
+        abs_error=abs_error,
+        rel_error=rel_error,
+        noise_error=noise_error,
+        noise=noise,
+        rms_error=rms_error,
+        psnr=psnr,
+        bottleneck=bottleneck,
     )
     chunk_shape = arguments.chunks(chunks)
     result = converter.estimate(

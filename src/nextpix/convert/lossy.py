@@ -144,7 +144,7 @@ def assign(
             continue
         if share and settings.loss:
             raise SettingsError(
-                f"give {name!r} at most one lossy setting, not psnr and {', '.join(settings.loss)}"
+                f"give {name!r} at most one lossy setting, not psnr and {next(iter(settings.loss))}"
             )
         if (earlier := history(array)) and not options.allow_more_loss:
             raise SettingsError(
@@ -159,7 +159,8 @@ def assign(
 
 
 def describe(loss: Step) -> str:
-    return ", ".join(f"{name} {value:.6g}" for name, value in loss.items())
+    texts = {name: ",".join(f"{number:.6g}" for number in np.ravel(value)) for name, value in loss.items()}
+    return ", ".join(f"{name} {text}" for name, text in texts.items())
 
 
 @contextmanager

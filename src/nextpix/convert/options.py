@@ -181,7 +181,9 @@ class Options:
             self.layout,
         )
         kept = shared.keep, shared.valid_range, shared.limits
-        return ascii((shared.level, model, kept, self.request.rules, self.psnr.rules, layout))
+        return ascii(
+            (shared.level, model, kept, self.request.rules + self.request.noises, self.psnr.rules, layout)
+        )
 
 
 def _share(decibels: Any) -> float | None:

@@ -1,4 +1,4 @@
-"""Rounds a chunk to `abs_error` or `rel_error`. What follows is lossless."""
+"""Rounds a chunk to a bound. What follows is lossless."""
 
 import math
 from dataclasses import replace
@@ -12,14 +12,16 @@ from nextpix.encoder.values.flags import find_flags
 from nextpix.encoder.values.floats import has_structure
 from nextpix.encoder.values.limits import Limits
 from nextpix.format.body import real_view
+from nextpix.format.values.noise_lattice import NoiseLattice
 from nextpix.format.values.points import find_no_data, round_to_bound, rounding_scale
-from nextpix.format.values.scales import Bits, IntegerLattice, Logarithmic, Scale
+from nextpix.format.values.scales import Bits, Logarithmic, Scale
 from nextpix.runtime.threads import parallel_map
 from nextpix.settings import Settings
 
 PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
 _SLAB = 1 << 18
 _FINE = 1 << 21  # points in a binade, which only doubles can have
+_FEW_PHOTONS = 32
 
 
 class Rounded(NamedTuple):
@@ -41,8 +43,8 @@ def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None =
     values = real_view(samples).reshape(-1)
     if samples.dtype.kind == "c" and settings.abs_error:
         settings = replace(settings, abs_error=math.nextafter(settings.abs_error * PART_OF_COMPLEX, 0))
-    scale = rounding_scale(values.dtype, settings.abs_error, settings.rel_error)
-    if scale is None:
+    scale = rounding_scale(values.dtype, settings)
+    if scale is None or (samples.dtype.kind == "c" and settings.noise):  # no sensor counts in complex numbers
         return None
     limits = limits or limits_of(samples, settings)
 
@@ -67,12 +69,23 @@ def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None =
     return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale, stopped)
 
 
-def scales_to_try(rounded: Rounded, settings: Settings) -> list[Scale]:
-    """Samples at a limit are exceptions to the lattice. Many of them may cost less as one more key."""
+def scales_to_try(rounded: Rounded, settings: Settings) -> list[Scale | None]:
+    """Samples that stopped or stayed are exceptions to the lattice. Many may cost less as keys."""
+    if isinstance(rounded.scale, NoiseLattice) and _has_many_exact_counts(rounded.samples, rounded.scale):
+        return [rounded.scale, None]
     is_crowded = settings.fences and rounded.stopped > rounded.samples.size // 64
-    if is_crowded and rounded.samples.dtype.kind in "iu" and isinstance(rounded.scale, IntegerLattice):
+    if is_crowded and rounded.samples.dtype.kind in "iu" and type(rounded.scale) is not Scale:
         return [rounded.scale, Scale(rounded.samples.dtype)]
     return [rounded.scale]
+
+
+def _has_many_exact_counts(samples: np.ndarray, scale: NoiseLattice) -> bool:
+    if not scale.shows_photons and samples.dtype.kind != "f":
+        return False
+    sample = sample_of(samples, 256)
+    stayed = sample[(scale.nearest(sample)[1] != sample) & np.isfinite(sample)].astype(np.float64)
+    is_faint = np.abs(stayed - scale.noise.offset) < _FEW_PHOTONS * scale.noise.gain
+    return 32 * int(np.count_nonzero(is_faint)) > len(sample)
 
 
 def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.encoder.bounded import may_be_smaller_exact, round_chunk, scales_to_try
-from nextpix.encoder.draft import Coded, Judge, Pending
+from nextpix.encoder.draft import Coded, Judge, Pending, join
 from nextpix.encoder.levels import LEVELS
 from nextpix.encoder.plain import encode_plainly, encode_thoroughly, encoding_plainly, may_be_smaller_plainly
 from nextpix.encoder.reductions import reduce
@@ -74,7 +74,7 @@ def _predicted_bodies(
     exact_may_win = True
     if samples.dtype.kind == "b" or not settings.loss:
         rounded = None
-    elif settings.abs_error or settings.rel_error:
+    elif not (settings.rms_error or settings.bottleneck):
         rounded = round_chunk(samples, settings)
     else:
         # Only these chunks need the autoencoder.
@@ -85,7 +85,9 @@ def _predicted_bodies(
         rounded = chunk.round_evenly() if chunk.can_move else None
     if rounded:
         for scale in scales_to_try(rounded, settings):
-            yield encode_predicted(rounded.samples, settings, scale, samples), rounded.samples, settings
+            coded = encode_predicted(rounded.samples, settings, scale, samples)
+            # Format 1 has no noise in its header.
+            yield join([Coded([], format=2), coded]) if settings.noise else coded, rounded.samples, settings
         exact_may_win = may_be_smaller_exact(samples, rounded)
     if exact_may_win:
         yield encode_predicted(samples, settings.lossless()), samples, settings.lossless()

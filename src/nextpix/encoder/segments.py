@@ -47,7 +47,7 @@ def draft_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | N
 
 def _draft_for_sweep(segment: np.ndarray, settings: Settings, rounded_to: Scale | None) -> Draft | None:
     """None unless the user gave a sweep model that can take these values. It knows them by size and place."""
-    if settings.model is None or settings.model.role != "sweep" or settings.rel_error:
+    if settings.model is None or settings.model.role != "sweep" or settings.rel_error or settings.noise:
         return None
     values = Stacking().stack(segment)
     draft = draft_values(values, rounded_to, Judge(for_sweep=True))

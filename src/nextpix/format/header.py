@@ -12,6 +12,7 @@ from nextpix.format import models
 from nextpix.format.codes import DTYPE_CODES, FORMATS, LEVEL_CODES, LOSS_CODES, ROLE_CODES, name_of
 from nextpix.format.fields import Reader, damaged, signed_varint, unknown, varint
 from nextpix.format.models.shipped_names import INDEX
+from nextpix.format.noise import read_noise, write_decimals
 from nextpix.grid import Shape
 
 LARGEST_CHUNK = (1 << 31) - 1  # bytes
@@ -74,6 +75,7 @@ def describe(
     ]
     if loss:
         fields.append(struct.pack("<d", amount))
+        fields.append(write_decimals(loss.get("noise", ())))
         fields.append(varint(0 if keep is None else len(keep) + 1))
         fields += map(_kept_value, keep or ())
     for model in sorted(used, key=lambda model: model.role):
@@ -148,6 +150,8 @@ def _read_loss(reader: Reader, name: str) -> dict:
     if not 0 < amount < math.inf:
         raise damaged(f"its {name} is {amount}")
     loss: dict = {name: int(amount) if name == "bottleneck" else amount}
+    if name == "noise_error":
+        loss["noise"] = read_noise(reader)
     if count := reader.varint():
         loss["keep"] = tuple(_read_kept_value(reader) for _ in range(count - 1))
     return loss

@@ -14,6 +14,7 @@ from nextpix.format import models
 from nextpix.format.codes import LEVEL_CODES, LOSS_CODES, name_of
 from nextpix.format.fields import Reader, section, signed_varint, varint
 from nextpix.format.models.shipped_names import INDEX, NAMES_BY_ID
+from nextpix.format.noise import read_noise, write_decimals
 from nextpix.settings import BOUNDS, Settings
 
 FILTER_ID = 52824
@@ -61,6 +62,7 @@ class Parameters:
     def _loss_bytes(self) -> bytes:
         for name, bound in self.settings.loss.items():
             kind, content = LOSS_CODES[name], _numbers((bound, *(self.settings.keep or ())))
+            content += write_decimals(self.settings.noise or ())
             if not self.settings.fences:
                 return varint(kind) + content
             low, high = self.settings.valid_range or (None, None)
@@ -102,7 +104,7 @@ def _parse(level: str, reader: Reader) -> Parameters:
         plain_kind = kind - _FENCED if kind > _FENCED else kind
         name = _named({name: LOSS_CODES[name] for name in BOUNDS}, plain_kind, "kind of loss")
         bound, *keep = _read_numbers(reader) or (np.nan,)
-        loss = {name: bound, "keep": keep}
+        loss = {name: bound, "keep": keep, "noise": read_noise(reader) if name == "noise_error" else None}
         if kind > _FENCED:
             numbers = _read_numbers(reader)
             loss |= {"valid_range": numbers[:2], "limits": numbers[2:]}

@@ -25,7 +25,7 @@ WRITER = "nextpix.hdf5.create_dataset"
 class Nextpix(h5py.filters.FilterRefBase):
     """`group.create_dataset("x", data=array, chunks=..., **Nextpix())`.
 
-    Takes `level`, a shipped `model`, `abs_error`, `rel_error`, `keep`, `valid_range` and `limits`.
+    Takes `level`, a shipped `model`, a bound, `noise`, `keep`, `valid_range` and `limits`.
     """
 
     filter_id = FILTER_ID

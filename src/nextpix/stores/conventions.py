@@ -120,10 +120,10 @@ def keeping_meaning(settings: Settings, variable: Variable) -> Settings:
         sides = (side(limit) for limit in limits for side in (math.floor, math.ceil))
         limits = [side for side in sides if ends.min <= side <= ends.max]
     if dtype != variable.dtype:
-        if settings.rel_error and dtype.kind == "i":
+        if (settings.rel_error or settings.noise_error) and dtype.kind == "i":
             raise SettingsError(
                 f"{variable.name!r} is stored without the sign that it is read with (_Unsigned), "
-                "so rel_error would not hold; use abs_error"
+                f"so {next(iter(settings.loss))} would not hold; use abs_error"
             )
         # Neighbours in storage are far apart for the reader where the sign flips.
         limits += [ends.min, ends.max - 1, ends.max]
@@ -215,7 +215,7 @@ def in_stored_units(settings: Settings, variable: Variable) -> Settings:
         return settings
     settings = keeping_meaning(settings, variable)
     scale, offset = packing(variable.attributes)
-    if (scale, offset) == (1, 0) or settings.bottleneck:
+    if (scale, offset) == (1, 0) or settings.bottleneck or settings.noise:  # noise is in stored counts
         return settings
     # Readers unpack in floating point, up to 16 bits in float32. Their rounding must fit in the bound too.
     is_integer = variable.dtype.kind in "iu"

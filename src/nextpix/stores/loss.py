@@ -2,18 +2,20 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nextpix.errors import CorruptDataError, SettingsError
+from nextpix.format.noise import Noise
 from nextpix.settings import BOUNDS, WRITE_ONCE, Settings
 
 # JSON text rather than a mapping, so that it passes unchanged through HDF5, netCDF, zarr and xarray.
 LOSS_ATTRIBUTE = "nextpix_loss"
 
-Step = dict[str, float]
+Step = dict[str, Any]  # a lossy setting and its value, and the "noise" of a `noise_error`
 
 
 def refuse_write_once(settings: Settings, writer: str) -> Settings:
@@ -43,16 +45,23 @@ def loss_steps(attributes: Mapping[str, Any]) -> list[Step]:
     except (RecursionError, TypeError, ValueError):
         steps = None
     with contextlib.suppress(SettingsError):
-        if steps is not None and all(map(_is_known, steps)):
-            return steps
+        if steps is not None:
+            return list(map(_checked, steps))
     raise CorruptDataError(
         f"the attribute {LOSS_ATTRIBUTE} is not a record of loss that this version knows: {text!r:.200}. "
         "If a newer version wrote it, upgrade nextpix."
     )
 
 
-def _is_known(step: Step) -> bool:
-    return step.keys() <= {*BOUNDS, *WRITE_ONCE} and Settings.of(**step).loss == step
+def _checked(step: Step) -> Step:
+    loss = Settings.of(**step).loss if step.keys() <= {*BOUNDS, *WRITE_ONCE, "noise"} else None
+    if loss is None or loss.keys() != step.keys():
+        raise SettingsError("it has unknown settings")
+    return loss
+
+
+def kinds_of(loss: Step) -> list[str]:
+    return [name for name in loss if name != "noise"]
 
 
 def loss_attributes(steps: list[Step]) -> dict[str, str]:
@@ -65,6 +74,9 @@ def summed_loss(steps: list[Step]) -> Step:
     """The bound on all the steps together, for each kind of loss among them."""
     total: Step = {}
     for step in steps:
+        if "noise" in step and "noise" in total:
+            total |= _noisy_twice(total, step)
+            continue
         for name, value in step.items():
             before = total.get(name)
             if before is None:
@@ -75,3 +87,14 @@ def summed_loss(steps: list[Step]) -> Step:
             else:
                 total[name] = min(before, value)
     return total
+
+
+def _noisy_twice(first: Step, second: Step) -> Step:
+    """The second bound is taken at a value that has already moved, by up to k sigma.
+
+    Its variance is then larger by at most k gain sigma, and gain sigma <= sigma^2 + gain^2 / 4.
+    """
+    gains, offsets, reads = zip(first["noise"], second["noise"], strict=True)
+    error = first["noise_error"] + second["noise_error"] * math.sqrt(1 + first["noise_error"])
+    noise = Noise(max(gains), min(offsets), math.hypot(max(reads), max(gains) / 2))
+    return {"noise_error": error, "noise": noise}

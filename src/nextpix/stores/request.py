@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from nextpix.errors import SettingsError
-from nextpix.settings import BOUNDS, WRITE_ONCE, Settings
+from nextpix.format.noise import Noise
+from nextpix.settings import BOUNDS, NO_NOISE, WRITE_ONCE, Settings, checked
 from nextpix.stores.conventions import Variable, no_data_values
 from nextpix.stores.images import candidate_images, doubt_about
 
@@ -64,24 +65,28 @@ class Rule:
 class Request:
     shared: Settings
     rules: tuple[Rule, ...]
+    noises: tuple[Rule, ...] = ()
 
     @classmethod
     def of(cls, **settings: Any) -> Request:
-        """Each lossy setting is a number, or a mapping from names and wildcard patterns to numbers."""
-        rules = []
-        for setting in BOUNDS + WRITE_ONCE:
-            given = settings.pop(setting, None)
-            for pattern, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
-                if value is not None:
-                    checked = getattr(Settings.of(**{setting: value}), setting)
-                    rules.append(Rule(None if pattern is None else str(pattern), setting, checked))
-        return cls(Settings.of(**settings), tuple(rule for rule in rules if rule.pattern or rule.value))
+        """Each lossy setting, and `noise`, is one value or a mapping from names and patterns to values."""
+        rules = [
+            rule for setting in BOUNDS + WRITE_ONCE for rule in _rules(setting, settings.pop(setting, None))
+        ]
+        noises = _rules("noise", settings.pop("noise", None))
+        of_noise = [rule.value for rule in rules if rule.setting == "noise_error"]
+        if any(of_noise) and not noises:
+            raise SettingsError(NO_NOISE)
+        if noises and not of_noise:
+            raise SettingsError("noise has no effect by itself; also give noise_error, such as 0.5")
+        active = tuple(rule for rule in rules if rule.pattern or rule.value)
+        return cls(Settings.of(**settings), active, tuple(noises))
 
     def check_matches(self, variables: Iterable[Variable]) -> None:
         """Refuse a pattern that would do nothing. For a batch, give the arrays of all its files."""
         numeric = [variable for variable in variables if variable.dtype.kind in "biufc"]
         images = candidate_images(numeric)
-        for rule in self.rules:
+        for rule in (*self.rules, *(rule for rule in self.noises if rule.pattern)):
             if not (
                 any(map(rule.names, numeric)) or any(map(rule.reaches, images if rule.value else numeric))
             ):
@@ -130,7 +135,29 @@ class Request:
             )
         strictest = max if kinds == ["bottleneck"] else min
         lossy = replace(self.shared, **{kinds[0]: strictest(rule.value for rule in rules)})
+        if lossy.noise_error:
+            lossy = replace(lossy, noise=self._noise_of(variable))
         return lossy.keeping(*no_data_values(variable.attributes))
+
+    def _noise_of(self, variable: Variable) -> Noise:
+        for applies in (Rule.names, Rule.names_file_of, Rule.reaches):
+            found = {rule.value for rule in self.noises if applies(rule, variable)}
+            if len(found) > 1:
+                raise SettingsError(
+                    f"several patterns give {variable.name!r} a noise; give it one by its name"
+                )
+            if found:
+                return found.pop()
+        raise SettingsError(f"no noise is given for {variable.name!r}. {NO_NOISE}")
+
+
+def _rules(setting: str, given: Any) -> list[Rule]:
+    is_one = not isinstance(given, Mapping) or (setting == "noise" and given.keys() == set(Noise._fields))
+    return [
+        Rule(None if pattern is None else str(pattern), setting, checked(setting, value) or None)
+        for pattern, value in ([(None, given)] if is_one else given.items())
+        if value is not None
+    ]
 
 
 def _warn(variable: Variable, text: str) -> None:

@@ -41,7 +41,7 @@ class _PlacedEntry(dict[str, Any]):
 class Nextpix(ArrayBytesCodec):
     """`zarr.create_array(..., serializer=Nextpix(), compressors=None)`.
 
-    Takes `level`, `model`, `abs_error`, `rel_error`, `keep`, `valid_range` and `limits`.
+    Takes `level`, `model`, a bound, `noise`, `keep`, `valid_range` and `limits`.
     """
 
     is_fixed_size = False

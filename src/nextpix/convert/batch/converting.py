@@ -39,7 +39,7 @@ def convert(
     """Compress a file or store into `target`, or many of them or a tree into the folder `target`.
 
     The options are those of `nextpix convert`: `level`, `model`, `keep`; `abs_error`, `rel_error`,
-    `rms_error`, `psnr` and `bottleneck`, each a number or a mapping from patterns to numbers;
+    `noise_error`, `noise`, `rms_error`, `psnr` and `bottleneck`, each a value or a mapping from patterns;
     `allow_more_loss`; `to`, `zarr_format`, `chunks`, `shards`, `access`; `jobs`, `max_memory`, `scheduler`
     (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `raw`, `series`,
     `remove_sources`, `allow_loss` and `dry_run`.

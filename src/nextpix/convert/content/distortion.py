@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from nextpix.format.noise import Noise
+from nextpix.stores.loss import Step, kinds_of
 
 _STEP = 1 << 18  # samples at a time, since the working copies are eight times as wide as bytes
 _SUMMING_SLACK = 1 + 1e-9  # a mean of squares depends on the order of its sum
@@ -16,9 +19,11 @@ _SUMMING_SLACK = 1 + 1e-9  # a mean of squares depends on the order of its sum
 class Distortion:
     """Over the ordinary samples: those that are finite and not no-data. Complex parts count separately."""
 
+    noise: Noise | None = None
     count: int = 0
     largest: float = 0.0
     largest_relative: float = 0.0
+    most_sigmas: float = 0.0  # of that noise
     squares: float = 0.0
     lowest: float = math.inf
     highest: float = -math.inf
@@ -65,18 +70,22 @@ class Distortion:
             self.squares += float(np.square(moved).sum())
             relative = np.fmax.reduce(moved / np.abs(original.astype(np.float64)))
             self.largest_relative = max(self.largest_relative, float(relative))
+            if self.noise:
+                sigmas = np.fmax.reduce(moved / self.noise.sigma(original))
+                self.most_sigmas = max(self.most_sigmas, float(sigmas))
 
-    def breach(self, bound: Mapping[str, float], scale: float = 1.0) -> str | None:
+    def breach(self, bound: Step, scale: float = 1.0) -> str | None:
         """What is wrong, if anything. `scale` turns stored units into those of the bound."""
         if self.specials_changed:
             return f"{self.specials_changed} NaN, infinite or no-data values have changed"
         measured = {
             "abs_error": self.largest if scale == 1 else self.largest * scale,
             "rel_error": self.largest_relative,
+            "noise_error": self.most_sigmas,
             "rms_error": math.sqrt(self.mse) * scale / _SUMMING_SLACK,
         }
         for name, limit in bound.items():
-            if len(bound) == 1 and name in measured and measured[name] > limit:
+            if len(kinds_of(bound)) == 1 and name in measured and measured[name] > limit:
                 return f"the error of {measured[name]:.6g} exceeds {name} {limit:.6g}"
         return None
 

@@ -24,7 +24,7 @@ from nextpix.convert.verify import accounts
 from nextpix.convert.verify.compare import Comparison, comparable, compare_values, metadata_differences
 from nextpix.convert.verify.own_digest import OTHER_VALUES, ValueTap, added_objects, changed_objects
 from nextpix.errors import CorruptDataError, NextpixError
-from nextpix.stores.loss import Step, summed_loss
+from nextpix.stores.loss import Step, kinds_of, summed_loss
 
 if TYPE_CHECKING:
     from nextpix.convert.verify.plot import Sheet
@@ -90,9 +90,10 @@ def _compare(
         raise CorruptDataError(f"lacks the source's record of loss, {lossy.describe(summed_loss(before))}")
     allowed = summed_loss(after[len(before) :] if after[: len(before)] == before else after)
     cell = digest.cell_of(entry, other) if entry else digest.usual_cell(other)
-    comparison = compare_values(array, other, cell, resources, watch, measure=bool(allowed) and array.numeric)
+    distortion = Distortion(allowed.get("noise")) if allowed and array.numeric else None
+    comparison = compare_values(array, other, cell, resources, watch, distortion)
     if not comparison.identical and comparison.distortion is None and array.numeric:
-        comparison = compare_values(array, other, cell, resources, Watch(stop=watch.stop), measure=True)
+        comparison = compare_values(array, other, cell, resources, Watch(stop=watch.stop), Distortion())
     scale = lossy.scale_of(array)
     if array.numeric:
         _measure(check, other, comparison.distortion or Distortion(), scale)
@@ -112,7 +113,7 @@ def _judge(comparison: Comparison, allowed: Step, scale: float, entry: str | Non
         raise CorruptDataError(breach)
     if entry is not None and not digest.matches(entry, comparison.digest):
         raise CorruptDataError("has changed since it was converted")
-    if entry is None and (len(allowed) > 1 or "bottleneck" in allowed):
+    if entry is None and (len(kinds_of(allowed)) > 1 or "bottleneck" in allowed):
         raise CorruptDataError(f"has other values, and {lossy.describe(allowed)} sets no bound to check")
 
 

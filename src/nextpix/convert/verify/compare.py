@@ -118,13 +118,23 @@ class Comparison:
 
 
 def compare_values(
-    array: Array | None, other: Array, cell: Shape, resources: Resources, watch: Watch, measure: bool = False
+    array: Array | None,
+    other: Array,
+    cell: Shape,
+    resources: Resources,
+    watch: Watch,
+    distortion: Distortion | None = None,
 ) -> Comparison:
-    """Reads `other` in whole cells, and with it `array`, if there is one, which must be comparable."""
-    result = Comparison(distortion=Distortion() if measure else None)
+    """Reads `other` in whole cells, and with it `array`, if there is one, which must be comparable.
+
+    The differences are added to `distortion`, if it is given.
+    """
+    result = Comparison(distortion=distortion)
     if 0 in other.shape:
         return result
-    if other.tiny and not measure and cell == other.shape:  # the commonest case by far, so without the grid
+    if (
+        other.tiny and not distortion and cell == other.shape
+    ):  # the commonest case by far, so without the grid
         values = other.read(region := grid.whole(other.shape))
         result.identical = array is None or digest.same_values(array.read(region), values)
         result.digest = digest.cell_hash((0,) * len(cell), values, other.fill)
@@ -133,7 +143,7 @@ def compare_values(
     theirs = written if array is None else array.written(cell)
     same_gaps = array is None or _same(_fill(array, False), _fill(other, False))
     cells = written | theirs if written is not None and theirs is not None and same_gaps else None
-    keep = lossy.no_data(array) if measure and array else ()
+    keep = lossy.no_data(array) if distortion and array else ()
     grain = tuple(map(max, other.grain, array.grain)) if array else other.grain
     for region in blocks.regions(other, cell, cells, resources, grain):
         with limit_threads(resources.jobs):

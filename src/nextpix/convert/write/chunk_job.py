@@ -133,7 +133,7 @@ class ChunkJob:
     def _fault(self, piece: np.ndarray, decoded: np.ndarray) -> str | None:
         settings = getattr(self.codec, "settings", None)
         if settings is not None and settings.loss:
-            return Distortion().add(piece, decoded, settings.keep or ()).breach(settings.loss)
+            return Distortion(settings.noise).add(piece, decoded, settings.keep or ()).breach(settings.loss)
         return None if digest.same_values(piece, decoded) else "it decodes to other values"
 
 

@@ -14,6 +14,7 @@ from nextpix.format import codes
 from nextpix.format.fields import varint
 from nextpix.format.values.grids import Grid
 from nextpix.format.values.lists import write_steps
+from nextpix.format.values.noise_lattice import NoiseLattice
 from nextpix.format.values.scales import Bits, FloatLattice, Scale
 from nextpix.format.values.words import as_words
 from nextpix.grid import Shape
@@ -51,7 +52,7 @@ def draft_colours(colours: np.ndarray) -> Draft:
 def _needs_no_survey(values: np.ndarray, rounded_to: Scale | None, judge: Judge) -> bool:
     """Among a lattice's evenly spaced keys, the numbering sees no-data markers as well as a survey does."""
     if not judge.hurried or not isinstance(rounded_to, FloatLattice):
-        return False
+        return judge.hurried and isinstance(rounded_to, NoiseLattice)
     return not np.count_nonzero(np.abs(sample_of(values, 256)) > rounded_to.last_inner_value)
 
 

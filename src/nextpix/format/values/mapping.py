@@ -16,8 +16,10 @@ from nextpix.format.values.scales import Scale, read_scale
 from nextpix.format.values.split import read_split
 from nextpix.format.values.words import key_type_for, look_up
 from nextpix.grid import Shape
+from nextpix.runtime.imports import on_demand
 
 _KEY = np.dtype(np.int64)
+_BY_PLANE = (GRID, codes.PLANE_RANKS)
 
 
 def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict) -> np.ndarray:
@@ -33,6 +35,8 @@ def read_values(reader: Reader, shape: Shape, dtype: np.dtype, predict: Predict)
     gaps = exceptions.gaps if exceptions else None
     if scale_code == GRID and dtype.kind == "f":
         scale: Scale = read_grid(reader, shape, dtype)
+    elif scale_code == codes.NOISE_LATTICE:
+        scale = on_demand("format.values.noise_lattice").read_noise_lattice(reader, dtype)
     else:
         scale = read_scale(reader, scale_code, shape, dtype)
     values = _read_numbered(reader, shape, role, numbering, scale, gaps, predict)
@@ -67,7 +71,7 @@ def _read_numbered(
         return scale.restore(split.refine(low_bits, base, top, planes, gaps), gaps)
     if numbering == CHANNEL_TABLES:
         return scale.restore(tables.keys(planes), gaps)
-    if scale.code < GRID and (table is not None or (scale.code != WHOLE and top < size // 4)):
+    if scale.code not in _BY_PLANE and (table is not None or (scale.code != WHOLE and top < size // 4)):
         # These scales depend on the key alone, so they are applied once for each that occurs.
         table = _linear(np.arange(top + 1), base, step, _KEY) if table is None else table
         return look_up(scale.values(table), planes)

@@ -1,4 +1,4 @@
-"""The points to which `abs_error` and `rel_error` round. They depend on the setting and the dtype alone.
+"""The points to which the bounds round. They depend on the setting and the dtype alone.
 
 A decoder does not need them, yet they may never move: a bound holds however often a chunk is rewritten, and
 by whichever release, only because rounding twice changes nothing. A sample may always stay as it is.
@@ -10,8 +10,10 @@ from typing import Protocol
 
 import numpy as np
 
+from nextpix.format.noise import Noise
 from nextpix.format.values import scales
 from nextpix.format.values.lines import kernel_float
+from nextpix.format.values.noise_lattice import noise_lattice
 from nextpix.format.values.scales import Bits, FloatLattice, IntegerLattice, Logarithmic, Scale
 from nextpix.format.values.words import look_up
 from nextpix.runtime.buffers import blockwise, read_only
@@ -30,6 +32,10 @@ class Bound(Protocol):
     def abs_error(self) -> float | None: ...
     @property
     def rel_error(self) -> float | None: ...
+    @property
+    def noise_error(self) -> float | None: ...
+    @property
+    def noise(self) -> Noise | None: ...
     @property
     def keep(self) -> tuple[int | float, ...] | None: ...
 
@@ -58,9 +64,16 @@ def find_no_data(values: np.ndarray, keep: tuple[int | float, ...] | None) -> np
     return found
 
 
-@functools.lru_cache(64)
-def rounding_scale(dtype: np.dtype, abs_error: float | None, rel_error: float | None) -> Scale | None:
+def rounding_scale(dtype: np.dtype, bound: Bound) -> Scale | None:
     """The scale on whose points `round_to_bound` puts samples. None if the bound lets nothing move."""
+    if bound.noise_error and bound.noise:
+        lattice = noise_lattice(dtype, bound.noise_error, bound.noise)
+        return None if lattice.moves_nothing else lattice
+    return _scale_of(dtype, bound.abs_error, bound.rel_error)
+
+
+@functools.lru_cache(64)
+def _scale_of(dtype: np.dtype, abs_error: float | None, rel_error: float | None) -> Scale | None:
     if abs_error and dtype.kind == "f":
         step = 2 * min(abs_error, float(np.finfo(dtype).max) / 2, 2.0 ** scales.LATTICE_EXPONENTS[-1])
         exponent = max(math.frexp(step)[1] - _STEP_BITS, scales.lowest_lattice_exponent(dtype))
@@ -95,7 +108,7 @@ def _bits_to_keep(bound: float) -> int:
 
 
 def round_to_bound(values: np.ndarray, bound: Bound) -> np.ndarray:
-    """Integers or real floats in the machine's byte order, rounded as `abs_error` or `rel_error` allows."""
+    """Integers or real floats in the machine's byte order, rounded as the bound allows."""
     kept = _kept_values(values.dtype, bound.keep)
     with np.errstate(all="ignore"):
         rounded = _nearest_points(values, bound)
@@ -107,10 +120,10 @@ def round_to_bound(values: np.ndarray, bound: Bound) -> np.ndarray:
 
 
 def _nearest_points(block: np.ndarray, bound: Bound) -> np.ndarray:
-    scale = rounding_scale(block.dtype, bound.abs_error, bound.rel_error)
+    scale = rounding_scale(block.dtype, bound)
     if scale is None or not block.size:
         return block.copy()
-    if block.dtype.kind == "f":
+    if block.dtype.kind == "f" and not bound.noise_error:
         return _where_allowed(block, scale.near_points(block), bound)
     if not bound.rel_error:
         return scale.near_points(block)
@@ -156,6 +169,8 @@ def _point_of_half(value: np.ndarray, direction: int, bound: Bound) -> np.ndarra
     """Any number in the half would keep the bound. The middle cannot be mistaken for the kept value."""
     dtype, centre = value.dtype, value.item()
     half = (bound.abs_error or min(bound.rel_error or 0, 0.5) * abs(centre)) / 2
+    if bound.noise_error and bound.noise:
+        half = min(bound.noise_error * float(bound.noise.sigma(centre)) / 2, 2.0**1000)
     if dtype.kind == "f":
         middle = np.array([centre + direction * half]).astype(dtype)
         closest = np.nextafter(value, dtype.type(direction * np.inf))
