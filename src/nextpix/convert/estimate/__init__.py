@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import itertools
 import json
 import math
 import tempfile
@@ -33,8 +31,6 @@ from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
-from nextpix.convert.recipes.making import subtract
-from nextpix.convert.recipes.steps import StepWriter
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
 from nextpix.convert.write.workspace import Workspace
 from nextpix.encoder.levels import LEVELS
