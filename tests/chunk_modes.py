@@ -129,6 +129,11 @@ def structure_modes():
     yield "events-with-gaps", counts, {}
     peaked = structures.events((60, 8, 40), np.where(np.arange(40) % 13, 0.001, 0.2))
     yield "events-across", (peaked * 1.7).astype("f4"), {}
+    yield (
+        "events-in-clusters",
+        (structures.clusters((3, 30, 40), 0.005) + structures.events((30, 40), 0.005, 1)).astype("u1"),
+        {},
+    )
     yield "mosaic", structures.mosaic((33, 35)).astype("u2"), {"level": "fast"}
     colours = structures.decoded_jpeg((24, 32), contrast=90)
     yield "ycbcr", colours.copy(), {"level": "fast"}

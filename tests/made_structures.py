@@ -10,6 +10,15 @@ def events(shape, density, seed=0):
     return np.random.default_rng(seed).poisson(density, shape)
 
 
+def clusters(shape, density, seed=0):
+    """Events whose charge spreads to the pixels around."""
+    random, seeds = np.random.default_rng(seed), events(shape, density, seed)
+    shares = {(0, 1): 0.5, (1, 0): 0.5, (1, 1): 0.2, (1, -1): 0.1}
+    return seeds + sum(
+        np.roll(random.binomial(seeds, share), step, (-2, -1)) for step, share in shares.items()
+    )
+
+
 def smooth(shape, seed=0):
     """Like a solver's output: no few waves, and no symmetry."""
     return np.exp(field(shape, seed, 0) / 2) * np.cos(field(shape, seed + 1, 0) / 2) - 0.8

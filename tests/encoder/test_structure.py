@@ -70,11 +70,19 @@ def test_a_detectors_gaps_add_little_to_its_events(dtype, flag):
     ]
 
 
+@pytest.mark.parametrize("level", LEVELS[:2])
+def test_clusters_of_events_need_no_network_either(level):
+    hot_pixels = 5 * made.events((150, 200), 3e-4, 1)
+    array = (made.clusters((12, 150, 200), 1e-3) + hot_pixels).astype("u2")
+    assert share(array, level=level) < 1 and not nextpix.info(nextpix.encode(array, level=level))["models"]
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_any_events_come_back(seed):
     random = np.random.default_rng(seed)
     shape = [(5000,), (2, 3000), (3000, 2), (70, 71), (9, 5, 33, 7), (40, 40, 3)][seed % 6]
     counts = made.events(shape, random.choice([3e-4, 0.004, 0.03]) * (1 + field(shape, seed, 0) > 0.8), seed)
+    counts = made.clusters(shape, 0.004, seed) if len(shape) > 1 and seed >= 16 else counts
     dtype = random.choice(["u1", "i2", "u4", "u8", "f2", "f8"])
     array = (counts * random.choice([1, -3, 77]) + random.choice([0, 0, 100])).astype(dtype)
     round_trip(sprinkled(array, random), level=LEVELS[seed % 2])

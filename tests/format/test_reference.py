@@ -35,7 +35,7 @@ FEATURES = {
 METHOD_FEATURES = {
     "packed list",
     *(f"arrangement {code}" for code in range(3)),
-    *("stray colours", "numbering 4", "numbering 5", "events: across"),
+    *("stray colours", "numbering 4", "numbering 5", "events: across", "events: clusters"),
     *("differences of floats", "differences of whole numbers", "differences: gap", "differences: far length"),
     *(f"method {name}" for name in METHODS),
     *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),

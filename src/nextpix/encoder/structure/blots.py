@@ -28,14 +28,16 @@ class Blots(NamedTuple):
     lefts: np.ndarray
 
 
+def count_runs(ink: np.ndarray) -> np.ndarray:
+    """Of each plane, but for those at its left edge."""
+    return np.array([np.count_nonzero(plane[:, 1:] > plane[:, :-1]) for plane in ink])
+
+
 def find_blots(page: np.ndarray, fewest: int) -> Blots | None:
     """Those that fit a canvas, from the top of the page down."""
     stride = page.shape[1] + 2
     padded = np.pad(page, [(0, 0), (1, 1)]).reshape(-1)
-    changes = padded[1:] != padded[:-1]
-    if np.count_nonzero(changes) > page.size // 6:  # dithering or noise
-        return None
-    runs = np.flatnonzero(changes).reshape(-1, 2)
+    runs = np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
     owners = np.arange(len(runs))
     count = _connect(runs, stride, owners)
     if count < fewest:

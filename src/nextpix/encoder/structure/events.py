@@ -10,16 +10,21 @@ from nextpix.encoder.values.exceptions import draft_exceptions
 from nextpix.format import codes
 from nextpix.format.fields import varint
 from nextpix.format.predictors import events
+from nextpix.format.predictors.events import Events, append_claimed, transposed
 from nextpix.format.values.lists import write_steps
 from nextpix.format.values.scales import Bits, Scale
 from nextpix.format.values.words import as_words
+from nextpix.grid import Shape
 from nextpix.runtime.buffers import read_only
 from nextpix.runtime.jit import int64, kernel
 from nextpix.runtime.simd import get
 
 # Denser events leave the predictors enough neighbours to do better.
 _DENSEST, _DENSEST_HURRIED = 0.03, 0.06
-_MOST_CROWDED = 0.45  # the share of events with another to the east or the south
+# Shares of the events with another to the east or the south, or in the next plane.
+_MOST_JOINED, _MOST_UNCLAIMED, _LEAST_CLAIMED = 0.8, 0.6, 0.04  # the last is beyond chance
+_CLAIMED = 32  # a flag above the claims
+_LUCK = 16  # nats
 _LEAST_MEMORY = 2
 
 
@@ -30,26 +35,32 @@ def draft_events(values: np.ndarray, background: int, lowest_flag: int | None, j
         gaps = words.view(f"u{words.itemsize}") >= lowest_flag
         words = read_only(np.where(gaps, words.dtype.type(background), words))
     densest = _DENSEST_HURRIED if judge.hurried else _DENSEST
-    places: np.ndarray = np.empty(int(2 * densest * values.size) + 2, np.int64)
-    count, crowded = _find(words, values.shape[2], background, places)
-    if not 0 < count < len(places):
+    places: np.ndarray = np.empty(int(densest * values.size) + 2, np.int64)
+    count, touching, lasting = _find(words, *values.shape[1:], background, places)
+    # Large clusters and lasting ones are things, which the predictors know better.
+    if not count or max(touching, lasting, 2 * min(touching, lasting)) > _MOST_JOINED * count:
         return None
-    score = min(math.log2(densest * values.size / count), (_MOST_CROWDED - crowded / count) / 0.25)
-    if not judge.decide("events", score):
+    if not judge.decide("events", math.log2(densest * values.size / count)):
         return None
+    places, joined, ways = places[:count], (touching + lasting) / count, []
+    if joined < _MOST_UNCLAIMED:
+        ways.append(_line_up(places, values.shape, places[:0]))
+    if joined > _LEAST_CLAIMED + 3 * count / values.size:
+        ways.append(_as_clusters(words, values.shape, background, places))
 
-    places, along, period, memory = _line_up(places[:count], values.shape)
     scale = Bits(values.dtype) if values.dtype.kind == "f" else Scale(values.dtype)
-    keys = scale.keys(np.append(words.dtype.type(background), words[places]).view(values.dtype))
-    numbering, fields, indices, top = _number(keys.astype(np.int64))
+    payloads = []
+    for places, found in ways:
+        keys = scale.keys(np.append(words.dtype.type(background), words[places]).view(values.dtype))
+        numbering, fields, indices, top = _number(keys.astype(np.int64))
+        payloads.append(events.encode(found, indices, values.size, top))
     exceptions = [] if gaps is None else draft_exceptions(values, gaps.reshape(values.shape))
     flags = numbering << codes.NUMBERING_SHIFT | scale.code << codes.SCALE_SHIFT
-    payload = events.encode(along, indices, values.size, top, period, memory)
     return [
         bytes([flags | codes.HAS_EXCEPTIONS * bool(exceptions)]),
         *exceptions,
         scale.to_bytes() + varint(top) + fields,
-        Coded([bytes([codes.METHOD_CODES["events"]]), payload], format=2),
+        Coded([bytes([codes.METHOD_CODES["events"]]), min(payloads, key=len)], format=2),
     ]
 
 
@@ -61,30 +72,73 @@ def _number(keys: np.ndarray) -> tuple[int, bytes, np.ndarray, int]:
     return codes.TABLE, write_steps(np.append(keys[0], distinct)), ranks + 1, len(distinct)
 
 
-def _line_up(places: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, int, int]:
-    """(places in the planes, along the line, period, memory), for the line whose rate changes most."""
-    size, counts = math.prod(shape), np.empty(len(places) // (2 << _LEAST_MEMORY) + 1, np.int64)
+def _line_up(seeds: np.ndarray, shape: Shape, claims: np.ndarray) -> tuple[np.ndarray, Events]:
+    """Along the line on which their rate changes most. With their places in the planes, in that order."""
+    size, counts = math.prod(shape), np.empty(len(seeds) // (2 << _LEAST_MEMORY) + 1, np.int64)
     periods = [1, *sorted({shape[2], shape[1] * shape[2]} - {1, size})]
-    gains = [_gain_along(places, size, period, counts) for period in periods]
-    best = max(range(len(periods)), key=lambda choice: gains[choice][0] - 16 * bool(choice))
-    if not best:
-        return places, places, 1, gains[0][1]
-    rows, columns = np.divmod(places, periods[best])
-    along = np.sort(columns * (size // periods[best]) + rows)
-    columns, rows = np.divmod(along, size // periods[best])
-    return rows * periods[best] + columns, along, periods[best], gains[best][1]
+    gains = {period: _gain_along(seeds, size, period, counts) for period in periods}
+    period = max(periods, key=lambda each: gains[each][0] - _LUCK * (each > 1))
+    along = np.sort(transposed(seeds, period, size)) if period > 1 else seeds
+    return transposed(along, size // period, size), Events(along, claims, period, gains[period][1])
+
+
+def _as_clusters(
+    words: np.ndarray, shape: Shape, background: int, places: np.ndarray
+) -> tuple[np.ndarray, Events]:
+    owned, steps, seeds = np.zeros(len(words), np.uint8), events.neighbours(shape), places.copy()
+    seeds = seeds[: _claim(words, background, seeds, steps, owned)]
+    seeds, found = _line_up(seeds, shape, np.empty(len(places), np.int64))
+    ordered = np.resize(seeds, len(places))
+    _queue_up(ordered, len(seeds), steps, owned, found.claims)
+    return ordered, found
 
 
 @kernel
-def _find(words: np.ndarray, width: int, background: int, places: np.ndarray) -> tuple[int, int]:
-    """The count of events, until `places` is full, and of those that are crowded."""
-    count = crowded = 0
-    at = next_other(words, 0, len(words), background)
-    while at < len(words) and count < len(places):
+def _claim(
+    words: np.ndarray, background: int, places: np.ndarray, steps: np.ndarray, owned: np.ndarray
+) -> int:
+    """Each event claims its free neighbours, as bits of `owned`. The seeds move to the front of `places`."""
+    seeds = 0
+    for event in range(len(places)):
+        place = places[event]
+        for bit, step in enumerate(steps):
+            if (
+                0 < step < len(words) - place
+                and words[place + step] != background
+                and not owned[place + step]
+            ):
+                owned[place + step] = _CLAIMED
+                owned[place] |= 1 << bit
+        if owned[place] < _CLAIMED:
+            places[seeds] = place
+            seeds += 1
+    return seeds
+
+
+@kernel
+def _queue_up(
+    places: np.ndarray, count: int, steps: np.ndarray, owned: np.ndarray, claims: np.ndarray
+) -> None:
+    for event in range(len(places)):
+        claims[event] = owned[places[event]] % _CLAIMED
+        count = append_claimed(places, count, places[event], claims[event], steps)
+
+
+@kernel
+def _find(
+    words: np.ndarray, height: int, width: int, background: int, places: np.ndarray
+) -> tuple[int, int, int]:
+    """Counts the events, those that touch another, and those that last. 0 if `places` is too short."""
+    count = touching = lasting = 0
+    at, pace = next_other(words, 0, len(words), background), 1.25 * len(places) / len(words)
+    while at < len(words):
+        if count >= min(pace * at + len(places) // 4 + 1, len(places)):
+            return 0, 0, 0
         places[count], following = at, next_other(words, at + 1, len(words), background)
-        crowded += following == at + 1 or (at + width < len(words) and get(words, at + width) != background)
+        touching += following == at + 1 or (at + width < len(words) and get(words, at + width) != background)
+        lasting += at >= height * width and get(words, at - height * width) != background
         count, at = count + 1, following
-    return count, crowded
+    return count, touching, lasting
 
 
 @kernel

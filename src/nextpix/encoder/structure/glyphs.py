@@ -4,7 +4,7 @@ import numpy as np
 
 from nextpix.encoder.draft import Coded, Draft, Pending, finish_draft
 from nextpix.encoder.levels import model_for
-from nextpix.encoder.structure.blots import COLUMNS, find_blots, sort_blots
+from nextpix.encoder.structure.blots import COLUMNS, count_runs, find_blots, sort_blots
 from nextpix.format.codes import METHOD_CODES
 from nextpix.format.predictors import glyphs
 from nextpix.format.predictors.glyphs import Glyphs, Stamps
@@ -14,7 +14,8 @@ from nextpix.settings import Settings
 _SMALLEST = 1000  # bytes
 _SMALLEST_SIDE = 200  # smaller planes are slices of a volume or single letters
 _FEWEST_STAMPS = 150
-_LEAST_STAMPED = 0.5  # of the blots
+_LEAST_STAMPED = 0.5  # of the runs of ink, beyond those that the sheet has
+_RUNS_IN_A_STAMP, _MOST_RUNS = 10, 1 / 12  # at least; and for each pixel, where dithering has more
 _LEAST_BITS = 12  # that a blot costs now; a stamp costs nearly as many
 
 
@@ -37,14 +38,16 @@ def with_glyphs(draft: Draft, coded: Coded, settings: Settings) -> Coded:
 def _find_glyphs(planes: np.ndarray, bits: int) -> tuple[Glyphs, np.ndarray, Stamps] | None:
     if len(planes) > 1 and 2 * np.count_nonzero(planes[0] & planes[1]) > np.count_nonzero(planes[0]):
         return None  # a volume, whose planes foretell each other
-    page = planes.reshape(-1, planes.shape[2])
+    page, runs = planes.reshape(-1, planes.shape[2]), count_runs(planes).sum()
+    if not _RUNS_IN_A_STAMP * _FEWEST_STAMPS <= runs <= _MOST_RUNS * page.size:
+        return None
     blots = find_blots(page, _FEWEST_STAMPS)
     if not blots or bits < _LEAST_BITS * len(blots.tops) or not (found := sort_blots(blots)):
         return None
     canvases, ids = found
-    if np.count_nonzero(ids >= 0) < max(_FEWEST_STAMPS, _LEAST_STAMPED * len(ids)):
-        return None
     pictures = np.unpackbits(canvases[..., None].view(np.uint8), -1, COLUMNS, "little")
+    if not len(pictures) or count_runs(pictures) @ (np.bincount(ids[ids >= 0]) - 1) < _LEAST_STAMPED * runs:
+        return None
     (above, heights), (beside, widths) = _extents(pictures.max(2)), _extents(pictures.max(1))
     tops, lefts = blots.tops + above[ids], blots.lefts + beside[ids]
     inside = (np.minimum(tops, lefts) >= 0) & (tops + heights[ids] <= len(page))

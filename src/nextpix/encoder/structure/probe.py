@@ -10,6 +10,7 @@ from nextpix.runtime.simd import get
 
 NOTHING, EVENTS, EVENTS_AND_FLAGS, MOSAIC = range(4)
 _STRETCHES, _RUNS_IN_A_STRETCH = 16, 6
+_REACH = 3  # from a pixel of a cluster to the square
 _MOSAIC_PLACES, _MOSAIC_BITS = 256, 0.4  # what the second neighbour must be nearer by than the first
 
 
@@ -18,11 +19,11 @@ def probe(words: np.ndarray, height: int, width: int, lowest_flag: int) -> tuple
     """What the words seem to be, and the commonest of them. Negative words may be flags too."""
     background, lead, alike = 0, 0, 0
     for turn in range(_STRETCHES):
-        word = int64(get(words, _place(turn, len(words))))
+        word = int64(get(words, place_of(turn, len(words))))
         background = word if lead == 0 else background
         lead += 1 if word == background else -1
     for turn in range(_STRETCHES if lead else 0):
-        alike += get(words, _place(turn, len(words))) == background
+        alike += get(words, place_of(turn, len(words))) == background
     found = _look_for_events(words, width, background, lowest_flag) if 2 * alike > _STRETCHES else NOTHING
     if found != NOTHING:
         return found, background
@@ -30,7 +31,7 @@ def probe(words: np.ndarray, height: int, width: int, lowest_flag: int) -> tuple
 
 
 @inline
-def _place(turn: int, size: int) -> int:
+def place_of(turn: int, size: int) -> int:
     """Each of the first few hundred turns is far from all before it."""
     return (turn * PRIME_STRIDE + (1 << 31) & 0xFFFFFFFF) * size >> 32
 
@@ -49,6 +50,22 @@ def next_other(words: np.ndarray, at: int, end: int, word: int) -> int:
 
 
 @inline
+def _stands_alone(words: np.ndarray, at: int, width: int, background: int) -> bool:
+    """With nothing to the east and the south, or as a cluster with nothing on a square around it."""
+    reach = _REACH * (width + 1)
+    if get(words, (at + 1) % len(words)) == background == get(words, (at + width) % len(words)):
+        return True
+    for along in range(2 * _REACH if reach <= at < len(words) - reach else 0):
+        if not (
+            get(words, at - reach + along) == get(words, at + reach - along) == background
+            and get(words, at - reach + (along + 1) * width) == background
+            and get(words, at + reach - (along + 1) * width) == background
+        ):
+            return False
+    return reach <= at < len(words) - reach
+
+
+@inline
 def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag: int) -> int:
     """Events stand alone, where masks and labels have regions. A detector's gaps do not count."""
     lone = joined = flags = 0
@@ -59,7 +76,7 @@ def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag
             if at == end:
                 break
             word, after = int64(get(words, at)), at + 1
-            if get(words, after % len(words)) == background == get(words, (at + width) % len(words)):
+            if _stands_alone(words, at, width, background):
                 lone += 1
             elif word < 0 or word >= lowest_flag:
                 flags += 1
@@ -77,7 +94,7 @@ def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag
 def _is_mosaic(words: np.ndarray, width: int) -> bool:
     across = down = changes = 0
     for turn in range(_MOSAIC_PLACES):
-        at = _place(turn, len(words) - 2 * width)
+        at = place_of(turn, len(words) - 2 * width)
         here = int64(get(words, at))
         far_across, far_down = get(words, at + 2) - here, get(words, at + 2 * width) - here
         across += bit_length(abs(get(words, at + 1) - here)) - bit_length(abs(far_across))

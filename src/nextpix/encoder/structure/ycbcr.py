@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextpix.encoder.sampling import scattered
+from nextpix.encoder.structure.probe import place_of
 from nextpix.format.values.ycbcr import as_byte, offsets_of
 from nextpix.runtime.buffers import read_only
 from nextpix.runtime.intrinsics import count_bits
@@ -18,13 +18,9 @@ _REACH = 2  # from the neighbours' Cb and Cr, for a clipped colour
 
 def find_arrangement(pixels: np.ndarray) -> str:
     """For uint8 (..., 3, H, W) of any strides. Empty unless nearly all colours have a point."""
-    is_interleaved = pixels.strides[-3] == 1
-    area, moved = (
-        pixels.shape[-2] * pixels.shape[-1],
-        np.moveaxis(pixels, -3, -1) if is_interleaved else pixels,
-    )
-    places = scattered(pixels.size // 3, _SAMPLE)
-    return ("", "ycbcr", "ycbcr, blue first")[_test(read_only(moved), 1 if is_interleaved else area, places)]
+    middle = pixels[tuple(length // 2 for length in pixels.shape[:-3])]
+    middle.flags.writeable = False  # of the view, so that it is one type to numba
+    return ("", "ycbcr", "ycbcr, blue first")[_test(middle)]
 
 
 def points_of(planes: np.ndarray, blue_first: bool) -> tuple[np.ndarray, np.ndarray | None]:
@@ -56,18 +52,14 @@ def _is_clipped(colour: Triple) -> bool:
 
 
 @kernel
-def _test(samples: np.ndarray, step: int, places: np.ndarray) -> int:
+def _test(image: np.ndarray) -> int:
     """1 or 2 for the order that fits. Greys always do, and a drawing's few colours may by luck."""
     for order in range(2):
         seen = misses = hits = 0
-        for turn in range(len(places)):
-            pixel = places[turn * 389 % len(places)]
-            at = pixel // step * 3 * step + pixel % step
-            red, blue = (
-                int64(get(samples, at + 2 * order * step)),
-                int64(get(samples, at + 2 * (1 - order) * step)),
-            )
-            colour = red, int64(get(samples, at + step)), blue
+        for turn in range(_SAMPLE):
+            y, x = divmod(place_of(turn, image[0].size), image.shape[2])
+            red, blue = int64(image[2 * order, y, x]), int64(image[2 - 2 * order, y, x])
+            colour = red, int64(image[1, y, x]), blue
             if _is_clipped(colour) or min(colour) == max(colour):
                 continue
             if _colour_of(_nearest(*colour)) == colour:

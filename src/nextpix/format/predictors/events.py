@@ -5,6 +5,7 @@ across the rows or the planes, so that the rate changes slowly along it.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,36 +14,81 @@ from nextpix.format.fields import Reader, damaged, read_number, varint
 from nextpix.format.values.lists import read_list, write_list
 from nextpix.grid import Shape
 from nextpix.runtime.intrinsics import bit_length
-from nextpix.runtime.jit import kernel
+from nextpix.runtime.jit import inline, kernel
 
 LONGEST_MEMORY = 15
 _ONE = 1 << 16  # a distance of one pixel, in the running mean
 _LIKELIEST = TOTAL - TOTAL // 16
 
 
-def encode(places: np.ndarray, indices: np.ndarray, size: int, top: int, period: int, memory: int) -> bytes:
-    """`places` rise along the line for this `period`, and `indices` are theirs, from 1 to `top`."""
-    coder = new_encoder(size, 32 * len(places))
-    _walk(coder, places, size, memory)
-    listed = write_list(indices - 1) if top > 1 else b""
-    return varint(len(places), period, memory) + listed + finish(coder)
+class Events(NamedTuple):
+    """An event is a *seed*, or a neighbour that an earlier one claims, as where pixels share a charge."""
+
+    seeds: np.ndarray  # their rising places along the line
+    claims: (
+        np.ndarray
+    )  # a bit for each of `neighbours`: of the seeds, then of the others as claimed; or empty
+    period: int  # the line takes every so many samples
+    memory: int  # the running mean covers two to this power of events
+
+
+def neighbours(shape: Shape) -> np.ndarray:
+    """The last is in the next plane, for pixels that fire in every frame."""
+    return np.array([1, shape[2], shape[2] + 1, shape[2] - 1, shape[1] * shape[2]])
+
+
+def encode(events: Events, indices: np.ndarray, size: int, top: int) -> bytes:
+    """`indices` are those of all events in their order, from 1 to `top`."""
+    coder = new_encoder(size, 32 * len(events.seeds))
+    _walk(coder, events.seeds, size, events.memory)
+    counts = varint(len(events.seeds), len(indices) - len(events.seeds), events.period, events.memory)
+    return counts + write_list(events.claims) + (write_list(indices - 1) if top > 1 else b"") + finish(coder)
 
 
 def decode(payload: bytes | memoryview, shape: Shape, top: int, gaps: np.ndarray | None = None) -> np.ndarray:
     reader, size = Reader(payload), math.prod(shape)
-    count = read_number(reader, 1, size, "count of events")
+    seeds = np.zeros(read_number(reader, 1, size, "count of events"), np.int64)
+    count = len(seeds) + read_number(reader, 0, size - len(seeds), "count of events")
     period = read_number(reader, 1, size, "period of events")
     memory = read_number(reader, 1, LONGEST_MEMORY, "memory of events")
+    claims = read_list(reader, count if count > len(seeds) else 0)
     indices = read_list(reader, count).clip(0, top - 1) + 1 if top > 1 else 1
-    places = np.zeros(count, np.int64)
-    if size % period or not _walk(new_decoder(reader.rest()), places, size, memory):
+    if size % period or not _walk(new_decoder(reader.rest()), seeds, size, memory):
         raise damaged("its events do not fit its shape")
-    if period > 1:
-        columns, rows = np.divmod(places, size // period)
-        places = rows * period + columns
+    places = np.empty(count, np.int64)
+    places[: len(seeds)] = transposed(seeds, size // period, size)
+    if _add_claimed(places, len(seeds), claims, neighbours(shape)) != count or places.max() >= size:
+        raise damaged("its events do not fit their claims")
     planes = np.zeros(shape, np.uint8 if top < 256 else np.int32)
     planes.reshape(-1)[places] = indices
     return planes
+
+
+def transposed(places: np.ndarray, width: int, size: int) -> np.ndarray:
+    """Where they go when rows of `width` become columns."""
+    if width in (1, size):
+        return places
+    rows, columns = np.divmod(places, width)
+    return columns * (size // width) + rows
+
+
+@inline
+def append_claimed(places: np.ndarray, count: int, place: int, claims: int, steps: np.ndarray) -> int:
+    """Behind the first `count`, as far as there is room. Returns the new count."""
+    for bit in range(len(steps)):
+        if claims >> bit & 1:
+            if count < len(places):
+                places[count] = place + steps[bit]
+            count += 1
+    return count
+
+
+@kernel
+def _add_claimed(places: np.ndarray, count: int, claims: np.ndarray, steps: np.ndarray) -> int:
+    for event in range(len(claims)):
+        if event < count:
+            count = append_claimed(places, count, places[event], claims[event], steps)
+    return count
 
 
 @kernel
