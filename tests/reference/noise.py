@@ -101,13 +101,14 @@ class Cells:
         return int(self.dtype.type(self.exact_point(key)).view(f"i{self.dtype.itemsize}"))
 
     def point_of(self, x):
-        first, edge, width, _, count = self.last_stretch(1, x)
-        if not abs(x) < min(self.top, width * 2.0**44) or (width < 1 and x % 1 == 0):
+        first, edge, width, _, _ = self.last_stretch(1, x)
+        if abs(x) >= self.top or (width < 1 and x % 1 == 0):
             return x
-        key = first + min(math.floor((x - edge) / width), count - 1)
+        n = float(np.floor((x - edge) / width))
+        key = first + (n - 1 if x < edge + n * width else n)
         exact = self.exact_point(key)
         point, cast = self.dtype.type(exact).item(), round if self.s else self.dtype.type
         photons = [float(cast(self.offset + n * self.gain)) for n in (0, 1)] * (self.gain >= 8 * self.read)
-        has_key = abs(key) < (2**44 if self.dtype.itemsize == 8 else 2**31 - 2)
+        has_key = abs(key) < (2**44 if self.dtype.itemsize == 8 else 2**31 - 2) and abs(exact) < width * 2**44
         moves = has_key and abs(point - x) <= self.bound(x) and abs(point - exact) <= width / 8
         return point if moves and x not in photons else x

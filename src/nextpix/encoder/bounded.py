@@ -115,7 +115,9 @@ def _merges_values(before: np.ndarray, after: np.ndarray) -> bool:
 
 def _keeps_the_regions(values: np.ndarray, points: np.ndarray) -> bool:
     """Labels cost what their borders cost, and rounding may leave those as they are."""
-    places = scattered(values.size, 4096)
+    few, places = scattered(values.size, 128), scattered(values.size, 4096)
+    if np.count_nonzero(values.take(few) != values.take(few - 1)) > len(few) * 0.6:
+        return False
     before, after = (
         np.count_nonzero(each.take(places) != each.take(places - 1)) for each in (values, points)
     )

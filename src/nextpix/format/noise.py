@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -57,7 +58,8 @@ def _plain(number: Any) -> int | float:
     return number if isinstance(number, int) else float(number)
 
 
-def write_decimals(numbers: Iterable[float]) -> bytes:
+@functools.lru_cache(16)
+def write_decimals(numbers: tuple[float, ...]) -> bytes:
     """Digits and a power of ten each, so that what people type takes two or three bytes."""
     parts = (Decimal(repr(number)).as_tuple() for number in numbers)
     return b"".join(

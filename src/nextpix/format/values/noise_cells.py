@@ -14,7 +14,7 @@ from nextpix.format.noise import Noise
 
 EDGE, WIDTH, POINT, KEY, FIELDS = 0, 1, 2, 3, 4  # of a stretch: those of its first cell
 MARGIN = 1 - 2.0**-20  # the bound also holds for someone who works it out in single precision
-_WIDTH_BITS = 5
+WIDTH_BITS = 5
 _MOST_TRIES, _MOST_GROWTH, _FINEST, _WIDEST = 1024, 2.0**24, 2.0**-500, 2.0**500
 _BIAS_SHARE, _BIAS_SIGMAS = 1 / 24, 4  # what whole points leave of a lift: of the variance, within this reach
 
@@ -27,7 +27,7 @@ def least_bound(error: float, noise: Noise) -> float:
 
 def _cut(number: float) -> float:
     fraction, exponent = math.frexp(number)
-    return math.ldexp(math.floor(math.ldexp(fraction, _WIDTH_BITS)), exponent - _WIDTH_BITS)
+    return math.ldexp(math.floor(math.ldexp(fraction, WIDTH_BITS)), exponent - WIDTH_BITS)
 
 
 class _Ruler:
@@ -51,7 +51,7 @@ class _Ruler:
     def start_of_wider(self, width: float) -> float:
         """No wider cell can start before this."""
         reach = width / 2 - self.slack
-        step = max(math.ldexp(1, math.frexp(reach)[1] - _WIDTH_BITS), (0.5 + self.slack) * (width >= 1))
+        step = max(math.ldexp(1, math.frexp(reach)[1] - WIDTH_BITS), (0.5 + self.slack) * (width >= 1))
         sigma = (reach + step) / self.error
         signal = (sigma * sigma - self.noise.read * self.noise.read) / self.noise.gain
         return self.noise.offset + max(signal - self.slack, width)
