@@ -114,7 +114,8 @@ def test_which_files_belong_together(tmp_path):
     tree = tmp_path / "in"
     for scan in (1, 2):
         planes(tree, range(1, 6), f"scan{scan}_z{{:03}}.tif")
-    planes(tree, range(1, 5), "at {0}{0} s, frame {0}.TIF")
+    for second in (0, 1):
+        planes(tree, range(4 * second, 4 * second + 4), f"at {second} s, frame {{}}.TIF")
     planes(tree, range(1, 4), "few{}.tif")
     planes(tree, range(1, 5), "stack{}.tif", np.stack([STACK[:2]] * 4))
     convert(tree, tmp_path / "out", **FAST)
@@ -122,7 +123,7 @@ def test_which_files_belong_together(tmp_path):
     assert {name: shape[0] for name, shape in found.items() if "-" in name} == {
         "scan1_z001-005.zarr": 5,
         "scan2_z001-005.zarr": 5,
-        "at 11 s, frame 1-44 s, frame 4.zarr": 4,
+        "at 0 s, frame 0-1 s, frame 7.zarr": 8,
     }
     assert len(found) == 10 and comes_back(tree, tmp_path / "out")
 
@@ -213,6 +214,15 @@ def test_a_series_with_a_file_that_is_gone_is_never_rebuilt(tmp_path):
     (report,) = convert(tree, out, overwrite=True, remove_sources=True, **FAST).files
     assert "only copy" in report.error and len(files_in(tree)) == 11 and verify(tree, out).has_problems
     assert restore(out, tmp_path / "back").ok and content_of(tmp_path / "back") == before
+
+
+def test_names_of_a_series_are_not_given_to_other_things(tmp_path):
+    tree, other, out = planes(tmp_path / "in"), planes(tmp_path / "other"), tmp_path / "out"
+    (tree / STORE).write_text("in the way")
+    convert(tree, out, **FAST)
+    assert (out / "img_1-12.tif.zarr").is_dir() and comes_back(tree, out)
+    report = convert([tree / "img_1.tif", other / "img_2.tif"], out, remove_sources=True, **FAST)
+    assert "rename" in report.files[1].error and (tree / "img_2.tif").exists() and len(files_in(other)) == 12
 
 
 def test_a_series_is_removed_as_one(tmp_path, capsys):
@@ -335,6 +345,7 @@ def test_an_ome_tiff_set_is_one_image(tmp_path, layout, source, target):
         assert np.array_equal(array[...], STACK[:6].reshape(2, 3, 64, 72)) and array.dims == tuple("czyx")
     assert report.verdict == "exact" and verify(tmp_path / source, tmp_path / target).ok
     assert restore(tmp_path / target, tmp_path / "back").ok
+    assert verify(tmp_path / target, tmp_path / "back").ok or (source, target) == ("in", "s.zarr")
     assert {os.path.basename(name): one for name, one in content_of(tmp_path / "back").items()} == before
 
 

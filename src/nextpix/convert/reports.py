@@ -48,7 +48,7 @@ class FileReport:
 
     def __post_init__(self) -> None:
         if isinstance(self.source, places.Series):
-            self.source, self.members = str(self.source), list(self.source.names)
+            self.members, self.source = list(self.source.names), str(self.source)
 
     @property
     def count(self) -> int:

@@ -40,7 +40,8 @@ class Joining:
         for name in (label, *(naming.beside(label, member) for member in entry.members)):
             if name not in self._items or self._held.get(name, label) != label:
                 continue
-            if name != label and _is_a_plain_file(self._items[name]):
+            folders = {os.path.dirname(one.source) for one in (*members[:1], self._items[name])}
+            if name != label and _is_a_plain_file(self._items[name]) and len(folders) == 1:
                 members.append(self._items[name])
             elif not self._items[name].error:  # restoring would give two things of this name
                 taken = f"the archive has this name in the series {store}; rename it"

@@ -44,6 +44,7 @@ def hard(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
 
 def _made(errand: Errand, name: str, to: str | Path, report: FileReport, options: Options) -> FileReport:
     errands.protect_the_only_copy(errand, report.source_checksum or "")
+    errands.refuse_the_only_copy(errand.root / name)
     if not folders.make_link(errand.root / name, to, options.overwrite):
         report.status = "already done"
     report.target, report.checksum = str(errand.root / name), to if isinstance(to, str) else None

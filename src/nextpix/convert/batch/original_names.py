@@ -59,7 +59,7 @@ def _originals(
     A store keeps its own name and format where another file has a name that it was made from.
     """
     unlisted = [item for item in items if item.is_store and not (item.entry and item.entry.verdict)]
-    origins = dict(zip(unlisted, workers.map(_origin_of, unlisted, lambda *_: None), strict=True))
+    origins = dict(zip(unlisted, workers.map(origin_of, unlisted, lambda *_: None), strict=True))
     known, wishes, files = {format.name: format for format in formats.FORMATS}, {}, {}
     for item in items:
         name, format, members = "", "", tuple[str, ...]()
@@ -85,12 +85,12 @@ def _originals(
     }, files
 
 
-def _origin_of(item: Item, *_: object) -> tuple[Origin, tuple[str, ...]] | None:
+def origin_of(item: Item, *_: object) -> tuple[Origin, tuple[str, ...]] | None:
     """For a store with a recipe. With it come the names of its files."""
     try:
         with formats.open_source(item.source) as store:
             origin, recipe = Origin.of(stored := record.read(store)), Recipe.of(stored)
-            return origin and recipe and (origin, tuple(file.name for file in recipe.files))
+            return (origin, tuple(file.name for file in recipe.files)) if origin and recipe else None
     except Exception:  # it is reported when its turn comes
         return None
 

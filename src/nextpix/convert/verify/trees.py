@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nextpix.convert import formats, places
-from nextpix.convert.batch import deciding, naming
+from nextpix.convert.batch import deciding, naming, original_names
 from nextpix.convert.batch.contents import Contents, Entry, State
 from nextpix.convert.batch.errands import CHANGED_COPY, as_bug
 from nextpix.convert.batch.isolation import Workers, is_small
@@ -261,7 +261,8 @@ def _name_in(target: str, item: Item, taken: set[str]) -> str:
 
 def _series_beside(item: Item, folder: str) -> bool:
     """Whether it is the store of a series, whose files `restore` has put in this folder."""
-    members = item.entry.members if item.entry and item.is_store else ()
+    found = original_names.origin_of(item) if item.is_store else None
+    members = found[1] if found and found[0].format == formats.SERIES.name else ()
     return any(os.path.lexists(os.path.join(folder, name)) for name in members)
 
 

@@ -117,6 +117,7 @@ def _add_image(file: PlainFile, header: dict[str, Any], pixels: RawDataElement, 
     measures = _in_a_group(header, "PixelMeasuresSequence") | header
     spacing = _numbers(measures, "PixelSpacing", 2) or _numbers(measures, "ImagerPixelSpacing", 2)
     image = Image(
+        axes=list(shown),
         sizes=steps | {axis: Size(step, "mm") for axis, step in zip("yx", spacing, strict=False)},
         samples="rgb" * (colours == "RGB"),
         is_labels=header.get("Modality") == "SEG" and header.get("SegmentationType") != "FRACTIONAL",
@@ -125,7 +126,7 @@ def _add_image(file: PlainFile, header: dict[str, Any], pixels: RawDataElement, 
     brief = {name: one for name, one in header.items() if name not in sequences} | abridged(sequences, size)
     layout: dict[str, Any] = {"row": axes["x"], "bits": 1, "is_low_first": True} if bits == 1 else {}
     attrs = {HEADER: brief} | _special_values(header, dtype)
-    array = file.add_image(axes, dtype, pixels.value_tell, image, attrs, list(shown), **layout)
+    array = file.add_image(axes, dtype, pixels.value_tell, image, attrs, **layout)
     is_shifted = header.get("HighBit", 0) >= header.get("BitsStored", bits)  # other data lies in its low bits
     array.holds_flags = bits == 1 or colours == "PALETTE COLOR" or is_shifted
     file.source.slot = _slot(header)
@@ -137,7 +138,7 @@ def _frames(header: dict[str, Any]) -> tuple[dict[str, int], dict[str, Size]]:
         return {}, {}
     if period := _numbers(header, "FrameTime", 1):
         return {"t": count}, {"t": Size(period[0], "ms")}
-    steps = {abs(round(step, 4)) for step in np.diff(_numbers(header, "GridFrameOffsetVector", count))}
+    steps = {abs(round(float(step), 4)) for step in np.diff(_numbers(header, "GridFrameOffsetVector", count))}
     measures = _in_a_group(header, "PixelMeasuresSequence") | header
     if len(steps := steps or set(_numbers(measures, "SpacingBetweenSlices", 1))) == 1:
         return {"z": count}, {"z": Size(abs(steps.pop()), "mm")}
@@ -151,7 +152,7 @@ def _in_a_group(header: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _numbers(header: dict[str, Any], keyword: str, count: int) -> list[float]:
     """None unless it has just that many, all finite."""
-    values = value if isinstance(value := header.get(keyword), list) else [value]
+    values: Any = value if isinstance(value := header.get(keyword), list) else [value]
     are_sound = all(isinstance(one, (int, float)) and math.isfinite(one) for one in values)
     return values if are_sound and len(values) == count else []
 

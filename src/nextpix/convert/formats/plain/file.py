@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,13 +69,12 @@ class PlainFile:
         offsets: int | np.ndarray,
         image: Image,
         attrs: Mapping[str, Any],
-        shown: Sequence[str] = (),
         **layout: Any,
     ) -> Array:
         """`axes` are as stored, slowest first. An array of `offsets` spans the first of them.
 
-        `shown` is another order for the array's axes, and `layout` more fields of an `Extent`. The array's
-        path comes from the image's name.
+        `layout` is more fields of an `Extent`. The image's name gives the array's path, and its axes may
+        give them another order.
         """
         stored, starts = list(axes), np.asarray(offsets, np.int64)
         if dtype.kind not in "iufc" or is_long_double(dtype):
@@ -83,7 +82,7 @@ class PlainFile:
         if min(axes.values(), default=0) < 1 or not MISSING <= starts.min() <= starts.max() > MISSING:
             raise CorruptDataError(f"its header gives no usable shape or offset: {dict(axes)}")
         lengths = {axis: 1 if k < starts.ndim else int(axes[axis]) for k, axis in enumerate(stored)}
-        names = list(shown or stored)
+        names = list(image.axes or stored)
         if "c" in stored[-2:] and len(stored) > 2:  # interleaved channels become planes
             names.insert(len(names) - 3 - ("s" in names), names.pop(names.index("c")))
         order = tuple(map(names.index, stored)) if names != stored else ()

@@ -134,11 +134,14 @@ def series_among(
 def _by_number(paths: list[str]) -> list[list[str]]:
     """The number that takes the most values counts the planes, and the others tell stacks apart.
 
-    That is so in `scan2_017.tif`. Where they would leave no stacks, they are time stamps or the like.
+    That is so in `scan2_017.tif`. Where no count repeats, or they would leave no stacks, they are time
+    stamps or the like.
     """
     numbers = {path: numbers_in(path) for path in sorted(paths, key=places.in_natural_order)}
     if (counting := counter_among(list(numbers.values()))) is None:
         return []
+    if len({one[counting] for one in numbers.values()}) == len(paths):
+        return [sorted(paths, key=lambda path: numbers[path][counting])]
     stacks = _grouped(numbers, lambda path: (*numbers[path][:counting], *numbers[path][counting + 1 :]))
     return stacks if 2 * len(stacks) <= len(paths) else [list(numbers)]
 
