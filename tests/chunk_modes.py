@@ -144,6 +144,7 @@ def structure_modes():
     solution[2:4, 3:9] = np.nan
     yield "differences", solution, {}
     yield "differences-on-a-lattice", structures.smooth((4, 16, 20)), {"abs_error": 1e-13}
+    yield "mirrors", structures.mirrored((48, 46), "f8", periodic=True), {"level": "fast"}
     yield "glyphs", structures.text(5, 12), {}
 
 

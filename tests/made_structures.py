@@ -24,6 +24,13 @@ def smooth(shape, seed=0):
     return np.exp(field(shape, seed, 0) / 2) * np.cos(field(shape, seed + 1, 0) / 2) - 0.8
 
 
+def mirrored(shape, dtype, periodic=False, seed=0):
+    """Odd along the first axis and even along the last, but for the last bits."""
+    axes = np.meshgrid(*(np.linspace(-1, 1, length, not periodic) for length in shape), indexing="ij")
+    values = axes[0] * np.cos(sum(axes[1:-1]) + 0.4) / (0.1 + axes[0] ** 2 + 3 * axes[-1] ** 2)
+    return (values * (1 + np.random.default_rng(seed).integers(-2, 3, shape) * 2.0**-52)).astype(dtype)
+
+
 def recording(samples, channels, step=12.02, seed=0):
     """Each channel has an offset of its own. `step` may differ between them too."""
     random = np.random.default_rng(seed)

@@ -7,7 +7,7 @@ import made_structures as made
 import numpy as np
 import pytest
 from made_arrays import assert_exact, assert_within, drawing, extremes, field, image, labels, round_trip
-from numcodecs import PCodec
+from numcodecs import Blosc, PCodec
 from reference.chunk import Chunk
 
 import nextpix
@@ -119,6 +119,23 @@ def test_any_smooth_values_come_back(seed):
     array = (array * 2.0**62).astype("i8") if seed > 11 else array * random.choice([1, 1e-310, 5e307])
     blob = round_trip(sprinkled(array, random))
     assert_exact(Chunk().decode(blob), nextpix.decode(blob))
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(25, 24, 25), (40, 30, 20), (121, 200), (30, 3000)])
+def test_mirror_images_are_under_blosc_at_fast(shape, dtype, periodic):
+    array = made.mirrored(shape, dtype, periodic)
+    blosc = min(len(Blosc("zstd", 5, shuffle).encode(array)) for shuffle in range(3))
+    assert len(round_trip(array, level="fast")) < blosc
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_mirror_images_come_back_and_keep_a_bound(seed):
+    shape = [(50, 61), (9, 17, 8), (16, 3, 2, 33), (200, 9)][seed % 4]
+    array = sprinkled(made.mirrored(shape, f"f{2 << seed % 3}", seed > 5), np.random.default_rng(seed))
+    assert_exact(Chunk().decode(round_trip(array, level="fast")), array)
+    assert_within(nextpix.decode(nextpix.encode(array, abs_error=1e-4)), array, abs_error=1e-4)
 
 
 STEPS = np.random.default_rng(0).uniform(5, 20, 48)

@@ -34,7 +34,7 @@ FEATURES = {
 }
 METHOD_FEATURES = {
     "packed list",
-    *(f"arrangement {code}" for code in range(3)),
+    *(f"arrangement {code}" for code in range(4)),
     *("stray colours", "numbering 4", "numbering 5", "events: across", "events: clusters"),
     *("differences of floats", "differences of whole numbers", "differences: gap", "differences: far length"),
     *(f"method {name}" for name in METHODS),

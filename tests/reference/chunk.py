@@ -268,11 +268,16 @@ class Chunk:
             stored[..., [0, 1], :, :] = stored[..., [1, 0], :, :]
         return stored.transpose([axes.index(axis) for axis in range(len(shape))])
 
+    def part(self, stored, shape, dtype):
+        return self.segment(Fields(stored), [length for length in shape if length > 1], dtype).reshape(shape)
+
     def arranged(self, fields, shape, dtype):
         arrangement = fields.varint()
         self.note(f"arrangement {arrangement}")
         if arrangement == 0:
             return structure.mosaic(shape, lambda split: self.values(fields, split, dtype))
+        if arrangement == 3:
+            return structure.mirrored(fields, shape, dtype, self.part)
         strays = self.exceptions(fields, shape) if self.note("stray colours", fields.varint()) else {}
         planes = structure.colours(self.values(fields, shape, dtype), blue_first=arrangement == 2)
         planes.flat[list(strays)] = list(strays.values())

@@ -25,6 +25,20 @@ def colours(points, blue_first):
     return np.stack(made[::-1] if blue_first else made, 1).clip(0, 255).astype("i1").reshape(points.shape)
 
 
+def mirrored(fields, shape, dtype, read_segment):
+    code = fields.varint()
+    axis, skipped, length = code // 4, code // 2 % 2, shape[code // 4]
+    far, bits = (length - skipped) // 2, 8 * dtype.itemsize
+    near = read_segment(fields.section(), [*shape[:axis], length - far, *shape[axis + 1 :]], dtype)
+    misses = read_segment(fields.data, [*shape[:axis], far, *shape[axis + 1 :]], near.dtype)
+    images = near.take([length - 1 + skipped - index for index in range(length - far, length)], axis)
+    for place, (word, miss) in enumerate(zip(images.ravel().tolist(), misses.ravel().tolist(), strict=True)):
+        key = signed_like(word, word % 2 ** (bits - 1))
+        key = wrapped((-key - 1 if code % 2 else key) + miss, bits)
+        images.flat[place] = magnitude(key) - (key < 0) * 2 ** (bits - 1)
+    return np.concatenate([near, images], axis)
+
+
 def channel_tables(fields):
     stride, count = fields.varint(), fields.varint()
     lengths, starts, firsts = fields.list(count), fields.list(count), fields.steps(count)

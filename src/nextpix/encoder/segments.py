@@ -26,6 +26,9 @@ _USUAL_SEGMENT = 1 << 21  # samples
 
 
 def draft_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | None, judge: Judge) -> Draft:
+    def encode_part(part: np.ndarray, scale: Scale | None) -> Coded:
+        return encode_segment(part, settings, scale, is_photograph=False)
+
     segment = segment.squeeze()
     if draft := _draft_for_sweep(segment, settings, rounded_to):
         return draft
@@ -37,7 +40,7 @@ def draft_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | N
     ):
         return draft
     planes = stacking.stack(segment)
-    if judge.finds_structure and (draft := draft_probed(planes, stacking, rounded_to, judge)):
+    if judge.finds_structure and (draft := draft_probed(planes, stacking, rounded_to, judge, encode_part)):
         return draft
     if stacking.colours:
         return [stacking.to_bytes(), *draft_colours(pack_colours(planes))]

@@ -23,7 +23,7 @@ RAW, ZSTANDARD, PREDICTED, TRANSFORMED, SHUFFLED = 0, 1, 2, 3, 5
 FORM_BITS, CROPPED, REPEATED, CUT = 3, 4, 8, 16
 
 # How a stacking's planes are arranged, from format 2 on.
-ARRANGEMENT_CODES = {"mosaic": 0, "ycbcr": 1, "ycbcr, blue first": 2}
+ARRANGEMENT_CODES = {"mosaic": 0, "ycbcr": 1, "ycbcr, blue first": 2, "mirror": 3}
 
 # The first byte of a segment's values. Predictor 3 would be taken for the first byte of a stacking.
 PREDICTOR_CODES = {"intensity": 0, "category": 1, "sweep": 2}

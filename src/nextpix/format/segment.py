@@ -9,10 +9,11 @@ from nextpix.format import models
 from nextpix.format.codes import METHOD_CODES, name_of
 from nextpix.format.fields import Reader, damaged, read_code
 from nextpix.format.header import Header, ModelEntry
+from nextpix.format.mirrors import read_mirror
 from nextpix.format.models import Model
 from nextpix.format.models.shipped_names import NAMES_BY_HASH
 from nextpix.format.stacking import Stacking, join_mosaic, mosaic_shape, read_stacking, unpack_colours
-from nextpix.format.values.exceptions import Predict, read_exceptions
+from nextpix.format.values.exceptions import read_exceptions
 from nextpix.format.values.mapping import read_values
 from nextpix.format.values.ycbcr import colours_of
 from nextpix.grid import Shape
@@ -70,19 +71,27 @@ def decode_segment(stored: memoryview, shape: Shape, dtype: np.dtype, predictors
     reader = Reader(stored)
     squeezed = tuple(length for length in shape if length > 1)
     stacking = read_stacking(reader, squeezed, dtype)
-    planes = _read_planes(reader, stacking, stacking.stack_shape(squeezed), dtype, predictors.predict)
+    planes = _read_planes(reader, stacking, stacking.stack_shape(squeezed), dtype, predictors)
     return stacking.unstack(planes, squeezed).reshape(shape)
 
 
 def _read_planes(
-    reader: Reader, stacking: Stacking, shape: Shape, dtype: np.dtype, predict: Predict
+    reader: Reader, stacking: Stacking, shape: Shape, dtype: np.dtype, predictors: Predictors
 ) -> np.ndarray:
+    predict = predictors.predict
     if stacking.colours:
         return unpack_colours(read_values(reader, (shape[0] // 3, *shape[1:]), np.dtype(np.int32), predict))
     if not stacking.arrangement:
         return read_values(reader, shape, dtype, predict)
     if stacking.arrangement == "mosaic":
         return join_mosaic(read_values(reader, mosaic_shape(shape), dtype, predict), shape)
+    if stacking.arrangement == "mirror":
+        mirror = read_mirror(reader, shape, dtype)
+        near_shape, far_shape = mirror.shapes(shape)
+        near = decode_segment(reader.section(), near_shape, dtype, predictors)
+        return mirror.join(
+            near, decode_segment(reader.rest(), far_shape, np.dtype(f"i{dtype.itemsize}"), predictors)
+        )
     has_strays = read_code(reader, 2, "flag for exceptions")
     strays = read_exceptions(reader, shape, dtype, predict) if has_strays else None
     planes = colours_of(read_values(reader, shape, dtype, predict), stacking.arrangement != "ycbcr")

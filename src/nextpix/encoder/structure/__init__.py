@@ -3,7 +3,7 @@
 | module | finds | at `fast` |
 |---|---|---|
 | `events` | scattered counts | yes |
-| `probe` | signs of events, and a colour filter's cells of 2 by 2 | yes |
+| `probe` | signs of events, mirror images, and a colour filter's cells of 2 by 2 | yes |
 | `ycbcr` | colours that were decoded from JPEG | yes |
 | `channels` | a lattice for each channel | no |
 | `differences` | values that are smooth far below their leading bits | no |

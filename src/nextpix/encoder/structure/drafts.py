@@ -1,15 +1,17 @@
 """Drafts a segment by what a look at its samples shows."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from nextpix.encoder.draft import Coded, Draft, Judge
 from nextpix.encoder.structure.events import draft_events
-from nextpix.encoder.structure.probe import EVENTS, MOSAIC, NOTHING, probe
+from nextpix.encoder.structure.probe import EVENTS, MIRROR, MOSAIC, NOTHING, probe
 from nextpix.encoder.structure.ycbcr import find_arrangement, points_of
 from nextpix.encoder.values.exceptions import draft_exceptions
 from nextpix.encoder.values.mapping import draft_values
+from nextpix.format.mirrors import Mirror
 from nextpix.format.stacking import Stacking, split_mosaic
 from nextpix.format.values.scales import Scale
 from nextpix.format.values.words import as_words
@@ -19,18 +21,27 @@ _SMALLEST = 1 << 10  # samples
 
 
 def draft_probed(
-    planes: np.ndarray, stacking: Stacking, rounded_to: Scale | None, judge: Judge
+    planes: np.ndarray,
+    stacking: Stacking,
+    rounded_to: Scale | None,
+    judge: Judge,
+    encode_part: Callable[[np.ndarray, Scale | None], Coded],
 ) -> Draft | None:
-    """None unless the planes are events or a mosaic."""
+    """None unless the planes are events, mirror images or a mosaic."""
     if planes.size < _SMALLEST:
         return None
-    lowest_flag, (_, height, width) = _lowest_flag(planes.dtype), planes.shape
-    found, background = probe(read_only(as_words(planes)), height, width, lowest_flag)
+    (lowest_flag, may_mirror), (_, height, width) = _traits(planes.dtype), planes.shape
+    found, detail = probe(read_only(as_words(planes)), height, width, lowest_flag, may_mirror)
     if found == NOTHING or (found == MOSAIC and (stacking.width or stacking.colours)):
         return None
     if found == MOSAIC:
         return [_arranged(stacking, "mosaic"), *draft_values(split_mosaic(planes), rounded_to, judge)]
-    draft = draft_events(planes, background, None if found == EVENTS else lowest_flag, judge)
+    if found == MIRROR:
+        mirror = Mirror.of(detail)
+        near, misses = mirror.split(planes)
+        parts = encode_part(near, rounded_to).as_section(), encode_part(misses, None)
+        return [_arranged(stacking, "mirror"), mirror.to_bytes(), *parts]
+    draft = draft_events(planes, detail, None if found == EVENTS else lowest_flag, judge)
     return draft and [stacking._replace(colours=False).to_bytes(), *draft]
 
 
@@ -52,8 +63,8 @@ def _arranged(stacking: Stacking, arrangement: str) -> Coded:
 
 
 @functools.cache
-def _lowest_flag(dtype: np.dtype) -> int:
-    """As a word: infinity, or the highest few signed integers."""
+def _traits(dtype: np.dtype) -> tuple[int, bool]:
+    """(the lowest flag as a word, whether it is a float). Flags are infinite, or the highest integers."""
     if dtype.kind == "f":
-        return as_words(np.array([np.inf], dtype)).item()
-    return (1 << 8 * dtype.itemsize - 1) - 4
+        return as_words(np.array([np.inf], dtype)).item(), True
+    return (1 << 8 * dtype.itemsize - 1) - 4, False

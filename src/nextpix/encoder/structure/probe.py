@@ -3,20 +3,22 @@
 import numpy as np
 
 from nextpix.encoder.sampling import PRIME_STRIDE
+from nextpix.format.mirrors import SHORTEST_MIRRORED
 from nextpix.runtime.bit_masks import SPAN, other_than
 from nextpix.runtime.intrinsics import bit_length, trailing_zeros
 from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.simd import get
 
-NOTHING, EVENTS, EVENTS_AND_FLAGS, MOSAIC = range(4)
+NOTHING, EVENTS, EVENTS_AND_FLAGS, MIRROR, MOSAIC = range(5)
 _STRETCHES, _RUNS_IN_A_STRETCH = 16, 6
 _REACH = 3  # from a pixel of a cluster to the square
+_MIRROR_PLACES, _MIRROR_BITS = 64, 8  # what the image must be nearer by than the neighbour
 _MOSAIC_PLACES, _MOSAIC_BITS = 256, 0.4  # what the second neighbour must be nearer by than the first
 
 
 @kernel
-def probe(words: np.ndarray, height: int, width: int, lowest_flag: int) -> tuple[int, int]:
-    """What the words seem to be, and the commonest of them. Negative words may be flags too."""
+def probe(words: np.ndarray, height: int, width: int, lowest_flag: int, is_float: bool) -> tuple[int, int]:
+    """What the words seem to be; and the background or a mirror's code. Negative words may be flags too."""
     background, lead, alike = 0, 0, 0
     for turn in range(_STRETCHES):
         word = int64(get(words, place_of(turn, len(words))))
@@ -27,6 +29,12 @@ def probe(words: np.ndarray, height: int, width: int, lowest_flag: int) -> tuple
     found = _look_for_events(words, width, background, lowest_flag) if 2 * alike > _STRETCHES else NOTHING
     if found != NOTHING:
         return found, background
+    axes = (len(words) // (height * width), height * width), (height, width), (width, 1)
+    for code in range(0, 12 if is_float else 0, 2):
+        length, stride = axes[code // 4]
+        sign = _mirror_sign(words, length, stride, code // 2 % 2) if length >= SHORTEST_MIRRORED else 0
+        if sign:
+            return MIRROR, code + (sign < 0)
     return MOSAIC if min(height, width) >= 16 and _is_mosaic(words, width) else NOTHING, background
 
 
@@ -88,6 +96,31 @@ def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag
     if lone <= joined or 16 * lone < flags:
         return NOTHING
     return EVENTS_AND_FLAGS if flags > 2 else EVENTS
+
+
+@inline
+def _mirror_sign(words: np.ndarray, length: int, stride: int, skipped: int) -> int:
+    """1 or -1 if floats are far nearer to their images than to their neighbours, and else 0."""
+    signs = strays = 0
+    size = (1 << 8 * words.itemsize - 1) - 1
+    for turn in range(_MIRROR_PLACES):
+        at = place_of(turn, len(words))
+        index = at // stride % length
+        image = length - 1 + skipped - index
+        if index == 0 or abs(image - index) < 2:
+            continue
+        here, there = int64(get(words, at)), int64(get(words, at + (image - index) * stride))
+        miss, step = (
+            abs((here & size) - (there & size)),
+            abs((here & size) - (get(words, at - stride) & size)),
+        )
+        if miss > step >> _MIRROR_BITS:
+            strays += 1
+        elif step >> _MIRROR_BITS:
+            signs += 1 if here ^ there >= 0 else -1
+        if strays > 1 + abs(signs) // 8:
+            return 0
+    return 0 if 3 * abs(signs) < _MIRROR_PLACES else 1 if signs > 0 else -1
 
 
 @inline
