@@ -36,7 +36,7 @@ class Joining:
                 self._take_listed(label, name, entry)
 
     def _take_listed(self, label: str, store: str, entry: Entry) -> None:
-        members = []
+        members: list[Item] = []
         for name in (label, *(naming.beside(label, member) for member in entry.members)):
             if name not in self._items or self._held.get(name, label) != label:
                 continue
