@@ -130,6 +130,13 @@ def test_mirror_images_are_under_blosc_at_fast(shape, dtype, periodic):
     assert len(round_trip(array, level="fast")) < blosc
 
 
+@pytest.mark.parametrize("level", LEVELS[:2])
+def test_rows_that_recur_are_no_larger_than_blosc_makes_them(level):
+    rows = np.random.default_rng(0).normal(20_000, 3000, (50, 100)).astype("i4")
+    array = np.concatenate([rows, rows[::-1]])
+    assert len(round_trip(array, level=level)) <= len(Blosc("zstd", 5, 1).encode(array))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_mirror_images_come_back_and_keep_a_bound(seed):
     shape = [(50, 61), (9, 17, 8), (16, 3, 2, 33), (200, 9)][seed % 4]

@@ -73,7 +73,7 @@ def test_a_larger_share_with_bounds_checks():
         (forged((4, 4), bytes([PREDICTED, 0x87])), "stacking or predictor 135"),
         (forged((4, 4), bytes([PREDICTED, 0x43, 9])), "arrangement 9"),
         (forged((4, 4), bytes([PREDICTED, 3, 3])), "predictor 3"),
-        (forged((4, 4), bytes([PREDICTED, 6 << 4])), "scale 6"),
+        (forged((4, 4), bytes([PREDICTED, 7 << 4, 4 << 3 | 7])), "scale 7"),
         (forged((4, 4), bytes([PREDICTED, 7 << 4, 6 << 3])), "numbering 6"),
         (forged((4, 4), bytes([PREDICTED, 0x80, 9])), "exceptions 9"),
     ],

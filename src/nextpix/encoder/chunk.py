@@ -50,16 +50,17 @@ def encode(array: np.ndarray, settings: Settings, order: str = "C") -> bytes:
         return min((candidate(*body) for body in _predicted_bodies(samples, settings)), key=_Candidate.size)
 
     if not is_predictable(samples):
-        best = candidate(encode_plainly(samples, array.dtype))
+        best = plain = candidate(encode_plainly(samples, array.dtype))
     elif LEVELS[settings.level].is_hurried:
         best = predicted()
         if not may_be_smaller_plainly(samples, best.size()):
             return best.to_chunk()
-        best = min(best, candidate(encode_plainly(samples, array.dtype)), key=_Candidate.size)
+        plain = candidate(encode_plainly(samples, array.dtype))
     else:
         with encoding_plainly(samples, array.dtype) as plainly:
-            best = min(predicted(), candidate(plainly()), key=_Candidate.size)
-    thorough = map(candidate, encode_thoroughly(samples, array.dtype, best.size()))
+            best, plain = predicted(), candidate(plainly())
+    best = min(best, plain, key=_Candidate.size)
+    thorough = map(candidate, encode_thoroughly(samples, array.dtype, best.size(), plain.size()))
     return min([best, *thorough], key=_Candidate.size).to_chunk()
 
 

@@ -19,6 +19,7 @@ _MARGIN = 1.05  # for what a sample misjudges
 _PAIRED_MARGIN = 1.18  # short matches also gain where the two bytes of a sample depend on each other
 _REPEATS_PER_SEEN = 4  # a short copy is seen only if it starts at a place that is looked at
 _NOTABLE_REPEATS, _MANY_REPEATS = 0.04, 0.075
+_NEAR = 1.3  # a higher level, or shuffling, gains about so much where there are repeats
 _LARGE = 1 << 22  # bytes
 
 
@@ -53,14 +54,17 @@ def may_be_smaller_plainly(samples: np.ndarray, size: int) -> bool:
     return not (repeats < _MANY_REPEATS and literals * (1 - _REPEATS_PER_SEEN * repeats) > margin * size)
 
 
-def encode_thoroughly(samples: np.ndarray, dtype: np.dtype, size: int) -> Iterator[Coded]:
-    """Slow ways to beat `size`, for samples that look like noise but have repeats or patterned bytes."""
-    if not _SMALLEST_SAMPLED <= samples.nbytes < 2 * size:
+def encode_thoroughly(samples: np.ndarray, dtype: np.dtype, size: int, plain_size: int) -> Iterator[Coded]:
+    """Slow ways to beat `size`, for samples that look like noise, or on which `encode_plainly` came near."""
+    is_noisy, is_near = samples.nbytes < 2 * size, dtype.itemsize > 2 and plain_size < _NEAR * size
+    if samples.nbytes < _SMALLEST_SAMPLED or not (is_noisy or is_near):
         return
     raw, has_repeats = _bytes_of(samples, dtype), forecast(samples, size).repeats > _NOTABLE_REPEATS
     if has_repeats:
         yield Coded([bytes([ZSTANDARD]), zstd.compress(raw, _HIGH_EFFORT)])
-    if dtype.itemsize > 1 and (has_repeats or _shuffled_estimate(samples, dtype) <= 1.03 * size):
+    if dtype.itemsize > 1 and (
+        has_repeats or (is_noisy and _shuffled_estimate(samples, dtype) <= 1.03 * size)
+    ):
         yield Coded([bytes([SHUFFLED]), zstd.compress(shuffle(raw, dtype.itemsize), _HIGH_EFFORT)])
 
 
