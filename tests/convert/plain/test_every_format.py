@@ -53,6 +53,10 @@ def test_it_becomes_an_array_and_comes_back_byte_for_byte(source, tmp_path, targ
     assert back.read_bytes() == source.read_bytes()
 
 
+def test_its_library_says_where_the_samples_lie(source):
+    np.testing.assert_array_equal(samples_of(source), STACK, strict=True)
+
+
 def test_content_tells_the_format(source):
     wanted = formats.detect(str(source))
     for name in ("a.dat", "a.png", "a.tif", "a"):

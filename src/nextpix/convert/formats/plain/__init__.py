@@ -16,7 +16,7 @@ def _is_dicom(name: str, start: bytes) -> bool:
 
 
 def _is_fits(name: str, start: bytes) -> bool:
-    return start.startswith(b"SIMPLE  =") and start[80:89] == b"BITPIX  ="
+    return start.startswith(b"SIMPLE  =")
 
 
 def _is_nifti(name: str, start: bytes) -> bool:
