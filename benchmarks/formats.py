@@ -54,7 +54,9 @@ def ideal_size(path):
 def sizes(corpus, folder):
     arrays = (np.load(path)["data"] for path in sorted(corpus.glob("train/microscopy/*.npz")))
     stack = max((one for one in arrays if one.ndim == 3 and one.dtype == np.uint16), key=np.size)
-    vendors = [path for path in sorted(corpus.glob("containers/*")) if formats.detect(str(path)) in PLAIN_FORMATS]
+    vendors = [
+        path for path in sorted(corpus.glob("containers/*")) if formats.detect(str(path)) in PLAIN_FORMATS
+    ]
     print(f"The stack is {'x'.join(map(str, stack.shape))}.\n")
     for path in (*made_files(folder, stack), *vendors):
         report, ideal = convert(path, folder / "t.zarr", overwrite=True).files[0], ideal_size(path)

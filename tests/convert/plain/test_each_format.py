@@ -73,6 +73,13 @@ def test_mrc_bytes_are_unsigned_if_imod_says_so_and_not_rounded_if_nothing_does(
         convert(tmp_path / "b.mrc", tmp_path / "b.zarr", abs_error=2)
 
 
+@pytest.mark.parametrize(("access", "depth"), [(None, 5), ("frames", 1)])
+def test_large_planes_share_their_chunks(tmp_path, access, depth):
+    instruments.mrc_file(tmp_path / "a.mrc", np.zeros((5, 1024, 1024), "i1"))
+    convert(tmp_path / "a.mrc", tmp_path / "a.zarr", level="fast", access=access)
+    assert zarr.open_array(tmp_path / "a.zarr", mode="r").chunks[0] == depth
+
+
 def test_an_mrc_header_with_too_narrow_a_mode_is_not_believed(tmp_path):
     values = image((3, 40, 50), "f4")
     instruments.mrc_by_hand(tmp_path / "a.mrc", 1, values.shape, values.tobytes())

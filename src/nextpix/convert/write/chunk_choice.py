@@ -8,6 +8,7 @@ from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.content.nodes import Array
 from nextpix.convert.content.view import View
 from nextpix.convert.formats.format import FileSource, StoreFormat
+from nextpix.convert.formats.plain import PLAIN_FORMATS
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape
@@ -61,7 +62,9 @@ def _chunks(array: Array, view: View, options: Options, shards: Shape | None) ->
 
     def choose(shape: Shape) -> Shape:
         frames = choose_chunks(shape, options.access or "frames", level)
-        return _across_planes(shape, frames, level) if is_series and not options.access else frames
+        is_shallow = math.prod(frames[: image_axes(shape).start]) < _FEWEST_PLANES // 2
+        wants_depth = is_series or (is_shallow and view.source.format in PLAIN_FORMATS)
+        return _across_planes(shape, frames, level) if wants_depth and not options.access else frames
 
     chunks = choose(shards or array.shape)
     for how in () if shards else arrangements(array)[:1]:
@@ -77,7 +80,7 @@ def _chunks(array: Array, view: View, options: Options, shards: Shape | None) ->
 
 
 def _across_planes(shape: Shape, frames: Shape, level: str) -> Shape:
-    """A chunk's first plane gains nothing from those before it, so a series gets several in each."""
+    """A chunk's first plane gains nothing from those before it, so a stack gets several in each."""
     first = image_axes(shape).start
     axis = max((axis for axis in range(first) if shape[axis] > 1), default=0)
     most = min(max(_SERIES_CHUNK // math.prod(shape[first:]), _FEWEST_PLANES), _ENOUGH_PLANES)
