@@ -1,6 +1,7 @@
 """An open file of a plain format. Its module says where samples lie, and this makes a source of that."""
 
 import dataclasses
+import functools
 import heapq
 import itertools
 import json
@@ -123,7 +124,7 @@ class PlainFile:
         for number, (name, array, planes) in enumerate(self._images):
             array.path = _free_name(name or str(number), taken) if source.nodes else ""
             source.add(array)
-            self.extents.append(lambda planes=planes, path=array.path: planes.extents(path))  # type: ignore[misc]
+            self.extents.append(functools.partial(planes.extents, array.path))
             if array.chunks:
                 source.notes.append(Note(array.path, "lacks some planes, which read as zeros"))
         left = " and ".join(self._left)

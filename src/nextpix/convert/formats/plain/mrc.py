@@ -17,7 +17,7 @@ _IMOD_STAMP = 1146047817
 
 def read(file: PlainFile) -> None:
     start = file.bytes_at(0, HEADER_DTYPE.itemsize)
-    order = byte_order(start) or "<"
+    order: Any = byte_order(start) or "<"
     header: Any = np.frombuffer(start, HEADER_DTYPE.newbyteorder(order)).reshape(()).view(np.recarray)
     mode, numbers = int(header.mode), [int(header[name]) for name in ("maps", "mapr", "mapc")]
     names = ["xyz"[number - 1] for number in numbers] if sorted(numbers) == [1, 2, 3] else list("zyx")

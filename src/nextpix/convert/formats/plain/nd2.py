@@ -22,12 +22,13 @@ def read(file: PlainFile) -> None:
         raise NoSamplesError("it holds only frames that are compressed already")
     if file.bytes_at(max(file.size - 40, 0), 32) != _LAST_CHUNK:
         raise CorruptDataError("it is cut short: it lacks the table of chunks at its end")
-    opened = file.source.enter_context(nd2.ND2File(file.handle))
+    opened = file.source.enter_context(nd2.ND2File(file.handle))  # type: ignore[arg-type]
     about, dtype = opened.attributes, opened.dtype.newbyteorder("<")
     if about.compressionType not in (None, "none"):
         raise NoSamplesError("it holds only frames that are compressed already")
     loops = {_LOOPS[axis]: length for axis, length in opened.sizes.items() if axis in _LOOPS}
     offsets = np.full(math.prod(loops.values()), MISSING)
+    # Only this private table says where frames lie without reading them.
     for number, offset in opened._rdr._frame_offsets.items():  # type: ignore[attr-defined]
         if number < offsets.size:
             offsets[number] = offset

@@ -110,11 +110,11 @@ class _ClassicHeader:
         self.variables = self._list(_VARIABLES, self._variable)
 
     def _list(self, tag: int, item: Callable[[], Any]) -> dict[str, Any]:
-        found, count, items = self._number(4), self._count(), {}
+        found, count, items = self._number(4), self._count(), dict[str, Any]()
         self._expect(found == tag or not count)
         for _ in range(count):
             name = self._padded(self._count()).decode()
-            self._expect(name not in ("", *items.keys() & {name}) and (tag == _ATTRIBUTES or "/" not in name))
+            self._expect(name != "" and name not in items and (tag == _ATTRIBUTES or "/" not in name))
             items[name] = item()
         return items
 

@@ -55,7 +55,7 @@ class Planes:
 
 def _read(file: IO[bytes], offset: int, layout: Extent, region: Region) -> np.ndarray:
     """Where samples are narrow, a row must be the fastest axis, and a byte hold a whole number of them."""
-    lengths, parts = ([by_axis[axis] for axis in layout.axes] for by_axis in (layout.lengths, region))
+    lengths, parts = [layout.lengths[axis] for axis in layout.axes], [region[axis] for axis in layout.axes]
     dtype, row = np.dtype(layout.dtype), layout.row or 1
     counts = (math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
     strides = tuple(n // row * layout.stride if n >= row else n * dtype.itemsize for n in counts)

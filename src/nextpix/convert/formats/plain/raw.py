@@ -75,7 +75,7 @@ def read(file: PlainFile) -> None:
         )
     shape = count, *rest
     is_colour = len(shape) > 2 and shape[-1] in (3, 4)
-    names = [*(f"axis{number}" for number in range(len(shape))), *"zyx", *"s" * is_colour]
-    names = names[: max(len(shape) - 3 - is_colour, 0)] + names[len(shape) :][-len(shape) :]
+    last = ("zyxs" if is_colour else "zyx")[-len(shape) :]
+    names = [*(f"axis{number}" for number in range(len(shape) - len(last))), *last]
     axes = dict(zip(names, shape, strict=True))
     file.add_image(axes, layout.dtype, layout.offset, Image(), {ATTRIBUTE: text})
