@@ -8,6 +8,7 @@ from nextpix.runtime.forks import delays_forks
 
 if TYPE_CHECKING:
     from nextpix.api import Noise, decode, encode, info, load_model
+    from nextpix.measuring.noise import measure_noise
 
 __all__ = [
     "CorruptDataError",
@@ -19,11 +20,13 @@ __all__ = [
     "encode",
     "info",
     "load_model",
+    "measure_noise",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that `nextpix --help` does not wait for numpy and numba.
     if name in __all__:
-        return getattr(delays_forks(import_module)("nextpix.api"), name)
+        module = "nextpix.measuring.noise" if name == "measure_noise" else "nextpix.api"
+        return getattr(delays_forks(import_module)(module), name)
     raise AttributeError(f"module 'nextpix' has no attribute {name!r}")
