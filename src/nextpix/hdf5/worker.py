@@ -25,7 +25,7 @@ class Kind(enum.IntEnum):
     CREATE, ENCODE, DECODE, ATTRIBUTE, DONE, FAILED, WANT_ATTRIBUTE, LATER_FILTERS, VIRTUAL_SOURCES = range(9)
 
 
-class Channel:
+class Conduit:
     def __init__(self, connection: socket.socket, shared: np.ndarray | None) -> None:
         self._connection, self._shared = connection, shared
 
@@ -64,7 +64,7 @@ class Channel:
         return b"".join(parts)
 
 
-def _answer(channel: Channel, kind: int, words: filter.Words, content: bytes) -> Any:
+def _answer(channel: Conduit, kind: int, words: filter.Words, content: bytes) -> Any:
     if kind == Kind.CREATE:
         first_filter, ndim, *chunks, fill_size = _NEW_DATASET.unpack_from(content)
         rest = content[_NEW_DATASET.size :]
@@ -94,7 +94,7 @@ def main() -> None:
     except OSError:
         raise SystemExit("This is started by nextpix's HDF5 plugin; see `nextpix plugin-path`.") from None
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
-    channel = Channel(connection, shared)
+    channel = Conduit(connection, shared)
     with contextlib.suppress(ConnectionError):
         while True:
             request = channel.receive()

@@ -61,7 +61,7 @@ def measure(variable: Variable, axis: int | None = None) -> NoiseMeasurement:
         stack[np.isin(stack, found)] = np.nan
         stack[:, flaws.stuck(stack.mean(0))] = np.nan
         if len(stack) == 2:
-            stack[:, flaws.struck(*stack, least=4 * (not np.nansum(stack % 1)))] = np.nan
+            stack[:, flaws.struck(stack[0], stack[1], least=4 * (not np.nansum(stack % 1)))] = np.nan
     planes = [variances.detail_of_plane(plane) for stack in stacks for plane in stack]
     pairs = [stack for stack in stacks if len(stack) == 2]
     if 4 * sum(variances.has_moved(*pair) for pair in pairs) > len(pairs):

@@ -112,7 +112,7 @@ def rounded(line: NoiseLine, dark: float) -> Noise:
     offset = max(line.level - line.variance / line.gain, dark)
     # In steps that change the variance by next to nothing, however large the offset is.
     places = 2 - math.floor(math.log10(max(float(line.at(offset)) / line.gain, line.gain)))
-    read = math.sqrt(max(line.at(offset), 0)) if offset == dark else 0
+    read = math.sqrt(max(float(line.at(offset)), 0)) if offset == dark else 0
     return Noise(_digits(line.gain), round(offset, places), _digits(read))
 
 

@@ -189,10 +189,10 @@ class SideFile:
         return state.hexdigest()
 
     def part(self, start: int, size: int) -> SideFile:
-        return SideFile(size, lambda: io.BufferedReader(_Window(self.open(), start, size)))
+        return SideFile(size, lambda: io.BufferedReader(_FilePart(self.open(), start, size)))
 
 
-class _Window(io.RawIOBase):
+class _FilePart(io.RawIOBase):
     """A part of a file, as a file of its own."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:

@@ -36,11 +36,11 @@ _LABELS = re.compile(r"(?i)(^|/)(labels|masks)/|(?<![a-z])(label|mask|segmentati
 
 
 @dataclass
-class _Pyramid:
+class _Levels:
     levels: list[Array]
     image: Image
     axes: OmeAxes
-    labels: list[_Pyramid] = field(default_factory=list)
+    labels: list[_Levels] = field(default_factory=list)
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -113,8 +113,8 @@ def _images(nodes: dict[str, Node]) -> list[Array]:
     return [one for one in wide if one in named or (one.path in measured and not one.tiny)] or wide or planes
 
 
-def _pyramids(nodes: dict[str, Node]) -> list[_Pyramid]:
-    pyramids: list[_Pyramid] = []
+def _pyramids(nodes: dict[str, Node]) -> list[_Levels]:
+    pyramids: list[_Levels] = []
     for array in _images(nodes):
         image = ome_metadata.description(array, nodes)
         if image.level and pyramids and _is_next_level(array, pyramids[-1]):
@@ -124,11 +124,11 @@ def _pyramids(nodes: dict[str, Node]) -> list[_Pyramid]:
         is_labels = image.is_labels or any(map(_LABELS.search, (array.path, name)))
         axes = ome_axes(image.axes, array.shape)
         is_labels &= array.dtype.kind in "iu" and "s" not in axes.sources  # a slide's label is a photograph
-        pyramids.append(_Pyramid([array], dataclasses.replace(image, name=name, is_labels=is_labels), axes))
+        pyramids.append(_Levels([array], dataclasses.replace(image, name=name, is_labels=is_labels), axes))
     return pyramids
 
 
-def _is_next_level(array: Array, pyramid: _Pyramid) -> bool:
+def _is_next_level(array: Array, pyramid: _Levels) -> bool:
     last, spatial = pyramid.levels[-1], [pyramid.axes.sources.get(letter) for letter in "zyx"]
     is_beside = posixpath.dirname(array.path) == posixpath.dirname(last.path)
     if not is_beside or array.dtype != last.dtype or len(array.shape) != len(last.shape):
@@ -137,9 +137,9 @@ def _is_next_level(array: Array, pyramid: _Pyramid) -> bool:
     return all(own <= other if axis in spatial else own == other for axis, (own, other) in pairs)
 
 
-def _with_labels(pyramids: list[_Pyramid]) -> list[_Pyramid]:
+def _with_labels(pyramids: list[_Levels]) -> list[_Levels]:
     """Labels go to the one nearest image that they fit. Any others are images of their own."""
-    below, attached = defaultdict[tuple[str, int | None], list[_Pyramid]](list), set[str]()
+    below, attached = defaultdict[tuple[str, int | None], list[_Levels]](list), set[str]()
     for image in (one for one in pyramids if one.is_whole and not one.image.is_labels):
         for folder in parents(image.levels[0].path):
             below[folder, image.lengths.get("x")].append(image)
@@ -155,7 +155,7 @@ def _with_labels(pyramids: list[_Pyramid]) -> list[_Pyramid]:
     return [one for one in pyramids if one.levels[0].path not in attached]
 
 
-def _fitted(labels: _Pyramid, image: _Pyramid) -> _Pyramid | None:
+def _fitted(labels: _Levels, image: _Levels) -> _Levels | None:
     """Labels that do not name their axes take the image's, if they have its shape."""
     if not labels.image.axes and labels.levels[0].shape == image.levels[0].shape:
         labels = dataclasses.replace(labels, axes=image.axes)
@@ -181,7 +181,7 @@ def _put_image(view: View, folder: str, image: Image, levels: list[Array], origi
     return placed[0]
 
 
-def _put_labels(view: View, folder: str, pyramid: _Pyramid, image: Image, origins: dict[str, str]) -> None:
+def _put_labels(view: View, folder: str, pyramid: _Levels, image: Image, origins: dict[str, str]) -> None:
     folder, names = join(folder, "labels"), list[str]()
     for labels in pyramid.labels:
         name = re.sub(r"[^\w-]+", "_", posixpath.basename(labels.image.name)).strip("_") or "labels"
@@ -200,7 +200,7 @@ def _put_group(view: View, path: str, content: dict[str, Any]) -> None:
     view.make(group)
 
 
-def _explain(view: View, pyramid: _Pyramid, folder: str, count: int) -> None:
+def _explain(view: View, pyramid: _Levels, folder: str, count: int) -> None:
     array, axes = pyramid.levels[0], pyramid.axes
     guesses = [
         f"axis {axes.sources[letter]} is taken as {letter}" for letter in axes.guessed if letter in "tcz"

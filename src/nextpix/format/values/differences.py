@@ -77,7 +77,7 @@ def real_of(key: int, mantissa: int) -> float:
     if not mantissa:
         return np.float64(key)
     word = (key ^ key >> 63) << 52 - mantissa & _ALL_BUT_SIGN | key >> 63 << 63
-    return np.int64(word).view(np.float64)  # type: ignore[return-value]
+    return np.int64(word).view(np.float64)
 
 
 @inline

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nextpix.convert.formats.series.source import SeriesSource
 
 
-class _Series(Format):
+class _SeriesFormat(Format):
     name, title = "series", "a series"
 
     def linked_files(self, location: str) -> Iterable[str]:
@@ -31,4 +31,4 @@ class _Series(Format):
         source.load()
 
 
-SERIES = _Series()
+SERIES = _SeriesFormat()

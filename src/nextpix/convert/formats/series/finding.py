@@ -39,7 +39,7 @@ _MEANING = {
 
 
 @dataclass(frozen=True)
-class Survey:
+class Traits:
     """What one file says of its place in a series."""
 
     kind: str  # equal for files that may be joined
@@ -58,18 +58,18 @@ def worth_a_survey(files: Mapping[str, Format | None]) -> list[str]:
     ]
 
 
-def survey(path: str, *_: object) -> Survey | None:
+def survey(path: str, *_: object) -> Traits | None:
     """None for a file that is to stay by itself. If it is damaged, its own turn will say so."""
     from nextpix.convert.formats.tiff import file_set
 
     with contextlib.suppress(Exception):
         if names := file_set.names_of(path):
-            return Survey(_hashed(names, _access(path)), is_in_a_set=True)
+            return Traits(_hashed(names, _access(path)), is_in_a_set=True)
         with formats.open_source(path, alone=True) as source:
             assert isinstance(source, FileSource)
             if (plane := plane_of(source)) and not (placement := source.place()).unplaced:
                 kind = _hashed(kind_of(source, plane), _access(path), placement.is_compressed)
-                return Survey(kind, source.slot is not None, False, placement.is_compressed)
+                return Traits(kind, source.slot is not None, False, placement.is_compressed)
     return None
 
 
@@ -111,7 +111,7 @@ def _hashed(*parts: Any) -> str:
 
 
 def series_among(
-    surveys: Mapping[str, Survey | None], others: Iterable[str], apart: Callable[[str], Hashable] = bool
+    surveys: Mapping[str, Traits | None], others: Iterable[str], apart: Callable[[str], Hashable] = bool
 ) -> Iterator[list[str]]:
     """The paths of each series. A set may take in `others`. Files that differ in `apart` do not join."""
     from nextpix.convert.formats.tiff import file_set

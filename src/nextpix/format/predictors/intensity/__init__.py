@@ -9,7 +9,7 @@ from nextpix.format.entropy import mixture
 from nextpix.format.fields import Reader
 from nextpix.format.models import Model
 from nextpix.format.predictors.intensity import tables
-from nextpix.format.predictors.intensity.features import MOST_ROWS, Image, Rows, new_rows, paired_weights
+from nextpix.format.predictors.intensity.features import MOST_ROWS, Raster, Rows, new_rows, paired_weights
 from nextpix.format.predictors.intensity.fronts import cut_into_blocks
 from nextpix.format.predictors.intensity.last_layer import new_last_layer
 from nextpix.format.predictors.intensity.local_fit import new_local_fit
@@ -49,7 +49,7 @@ def walk_blocks(
     coder: rans.Coder, planes: np.ndarray, gaps: np.ndarray, top: int, model: Model, preamble: Preamble
 ) -> None:
     formulas, blank = tables.formulas_of(model), preamble.blank(model)
-    image = Image(planes, gaps, int(top), preamble.centre, paired_weights(preamble.weights(model)))
+    image = Raster(planes, gaps, int(top), preamble.centre, paired_weights(preamble.weights(model)))
     with borrow_session(model.network, MOST_ROWS) as session:
         network = Connection(session.handles, session.inputs[0])
         rows = _rows_of(session)

@@ -35,7 +35,7 @@ GUESS_MEAN, GUESS_SCALE, GUESS_GAP = (PITCH * field for field in range(GUESSES))
 _TRACE = 2.0**-40
 
 
-class Image(NamedTuple):
+class Raster(NamedTuple):
     samples: np.ndarray  # int32 (planes, rows, columns), from 0 to top
     gaps: np.ndarray  # uint8 of the same shape, or empty
     top: int
@@ -86,7 +86,7 @@ def _all_gaps(unknown: Vec, count: int) -> bool:
 
 
 @inline
-def _mark_gaps(image: Image, ring: Ring, at: int, run: Run) -> None:
+def _mark_gaps(image: Raster, ring: Ring, at: int, run: Run) -> None:
     if image.gaps.size:
         for k in range(run.length):
             put(ring.cells, at + k, get(image.gaps, run.sample + k * (image.samples.shape[2] - 2)))
@@ -96,7 +96,7 @@ def _mark_gaps(image: Image, ring: Ring, at: int, run: Run) -> None:
 
 
 @inline
-def _direct_path(image: Image, ring: Ring, run: Run, cells: int, lane: int, left: Vec) -> Vec:
+def _direct_path(image: Raster, ring: Ring, run: Run, cells: int, lane: int, left: Vec) -> Vec:
     sets, phases, width, _ = image.weights.shape
     phase = (2 * run.row + (run.column & 1)) & (phases - 1)
     first = (min(run.plane, sets - 1) * phases + phase) * 2 * width
@@ -145,7 +145,7 @@ def _write_inputs(
 
 @inline
 def predict_run(
-    formulas: Formulas, image: Image, ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: int
+    formulas: Formulas, image: Raster, ring: Ring, fit: LocalFit, rows: Rows, front: int, run: Run, at: int
 ) -> int:
     """Append a run's pixels to the rows, and return the new count. Sixteen gaps together take no rows."""
     depth = min(run.plane, DEPTHS - 1)
@@ -172,7 +172,7 @@ def predict_run(
 
 @inline
 def exchange_samples(
-    decoding: bool, image: Image, ring: Ring, rows: Rows, front: int, run: Run, at: int
+    decoding: bool, image: Raster, ring: Ring, rows: Rows, front: int, run: Run, at: int
 ) -> int:
     """Copy a run's samples into its rows or, when decoding, out of them."""
     unknown = slot_start(ring, front, UNKNOWN) + run.lane

@@ -9,7 +9,7 @@ from nextpix.format.entropy.coder import Coder
 from nextpix.format.entropy.mixture import CAPACITY
 from nextpix.format.models.roles.intensity import PLANE_LAG
 from nextpix.format.predictors.intensity import features, fronts
-from nextpix.format.predictors.intensity.features import MOST_ROWS, PITCH, Image, Rows
+from nextpix.format.predictors.intensity.features import MOST_ROWS, PITCH, Raster, Rows
 from nextpix.format.predictors.intensity.fronts import Block, Ring
 from nextpix.format.predictors.intensity.last_layer import LastLayer, place_distributions
 from nextpix.format.predictors.intensity.learning import learn
@@ -52,7 +52,7 @@ def code_batches(
 @kernel
 def walk_block(
     coder: Coder,
-    image: Image,
+    image: Raster,
     block: Block,
     formulas: Formulas,
     ring: Ring,

@@ -62,7 +62,7 @@ _CENTRE, _SCALE, _SHIFT, _MIDDLE, _LOW, _HIGH, _WITHIN, _WIDTH = range(COLUMN + 
 
 
 @inline
-def calibration_of(codes: np.ndarray, group: int) -> tuple[float, ...]:
+def calibration_of(codes: np.ndarray, group: int) -> tuple:
     at = group * CALIBRATION
     return (
         CALIBRATION_VALUES[GAIN, get(codes, at + GAIN)],
