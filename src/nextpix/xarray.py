@@ -37,7 +37,8 @@ def encoding(
 
     Lossless unless asked: `abs_error={"sst": 0.01, "temp*": 0.1}` and the other bounds go by name or pattern,
     in the units that you see. Coordinates stay exact, and no-data values are kept. The chunks, compression
-    and packing that the variables inherited are replaced.
+    and packing that the variables inherited are replaced. `bounds="bounds.toml"` takes a bounds file, for
+    the variables that those settings leave open.
 
     `chunks` and `shards` are a shape, lengths by dimension (`{"time": 12}`) or shapes by variable. Sharded
     variables stay sharded, unless `shards={}`.

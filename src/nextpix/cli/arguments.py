@@ -28,6 +28,10 @@ NoiseError = Annotated[
 Noise = Annotated[
     _Texts, Option(metavar="[PATTERN=]GAIN,OFFSET,READ", help="The sensor's noise, from `nextpix noise`.")
 ]
+Bounds = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Lossy: a bound for each array, from `nextpix advise`. Flags override it."),
+]
 RmsError = Annotated[_Texts, _by_pattern(help="Lossy: the root-mean-square error of each chunk.")]
 Psnr = Annotated[
     _Texts, _by_pattern(help="Lossy: decibels, against 255 for uint8 and else the data's range.")

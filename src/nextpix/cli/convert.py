@@ -26,6 +26,7 @@ def convert(
     rel_error: arguments.RelError = None,
     noise_error: arguments.NoiseError = None,
     noise: arguments.Noise = None,
+    bounds: arguments.Bounds = None,
     rms_error: arguments.RmsError = None,
     psnr: arguments.Psnr = None,
     bottleneck: arguments.Bottleneck = None,
@@ -112,6 +113,7 @@ def convert(
             allow_loss=allow_loss,
             dry_run=dry_run,
             progress=progress,
+            bounds=bounds,
             **lossy,
         )
     _finish(report, json)

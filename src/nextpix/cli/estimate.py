@@ -14,6 +14,7 @@ def estimate(
     rel_error: arguments.RelError = None,
     noise_error: arguments.NoiseError = None,
     noise: arguments.Noise = None,
+    bounds: arguments.Bounds = None,
     rms_error: arguments.RmsError = None,
     psnr: arguments.Psnr = None,
     bottleneck: arguments.Bottleneck = None,
@@ -46,6 +47,7 @@ def estimate(
         raw=raw,
         jobs=jobs,
         allow_more_loss=True,
+        bounds=bounds,
         **lossy,
     )
     if json:

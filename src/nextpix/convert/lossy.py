@@ -13,6 +13,7 @@ import numpy as np
 from nextpix.convert import layouts, places
 from nextpix.convert.content.image import described
 from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
+from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.tiff.description import TAGS, stored_tags
 from nextpix.convert.formats.tiff.georeference import band_attributes
@@ -72,6 +73,9 @@ def variables(source: Source, options: Options) -> list[Variable]:
         exact |= {view.origins.get(path, path) for path in _marked_exact(view) - view.made}
         for path, origin in view.origins.items():
             new_paths.setdefault(origin, []).extend(() if path in source.nodes else [path])
+    if isinstance(source, FolderSource):  # so that a pattern for a series' files means the same as in a batch
+        for prefix, name in {prefix: name for name, prefix in source.in_series.items()}.items():
+            new_paths.setdefault(prefix, []).append(name)
     for array in source.arrays:  # in OME-Zarr an image's path is only a number
         if re.fullmatch(r"[\d/]+", array.path) and (name := described(array).name):
             links.setdefault(array.path, []).append(name)

@@ -40,6 +40,7 @@ def convert(
 
     The options are those of `nextpix convert`: `level`, `model`, `keep`; `abs_error`, `rel_error`,
     `noise_error`, `noise`, `rms_error`, `psnr` and `bottleneck`, each a value or a mapping from patterns;
+    `bounds` (a file);
     `allow_more_loss`; `to`, `zarr_format`, `chunks`, `shards`, `access`; `jobs`, `max_memory`, `scheduler`
     (an address or a dask client); `overwrite`, `as_is`, `exact`, `exclude` (patterns), `raw`, `series`,
     `remove_sources`, `allow_loss` and `dry_run`.
