@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from made_arrays import assert_exact, assert_within, drawing, extremes, field, image, labels, round_trip
 from numcodecs import Blosc, PCodec
+from PIL import Image
 from reference.chunk import Chunk
 
 import nextpix
@@ -75,6 +76,12 @@ def test_clusters_of_events_need_no_network_either(level):
     hot_pixels = 5 * made.events((150, 200), 3e-4, 1)
     array = (made.clusters((12, 150, 200), 1e-3) + hot_pixels).astype("u2")
     assert share(array, level=level) < 1 and not nextpix.info(nextpix.encode(array, level=level))["models"]
+
+
+def test_events_around_a_bright_spot_need_no_network():
+    radius = np.hypot(*np.mgrid[-48:48, -48:48])
+    array = made.events((40, 96, 96), 5e-4 + 2 * (radius < 4)).astype("u2")
+    assert share(array) < 1 and not nextpix.info(nextpix.encode(array))["models"]
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -165,6 +172,12 @@ def test_channels_on_their_own_lattices(name):
         round_trip(sprinkled(array, np.random.default_rng(seed)))
 
 
+@pytest.mark.parametrize("seed", range(25, 30))
+def test_few_channels_on_a_grid_come_back_with_their_padding(seed):
+    counts = np.rint(made.recording(2001 + seed, 4 + seed % 6, seed=seed)).astype("f4")
+    assert share(counts * np.float32(0.195)) < 0.9
+
+
 @pytest.mark.parametrize("level", LEVELS[:2])
 @pytest.mark.parametrize(("quality", "subsampling"), [(40, "420"), (75, "422"), (90, "444")])
 def test_colours_from_jpeg(level, quality, subsampling):
@@ -211,6 +224,18 @@ def test_pages_of_text(change):
     assert share(change(made.text(24, 40))) < 0.8
 
 
+@pytest.mark.parametrize(
+    ("array", "bound"),
+    [
+        (made.decoded_jpeg((100, 120)), {"rel_error": 0.01}),
+        (RECORDINGS["columns"](), {"abs_error": 4}),
+        (made.smooth((100, 90)) * 20, {"abs_error": 1e-14}),
+    ],
+)
+def test_a_bound_that_hides_structure_costs_no_more_than_none(array, bound):
+    assert len(nextpix.encode(array, **bound)) <= len(nextpix.encode(array))
+
+
 ORDINARY = {
     "image": image((150, 160)),
     "signal": image((30_000,)),
@@ -223,6 +248,8 @@ ORDINARY = {
     "labels": labels((3, 100, 110)),
     "mask": field((400, 410)) > 1.2,
     "dithering": (np.indices((300, 300)).sum(0) % 2 + field((300, 300), noise=0) > 0.5) * np.uint8(255),
+    "diffused": np.uint8(255) * np.asarray(Image.fromarray(image((300, 300), "u1")).convert("1")),
+    "slanted lines": np.indices((300, 300)).sum(0) % 97 + field((300, 300), noise=0).round() == 3,
     "counts": made.events((150, 160), 0.4).astype("u2"),
 }
 

@@ -7,20 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.encoder.sampling import sample_of, scattered, tally
-from nextpix.encoder.structure.differences import is_smooth
+from nextpix.encoder.structure.rounding import hides_structure
 from nextpix.encoder.values.flags import find_flags
 from nextpix.encoder.values.floats import has_structure
 from nextpix.encoder.values.limits import Limits
 from nextpix.format.body import real_view
 from nextpix.format.values.noise_lattice import NoiseLattice
 from nextpix.format.values.points import find_no_data, round_to_bound, rounding_scale
-from nextpix.format.values.scales import Bits, Logarithmic, Scale
+from nextpix.format.values.scales import Scale
 from nextpix.runtime.threads import parallel_map
 from nextpix.settings import Settings
 
 PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
 _SLAB = 1 << 18
-_FINE = 1 << 21  # points in a binade, which only doubles can have
 _FEW_PHOTONS = 32
 
 
@@ -88,14 +87,13 @@ def _has_many_exact_counts(samples: np.ndarray, scale: NoiseLattice) -> bool:
     return 32 * int(np.count_nonzero(is_faint)) > len(sample)
 
 
-def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded) -> bool:
+def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded, hurried: bool) -> bool:
     """Rounding that merges few values gains little, and it hides any grid that the values were on."""
     values, points = real_view(samples), real_view(rounded.samples)
     if values.dtype.kind != "f" and _keeps_the_regions(values, points):
         return True
-    is_fine = isinstance(rounded.scale, Logarithmic) and rounded.scale.per_binade > _FINE
-    if is_fine and is_smooth(Bits(values.dtype).keys(values), 52, values.shape):
-        return True  # the values are smoother than their logarithms
+    if hides_structure(values, rounded.scale, hurried):
+        return True
     # A smaller sample has longer steps, so what it shows, the larger would show too.
     if any(_merges_values(sample_of(values, count), sample_of(points, count)) for count in (512, 4096)):
         return False

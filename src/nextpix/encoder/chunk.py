@@ -89,7 +89,7 @@ def _predicted_bodies(
             coded = encode_predicted(rounded.samples, settings, scale, samples)
             # Format 1 has no noise in its header.
             yield join([Coded([], format=2), coded]) if settings.noise else coded, rounded.samples, settings
-        exact_may_win = may_be_smaller_exact(samples, rounded)
+        exact_may_win = may_be_smaller_exact(samples, rounded, LEVELS[settings.level].is_hurried)
     if exact_may_win:
         yield encode_predicted(samples, settings.lossless()), samples, settings.lossless()
 

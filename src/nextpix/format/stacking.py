@@ -11,6 +11,7 @@ from nextpix.grid import Shape, whole
 
 # A stacking's first byte has both low bits set, which that of the values never has.
 _MARK, _PERMUTED, _FOLDED, _SWAPPED, _COLOURS, _ARRANGED = 3, 4, 8, 16, 32, 64
+SMALLEST_MOSAIC = 16  # rows and columns
 
 
 class Stacking(NamedTuple):
@@ -82,6 +83,7 @@ def read_stacking(reader: Reader, shape: Shape, dtype: np.dtype) -> Stacking:
         (axes is not None and sorted(axes) != list(range(len(shape))))
         or (stacking.swapped and len(shape) < 3)
         or (stacking.colours and arrangement)
+        or (arrangement == "mosaic" and min(stacking.stack_shape(shape)[1:]) < SMALLEST_MOSAIC)
         or (has_triples and (dtype != np.uint8 or stacking.stack_shape(shape)[0] % 3))
     ):
         raise damaged("its stacking does not fit its shape")

@@ -15,6 +15,7 @@ from nextpix.runtime.simd import get, put
 
 _SMALLEST, _FEWEST_IN_A_CHANNEL = 1 << 13, 48  # samples
 _SAMPLE, _SAMPLED_CHANNELS = 256, 12
+_LEAST_SAVED = 0.5  # bits a sample
 _WIDEST_HOLE = 64  # points; wider ones are closed up
 
 
@@ -31,24 +32,23 @@ def number_by_channel(
     keys: np.ndarray, gaps: np.ndarray | None, scale: Scale, lengths: Shape, judge: Judge
 ) -> tuple[bytes, Pending] | None:
     """`keys` hold an array of shape `lengths`, and perhaps some padding."""
-    size, best = math.prod(lengths), (0.0, 0, 0)
-    if size < _SMALLEST or len(lengths) < 2:
-        return None
-    for axis, count in enumerate(lengths):
-        stride = math.prod(lengths[axis + 1 :])
+    found = find_channels(keys, scale, lengths)
+    return found and _number(with_stand_ins(keys, gaps), gaps, scale, *found, judge)
+
+
+def find_channels(keys: np.ndarray, scale: Scale, lengths: Shape) -> tuple[int, int] | None:
+    """The count and the stride of the channels, from a sample."""
+    size, best, most = math.prod(lengths), None, _LEAST_SAVED
+    for axis, count in enumerate(lengths if size >= _SMALLEST and len(lengths) > 1 else ()):
         if size < _FEWEST_IN_A_CHANNEL * count:
             continue
-        cube = keys.reshape(-1)[:size].reshape(-1, count, stride)
-        if any(
-            _step_of(_reals(_sample(cube, at), scale)) > _least(scale)
-            for at in {count // 3, count - 1 - count // 4}
-        ):
+        cube = keys.reshape(-1)[:size].reshape(-1, count, math.prod(lengths[axis + 1 :]))
+        tried = (_sample(cube, at) for at in {count // 3, count - 1 - count // 4})
+        if any(_step_of(_reals(sample, scale)) > _least(scale) for sample in tried):
             sampled = np.linspace(0, count - 1, min(count, _SAMPLED_CHANNELS)).astype(int)
-            best = max(
-                best, (_fit(np.array([_sample(cube, at) for at in sampled]), scale).saved, count, stride)
-            )
-    saved, count, stride = best
-    return _number(with_stand_ins(keys, gaps), gaps, scale, count, stride, judge) if saved > 0.5 else None
+            if (saved := _fit(np.array([_sample(cube, at) for at in sampled]), scale).saved) > most:
+                best, most = (count, cube.shape[2]), saved
+    return best
 
 
 def _sample(cube: np.ndarray, channel: int) -> np.ndarray:
@@ -87,7 +87,9 @@ def _number(
 ) -> tuple[bytes, Pending] | None:
     flat = keys.reshape(-1)
     whole = flat.size // (count * stride) * count * stride
-    ordered = np.sort(flat[:whole].reshape(-1, count, stride).swapaxes(0, 1).reshape(count, -1))
+    rows = flat[:whole].reshape(-1, count, stride).swapaxes(0, 1).reshape(count, -1)
+    # Padding must come back too, since a grid's corrections follow every key.
+    ordered = np.sort(np.c_[rows, np.full(count, flat[-1])] if whole < flat.size else rows)
     lattices = _fit(ordered, scale)
     if lattices.steps.sum() > flat.size // 2:
         return None
@@ -95,26 +97,20 @@ def _number(
     places = lattices.steps.cumsum() - 1
     above = np.repeat(np.arange(len(places)), lattices.steps)
     rises = np.diff(lattices.keys.astype(np.float64), prepend=0)[above] / lattices.steps[above]
-    entries = lattices.keys[above] - np.rint((places[above] - np.arange(len(above))) * rises).astype(np.int64)
+    with np.errstate(invalid="ignore"):
+        below = np.rint((places[above] - np.arange(len(above))) * rises).astype(np.int64)
+    entries = lattices.keys[above] - below
     ends = places[lattices.ends - 1] + 1
     lengths, planes = np.diff(ends, prepend=0), np.empty(keys.shape, np.int32)
-    medians = np.empty(count, np.int32)
-    _rank(
-        ordered[:, ordered.shape[1] // 2].astype(np.int64),
-        1,
-        entries,
-        ends,
-        np.zeros(count, np.int64),
-        medians,
-    )
+    # All medians get one index, which takes the channels' offsets away.
+    middles, medians = ordered[:, ordered.shape[1] // 2].astype(np.int64), np.empty(count, np.int32)
+    _rank(middles, 1, entries, ends, np.zeros(count, np.int64), medians)
     tables = ChannelTables(stride, lengths, (medians.max() - medians).astype(np.int64), entries)
     fields = tables.to_bytes()
     if not judge.decide("channels", (lattices.saved - 8 * len(fields) / flat.size - 0.3) / 0.3):
         return None
     _rank(flat.astype(np.int64), stride, entries, ends, tables.starts, planes.reshape(-1))
-    if not np.array_equal(
-        tables.keys(planes).reshape(-1)[:whole], flat[:whole]
-    ):  # rounding may have upset the order
+    if not np.array_equal(tables.keys(planes).reshape(-1), flat):  # rounding may have upset the order
         return None
     return fields, Pending("intensity", planes, int((tables.starts + lengths).max()) - 1, gaps)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nextpix.encoder.draft import Coded, Draft, Judge
-from nextpix.encoder.structure.probe import next_other
+from nextpix.encoder.structure.probe import next_other, touches
 from nextpix.encoder.values.exceptions import draft_exceptions
 from nextpix.format import codes
 from nextpix.format.fields import varint
@@ -21,8 +21,9 @@ from nextpix.runtime.simd import get
 
 # Denser events leave the predictors enough neighbours to do better.
 _DENSEST, _DENSEST_HURRIED = 0.03, 0.06
-# Shares of the events with another to the east or the south, or in the next plane.
-_MOST_JOINED, _MOST_UNCLAIMED, _LEAST_CLAIMED = 0.8, 0.6, 0.04  # the last is beyond chance
+# Shares of the events that touch another, or last from the plane before.
+_MOST_JOINED, _LEAST_CLAIMED = 0.8, 0.04  # the second is beyond chance
+_LEAST_UNEVEN, _SMALL_COUNT = 0.12, 128
 _CLAIMED = 32  # a flag above the claims
 _LUCK = 16  # nats
 _LEAST_MEMORY = 2
@@ -36,16 +37,16 @@ def draft_events(values: np.ndarray, background: int, lowest_flag: int | None, j
         words = read_only(np.where(gaps, words.dtype.type(background), words))
     densest = _DENSEST_HURRIED if judge.hurried else _DENSEST
     places: np.ndarray = np.empty(int(densest * values.size) + 2, np.int64)
-    count, touching, lasting = _find(words, *values.shape[1:], background, places)
-    # Large clusters and lasting ones are things, which the predictors know better.
-    if not count or max(touching, lasting, 2 * min(touching, lasting)) > _MOST_JOINED * count:
+    count, touching, lasting, uneven = _find(words, *values.shape[1:], background, places)
+    # Large or lasting clusters are things, which the predictors know better; or bright spots of counts.
+    are_things = max(touching, lasting, 2 * min(touching, lasting)) > _MOST_JOINED * count
+    if not count or (are_things and uneven < _LEAST_UNEVEN * count):
         return None
     if not judge.decide("events", math.log2(densest * values.size / count)):
         return None
-    places, joined, ways = places[:count], (touching + lasting) / count, []
-    if joined < _MOST_UNCLAIMED:
-        ways.append(_line_up(places, values.shape, places[:0]))
-    if joined > _LEAST_CLAIMED + 3 * count / values.size:
+    places = places[:count]
+    ways = [_line_up(places, values.shape, places[:0])]
+    if (touching + lasting) / count > _LEAST_CLAIMED + 5 * count / values.size:
         ways.append(_as_clusters(words, values.shape, background, places))
 
     scale = Bits(values.dtype) if values.dtype.kind == "f" else Scale(values.dtype)
@@ -127,18 +128,22 @@ def _queue_up(
 @kernel
 def _find(
     words: np.ndarray, height: int, width: int, background: int, places: np.ndarray
-) -> tuple[int, int, int]:
-    """Counts the events, those that touch another, and those that last. 0 if `places` is too short."""
-    count = touching = lasting = 0
+) -> tuple[int, int, int, int]:
+    """Counts the events; and those that touch another, that last, and that are a small count unlike the next.
+
+    All are 0 if `places` is too short.
+    """
+    count = touching = lasting = uneven = 0
     at, pace = next_other(words, 0, len(words), background), 1.25 * len(places) / len(words)
     while at < len(words):
         if count >= min(pace * at + len(places) // 4 + 1, len(places)):
-            return 0, 0, 0
-        places[count], following = at, next_other(words, at + 1, len(words), background)
-        touching += following == at + 1 or (at + width < len(words) and get(words, at + width) != background)
+            return 0, 0, 0, 0
+        word, east = int64(get(words, at)), int64(get(words, min(at + 1, len(words) - 1)))
+        touching += touches(words, at, width, background)
         lasting += at >= height * width and get(words, at - height * width) != background
-        count, at = count + 1, following
-    return count, touching, lasting
+        uneven += (east != background) & (east != word) & (0 < word < _SMALL_COUNT)
+        places[count], count, at = at, count + 1, next_other(words, at + 1, len(words), background)
+    return count, touching, lasting, uneven
 
 
 @kernel

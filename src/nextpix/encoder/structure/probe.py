@@ -4,6 +4,7 @@ import numpy as np
 
 from nextpix.encoder.sampling import PRIME_STRIDE
 from nextpix.format.mirrors import SHORTEST_MIRRORED
+from nextpix.format.stacking import SMALLEST_MOSAIC
 from nextpix.runtime.bit_masks import SPAN, other_than
 from nextpix.runtime.intrinsics import bit_length, trailing_zeros
 from nextpix.runtime.jit import inline, int64, kernel
@@ -11,6 +12,7 @@ from nextpix.runtime.simd import get
 
 NOTHING, EVENTS, EVENTS_AND_FLAGS, MIRROR, MOSAIC = range(5)
 _STRETCHES, _RUNS_IN_A_STRETCH = 16, 6
+_UNEVEN = 0.1  # what a run weighs that joins other values, as in a bright spot of counts
 _REACH = 3  # from a pixel of a cluster to the square
 _MIRROR_PLACES, _MIRROR_BITS = 64, 8  # what the image must be nearer by than the neighbour
 _MOSAIC_PLACES, _MOSAIC_BITS = 256, 0.4  # what the second neighbour must be nearer by than the first
@@ -35,7 +37,9 @@ def probe(words: np.ndarray, height: int, width: int, lowest_flag: int, is_float
         sign = _mirror_sign(words, length, stride, code // 2 % 2) if length >= SHORTEST_MIRRORED else 0
         if sign:
             return MIRROR, code + (sign < 0)
-    return MOSAIC if min(height, width) >= 16 and _is_mosaic(words, width) else NOTHING, background
+    return MOSAIC if min(height, width) >= SMALLEST_MOSAIC and _is_mosaic(
+        words, width
+    ) else NOTHING, background
 
 
 @inline
@@ -58,10 +62,20 @@ def next_other(words: np.ndarray, at: int, end: int, word: int) -> int:
 
 
 @inline
+def touches(words: np.ndarray, at: int, width: int, background: int) -> bool:
+    """Whether anything lies to the east, or among the three words below."""
+    found = get(words, min(at + 1, len(words) - 1)) != background
+    if at + width + 1 < len(words):
+        for below in range(at + width - 1, at + width + 2):
+            found |= (get(words, below) != background) & (below > at)
+    return found
+
+
+@inline
 def _stands_alone(words: np.ndarray, at: int, width: int, background: int) -> bool:
-    """With nothing to the east and the south, or as a cluster with nothing on a square around it."""
+    """By itself, or as a cluster with nothing on a square around it."""
     reach = _REACH * (width + 1)
-    if get(words, (at + 1) % len(words)) == background == get(words, (at + width) % len(words)):
+    if not touches(words, at, width, background):
         return True
     for along in range(2 * _REACH if reach <= at < len(words) - reach else 0):
         if not (
@@ -76,7 +90,7 @@ def _stands_alone(words: np.ndarray, at: int, width: int, background: int) -> bo
 @inline
 def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag: int) -> int:
     """Events stand alone, where masks and labels have regions. A detector's gaps do not count."""
-    lone = joined = flags = 0
+    lone, joined, flags = 0, 0.0, 0
     for stretch in range(_STRETCHES):
         at, end = stretch * len(words) // _STRETCHES, (stretch + 1) * len(words) // _STRETCHES
         for _ in range(_RUNS_IN_A_STRETCH):
@@ -89,11 +103,14 @@ def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag
             elif word < 0 or word >= lowest_flag:
                 flags += 1
             else:
-                joined += 1
+                is_solid = (
+                    get(words, after % len(words)) == word or get(words, (at + width) % len(words)) == word
+                )
+                joined += 1 if is_solid else _UNEVEN
             at = next_other(words, after, end, word)
-        if joined > 3 * lone + 24:
+        if joined > 4 * lone + 16:
             return NOTHING
-    if lone <= joined or 16 * lone < flags:
+    if 2 * lone <= joined or 16 * lone < flags:
         return NOTHING
     return EVENTS_AND_FLAGS if flags > 2 else EVENTS
 
@@ -124,16 +141,21 @@ def _mirror_sign(words: np.ndarray, length: int, stride: int, skipped: int) -> i
 
 
 @inline
+def _length(step: int) -> int:
+    return bit_length(abs(step))
+
+
+@inline
 def _is_mosaic(words: np.ndarray, width: int) -> bool:
     across = down = changes = 0
     for turn in range(_MOSAIC_PLACES):
         at = place_of(turn, len(words) - 2 * width)
         here = int64(get(words, at))
-        far_across, far_down = get(words, at + 2) - here, get(words, at + 2 * width) - here
-        across += bit_length(abs(get(words, at + 1) - here)) - bit_length(abs(far_across))
-        down += bit_length(abs(get(words, at + width) - here)) - bit_length(abs(far_down))
-        changes += far_across != 0
+        near, far = get(words, at + 1) - here, get(words, at + 2) - here
+        across += _length(near) - _length(far)
+        down += _length(get(words, at + width) - here) - _length(get(words, at + 2 * width) - here)
+        changes += near != 0 and far != 0 and far != near
         if min(across, down) < _MOSAIC_BITS * turn - 16:
             return False
-    # Patterns and ordered dithering repeat exactly, and are left to the category predictor.
+    # Patterns and dithering have few values, and are left to the category predictor.
     return min(across, down) > _MOSAIC_BITS * _MOSAIC_PLACES and changes > _MOSAIC_PLACES // 3
