@@ -1,5 +1,6 @@
 """Where nextpix is an array's only codec, it has its own pipeline. zarr's is the yardstick."""
 
+import asyncio
 import threading
 import time
 
@@ -160,6 +161,57 @@ def test_after_a_failure_nothing_more_is_written():
     assert set(store) == written and len(written) < 100
 
 
+def test_a_cancelled_write_stores_nothing_afterwards(tmp_path, monkeypatch):
+    array, encode, began = (
+        create(tmp_path, (4, 4), (4, 4)),
+        nextpix.zarr.codec.encode_chunk,
+        threading.Event(),
+    )
+
+    def slow_at_first(*arguments):
+        if not began.is_set():
+            began.set()
+            time.sleep(0.2)
+        return encode(*arguments)
+
+    async def give_up_and_write_again():
+        first = asyncio.create_task(array._async_array.setitem(..., 1))
+        await asyncio.to_thread(began.wait)
+        first.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await first
+        await array._async_array.setitem(..., 2)
+
+    monkeypatch.setattr(nextpix.zarr.codec, "encode_chunk", slow_at_first)
+    asyncio.run(give_up_and_write_again())
+    time.sleep(0.3)
+    assert (array[...] == 2).all()
+
+
+def test_only_zarrs_own_thread_changes_a_store_in_memory():
+    """It may be listing the keys."""
+    threads = set()
+
+    class Watched(dict):
+        def __setitem__(self, key, value):
+            threads.add(threading.get_ident())
+            super().__setitem__(key, value)
+
+    layout = {"shape": (4, 8, 8), "dtype": "u2", "maxshape": (None, 8, 8), "level": "fast"}
+    live = nextpix.zarr.create_array(MemoryStore(Watched()), **layout)
+    live[...] = 1
+    live.append(np.ones((1, 8, 8), "u2"))
+    assert len(threads) == 1 and live[...].sum() == 5 * 64
+
+
+def test_threads_do_not_mix_up_the_chunks_of_a_shard():
+    """Under zarr 3.1.2, which collects them in one buffer."""
+    frames = np.random.default_rng(0).integers(0, 60000, (64, 256, 256), "u2")
+    array = create({}, frames.shape, (1, 256, 256), shards=frames.shape)
+    array[...] = frames
+    assert_exact(array[...], frames)
+
+
 def test_zarrs_limit_on_threads_holds(monkeypatch):
     threads, encode = set(), nextpix.zarr.codec.encode_chunk
 
@@ -195,7 +247,6 @@ def test_the_writers_array_appends_what_zarr_would(tmp_path, zarr_format, option
     assert_exact(live[...], other[...])
 
 
-@pytest.mark.skipif(not hasattr(MemoryStore, "set_sync"), reason="needs zarr 3.1.6")
 def test_a_frame_that_cannot_be_stored_does_not_lengthen_the_array(tmp_path):
     live = nextpix.zarr.create_array(
         tmp_path, shape=(0, 8, 8), dtype="u2", maxshape=(None, 8, 8), level="fast"

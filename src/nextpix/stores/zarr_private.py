@@ -133,14 +133,21 @@ def usual_pipeline() -> type:
     return BatchedCodecPipeline
 
 
-def is_in_shard(place: Any) -> bool:
-    return type(place).__name__ in ("_ShardingByteGetter", "_ShardingByteSetter")
+def is_in_shard_for_threads(place: Any) -> bool:
+    """zarr 3.1.2 appends a shard's new chunks to one buffer, where two threads would mix them up."""
+    kind = type(place).__name__
+    return kind == "_ShardingByteGetter" or (kind == "_ShardingByteSetter" and type(place.shard_dict) is dict)
+
+
+def config_of(array: Any) -> Any:
+    """zarr 3.1.2 has no public name for it."""
+    return getattr(array, "config", None) or array._async_array._config
 
 
 def give_metadata(array: Any, metadata: Any) -> None:
     """In place, as `resize` does, but without storing it. A new handle has whatever zarr derives from it."""
-    handle = array.async_array
-    vars(handle).update(vars(type(handle)(metadata, handle.store_path, array.config)))
+    handle = array._async_array
+    vars(handle).update(vars(type(handle)(metadata, handle.store_path, config_of(array))))
 
 
 def sync(coroutine: Coroutine[Any, Any, _Result]) -> _Result:

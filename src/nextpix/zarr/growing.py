@@ -8,9 +8,8 @@ from zarr.buffer import cpu
 
 from nextpix.grid import Shape
 from nextpix.stores.chunk_grid import is_fill
-from nextpix.stores.zarr_private import give_metadata
-from nextpix.zarr.jobs import is_at_hand, store_here
-from nextpix.zarr.storage import chunk_grid_of, settings_of, write_chunks
+from nextpix.stores.zarr_private import config_of, give_metadata
+from nextpix.zarr.storage import chunk_grid_of, put, settings_of, write_chunks
 
 
 class GrowingArray(zarr.Array):
@@ -20,16 +19,16 @@ class GrowingArray(zarr.Array):
     """
 
     def append(self, data: Any, axis: int = 0) -> Shape:
-        if axis != 0 or not is_at_hand(self.store_path) or not self._is_next_chunk(data):
+        if axis != 0 or not self._is_next_chunk(data):
             return super().append(data, axis)
         chunk_grid, settings = chunk_grid_of(self), settings_of(self)
         assert settings is not None
-        is_skipped = not self.config.write_empty_chunks and is_fill(data, chunk_grid.fill)
+        is_skipped = not config_of(self).write_empty_chunks and is_fill(data, chunk_grid.fill)
         index = (self.shape[0] // len(data),) + (0,) * (data.ndim - 1)
         write_chunks(self, {index: None if is_skipped else chunk_grid.encode(data, settings)})
         grown = self.metadata.update_shape((self.shape[0] + len(data), *self.shape[1:]))
         for name, document in grown.to_buffer_dict(cpu.buffer_prototype).items():
-            store_here(self.store_path / name, document)
+            put(self.store_path / name, document)
         give_metadata(self, grown)
         return self.shape
 

@@ -11,7 +11,7 @@ from zarr.abc.buffer import Buffer
 from zarr.storage import LocalStore, MemoryStore, StorePath
 
 from nextpix.runtime.threads import limit_threads, thread_count
-from nextpix.stores.zarr_private import is_in_shard
+from nextpix.stores.zarr_private import is_in_shard_for_threads
 from nextpix.zarr.threads import in_thread, most_threads
 
 _Item = TypeVar("_Item")
@@ -26,12 +26,13 @@ class Job(NamedTuple):
     stores: bool
 
 
-def is_at_hand(place: Any) -> bool:
+def is_at_hand(place: Any, writes: bool) -> bool:
     """Whether any thread can reach a chunk. The way through zarr's event loop takes longer than a file."""
     if not isinstance(place, StorePath):
-        return is_in_shard(place)
+        return is_in_shard_for_threads(place)
     store, kind = place.store, type(place.store)
-    if kind not in (LocalStore, MemoryStore) or not hasattr(store, "set_sync"):  # that is new in zarr 3.1.6
+    kinds = (LocalStore,) if writes else (LocalStore, MemoryStore)  # a new key breaks a listing of its dict
+    if kind not in kinds or not hasattr(store, "set_sync"):  # that is new in zarr 3.1.6
         return False
     # Like a subclass, a program that has wrapped these methods expects every chunk to pass through them.
     homes = (getattr(method, "__globals__", {}) for method in (store.get, store.set, store.delete))

@@ -59,7 +59,7 @@ class Pipeline(_Usual):
             return jobs.Job(part.place, part.spec.prototype, True, functools.partial(put_out, part), False)
 
         parts, missing = list(map(_Part._make, batch_info)), set[int]()
-        await jobs.run(job, parts, _is_plain(parts, out))
+        await jobs.run(job, parts, _is_plain(parts, out, writes=False))
         return tuple({"status": "missing" if id(part) in missing else "present"} for part in parts)
 
     async def write(self, batch_info: Iterable[Any], value: NDBuffer, drop_axes: Shape = ()) -> None:
@@ -69,7 +69,7 @@ class Pipeline(_Usual):
             return jobs.Job(part.place, part.spec.prototype, not part.covers_chunk, code, True)
 
         parts = list(map(_Part._make, batch_info))
-        await jobs.run(job, parts, _is_plain(parts, value))
+        await jobs.run(job, parts, _is_plain(parts, value, writes=True))
 
     def _rewritten(self, part: _Part, values: np.ndarray, old: Buffer | None) -> Buffer | None:
         """None if the chunk need not be stored."""
@@ -119,10 +119,10 @@ def _is_nextpix(codec: Any) -> bool:
     return isinstance(codec, Nextpix)
 
 
-def _is_plain(parts: list[_Part], values: NDBuffer) -> bool:
+def _is_plain(parts: list[_Part], values: NDBuffer, writes: bool) -> bool:
     """Whether any thread may do all of a job. Slicing a lazy array could wait for zarr's threads."""
     is_in_memory = isinstance(values.as_ndarray_like(), np.ndarray)
-    return is_in_memory and all(jobs.is_at_hand(part.place) for part in parts[:1])  # they share a store
+    return is_in_memory and all(jobs.is_at_hand(part.place, writes) for part in parts[:1])  # of one store
 
 
 def _fill(spec: ArraySpec) -> Any:

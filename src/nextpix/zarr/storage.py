@@ -5,6 +5,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
+from zarr.abc.buffer import Buffer
 from zarr.buffer import cpu
 from zarr.storage import StorePath
 
@@ -83,13 +84,17 @@ def write_chunks(array: zarr.Array, blobs: Blobs) -> None:
     objects = _as_shard(array, blobs) if array.shards else blobs
     for index, content in objects.items():
         path = array.store_path / array.metadata.encode_chunk_key(index)
-        buffer = None if content is None else cpu.Buffer.from_bytes(content)
-        if is_at_hand(path):
-            store_here(path, buffer)
-        elif buffer is not None:
-            sync(path.set(buffer))
-        elif array.store.supports_deletes:
-            sync(path.delete())
+        put(path, None if content is None else cpu.Buffer.from_bytes(content))
+
+
+def put(place: StorePath, content: Buffer | None) -> None:
+    """None deletes."""
+    if is_at_hand(place, writes=True):
+        store_here(place, content)
+    elif content is not None:
+        sync(place.set(content))
+    elif place.store.supports_deletes:
+        sync(place.delete())
 
 
 def _as_shard(array: zarr.Array, blobs: Blobs) -> Blobs:

@@ -64,6 +64,15 @@ if hasattr(os, "register_at_fork"):
 
 
 async def in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """As `asyncio.to_thread`, for a function that never waits for zarr."""
+    """As `asyncio.to_thread`, for a function that never waits for zarr.
+
+    If cancelled it lets a running function end first, or that could store a chunk over a later write.
+    """
     task = functools.partial(contextvars.copy_context().run, function, *arguments)
-    return await asyncio.wrap_future(_pool.submit(task))
+    future = _pool.submit(task)
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        if not future.cancel():
+            await asyncio.gather(asyncio.wrap_future(future), return_exceptions=True)
+        raise
