@@ -185,7 +185,7 @@ const char *worker_exchange(const struct message *request, struct message *reply
         return "nextpix: cannot run " COMMAND "; use the plugin where `nextpix plugin-path` says it is";
     const char *failure = "nextpix: the worker process died; `nextpix doctor` checks the installation";
     if (send_request(*request) && receive_header(reply)) {
-        reply->content = malloc(reply->size + 1);
+        reply->content = reply->size < SIZE_MAX ? malloc(reply->size + 1) : NULL;
         if (!reply->content) {
             failure = "nextpix: out of memory";
         } else if (receive_content(reply)) {

@@ -161,6 +161,13 @@ def test_after_a_failure_nothing_more_is_written():
     assert set(store) == written and len(written) < 100
 
 
+@both_formats
+def test_a_mask_hides_no_chunk(zarr_format):
+    array = create({}, zarr_format=zarr_format, fill_value=7)
+    array[...] = np.ma.array(np.ones(SHAPE, "u2"), mask=True, fill_value=7)
+    assert (array[...] == 1).all()
+
+
 def test_a_cancelled_write_stores_nothing_afterwards(tmp_path, monkeypatch):
     array, encode, began = (
         create(tmp_path, (4, 4), (4, 4)),

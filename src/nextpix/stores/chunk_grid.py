@@ -45,6 +45,7 @@ def is_fill(piece: np.ndarray, fill: Any) -> bool:
     """Whether an unwritten chunk would read as `piece`, bit for bit."""
     if fill is None:
         return False
+    piece = np.asarray(piece)  # a masked array's bytes are not those that would be stored
     sample = np.array(fill, piece.dtype).tobytes()
     glance = piece[(slice(None, None, _GLANCE_STEP),) * piece.ndim + (...,)]
     return all(part.tobytes() == sample * part.size for part in (glance, piece))
