@@ -47,7 +47,7 @@ def test_every_imported_library_is_a_requirement_or_an_extra():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = [texts for name, texts in project["optional-dependencies"].items() if name != "test"]
     declared = {
-        re.match(r"[\w-]+", text)[0] for texts in (project["dependencies"], *extras) for text in texts
+        re.match(r"[\w-]+", text)[0].lower() for texts in (project["dependencies"], *extras) for text in texts
     }
     declared |= {"nextpix", "llvmlite", "distributed", "protobuf"}  # numba, dask and onnx bring these
     providers = packages_distributions()

@@ -1,4 +1,4 @@
-"""The `encoding` argument that makes xarray write nextpix data."""
+"""The `encoding` argument that makes xarray write nextpix data. Importing this lets it read netCDF too."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -10,6 +10,7 @@ import xarray
 
 from nextpix.errors import SettingsError
 from nextpix.grid import Shape
+from nextpix.hdf5 import Nextpix, in_xarray  # noqa: F401
 from nextpix.settings import Settings
 from nextpix.stores import xarray_private
 from nextpix.stores.configuration import given
@@ -181,6 +182,4 @@ def _for_zarr(settings: Settings, chunks: Shape, shards: Shape | None, zarr_form
 
 
 def _for_netcdf(settings: Settings, chunks: Shape) -> dict[str, Any]:
-    from nextpix.hdf5 import Nextpix
-
     return {"chunksizes": chunks, **Nextpix(**given(settings))}

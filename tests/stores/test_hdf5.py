@@ -20,7 +20,7 @@ def file(tmp_path):
 
 def words_of(dataset):
     creation_list = dataset.id.get_create_plist()
-    return library.filter_words(creation_list.id)
+    return library.hdf5.filter_words(creation_list.id)
 
 
 def test_parameters_are_stored_as_specified(file):
@@ -59,7 +59,7 @@ def test_parameters_from_the_future_say_to_upgrade(file):
     unknown = [(2, *words[1:]), (1, 7), (1, 1, 99), (1, 1, 120 << 8), (1, 1, 0x090101), dtype]
     for changed in [*unknown, words[:-1], (*words, 0), (*words, 5)]:
         with pytest.raises(nextpix.NextpixError, match="upgrade nextpix") as caught:
-            filter.decode(changed, b"", library.find_attribute)
+            filter.decode(changed, b"", library.hdf5.find_attribute)
         assert "damaged" not in str(caught.value)
         with pytest.raises(ValueError, match="upgrade nextpix"):
             file.create_dataset("b", (8, 8), "u2", compression=FILTER_ID, compression_opts=changed)

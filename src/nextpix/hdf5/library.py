@@ -1,16 +1,18 @@
-"""The parts of h5py's own HDF5 library that h5py does not expose, or that a filter cannot use through it.
+"""An HDF5 library's C functions. h5py and netCDF4 may each bring their own, and an id is valid in only one.
 
 Freeing an h5py object clears HDF5's error stack, so the callbacks hold plain ids instead.
 """
 
+from types import ModuleType
 from typing import Any
 
 import cffi
-from h5py import h5f, h5z
+from h5py import h5d, h5f, h5p, h5z
 
 from nextpix.errors import NextpixError
-from nextpix.hdf5 import virtual
+from nextpix.hdf5 import h5py_private, virtual
 from nextpix.hdf5.parameters import FILTER_ID
+from nextpix.runtime.system import libraries_behind
 
 ffi = cffi.FFI()
 ffi.cdef("""
@@ -26,6 +28,8 @@ ffi.cdef("""
         filter_t filter;
     } filter_class_t;
 
+    int H5Zregister(const filter_class_t *);
+    int H5Iis_valid(hid_t);
     void *H5allocate_memory(size_t, bool);
     int H5free_memory(void *);
     int H5Pget_chunk(hid_t, int, uint64_t *);
@@ -44,6 +48,13 @@ ffi.cdef("""
     int H5Dread(hid_t, hid_t, hid_t, hid_t, hid_t, void *);
     int H5Dwrite(hid_t, hid_t, hid_t, hid_t, hid_t, const void *);
     int H5Dvlen_reclaim(hid_t, hid_t, hid_t, void *);
+    ssize_t H5Fget_name(hid_t, char *, size_t);
+    hid_t H5Dget_create_plist(hid_t);
+    int H5Pget_layout(hid_t);
+    int H5Pget_virtual_count(hid_t, size_t *);
+    ssize_t H5Pget_virtual_filename(hid_t, size_t, char *, size_t);
+    ssize_t H5Pget_virtual_dsetname(hid_t, size_t, char *, size_t);
+    int H5Pclose(hid_t);
     int H5Aexists(hid_t, const char *);
     hid_t H5Aopen(hid_t, const char *, hid_t);
     uint64_t H5Aget_storage_size(hid_t);
@@ -56,8 +67,9 @@ ffi.cdef("""
     hid_t H5Eget_current_stack(void);
     int H5Eset_current_stack(hid_t);
     extern hid_t H5E_ERR_CLS_g, H5E_PLINE_g, H5E_CANTFILTER_g, H5T_NATIVE_UCHAR_g;
+
+    int nc_inq_var_filter_info(int, int, unsigned, size_t *, unsigned *);
 """)
-hdf5: Any = ffi.dlopen(h5z.__file__)
 
 _MOST_STORED_WORDS = 256  # HDF5's own limit on one query
 _MOST_DIMENSIONS = 32
@@ -69,72 +81,115 @@ def checked(status: int) -> int:
     return status
 
 
-def filter_words(creation_list: int) -> tuple[int, ...]:
-    count, words = ffi.new("size_t *", _MOST_STORED_WORDS), ffi.new("unsigned[]", _MOST_STORED_WORDS)
-    checked(
-        hdf5.H5Pget_filter_by_id2(creation_list, FILTER_ID, ffi.NULL, count, words, 0, ffi.NULL, ffi.NULL)
-    )
-    return tuple(words)[: count[0]]
+def _name(get: Any, *arguments: int) -> bytes:
+    """With its closing zero."""
+    text = ffi.new("char[]", checked(get(*arguments, ffi.NULL, 0)) + 1)
+    checked(get(*arguments, text, len(text)))
+    return ffi.buffer(text)[:]
 
 
-def filter_ids(creation_list: int) -> tuple[int, ...]:
-    return tuple(
-        hdf5.H5Pget_filter2(creation_list, index, ffi.NULL, ffi.NULL, ffi.NULL, 0, ffi.NULL, ffi.NULL)
-        for index in range(checked(hdf5.H5Pget_nfilters(creation_list)))
-    )
+def opened_behind(extension: ModuleType, prefix: str, function: str) -> list[Any]:
+    opened = map(ffi.dlopen, libraries_behind(str(extension.__file__), prefix))
+    return [library for library in opened if hasattr(library, function)]
 
 
-def chunk_shape(creation_list: int) -> tuple[int, ...]:
-    lengths = ffi.new("uint64_t[]", _MOST_DIMENSIONS)
-    ndim = checked(hdf5.H5Pget_chunk(creation_list, _MOST_DIMENSIONS, lengths))
-    return tuple(lengths)[:ndim]
+class Hdf5Library:
+    def __init__(self, functions: Any) -> None:
+        self._functions = functions
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._functions, name)
+
+    def filter_words(self, creation_list: int) -> tuple[int, ...]:
+        count, words = ffi.new("size_t *", _MOST_STORED_WORDS), ffi.new("unsigned[]", _MOST_STORED_WORDS)
+        checked(
+            self.H5Pget_filter_by_id2(creation_list, FILTER_ID, ffi.NULL, count, words, 0, ffi.NULL, ffi.NULL)
+        )
+        return tuple(words)[: count[0]]
+
+    def filter_ids(self, creation_list: int) -> tuple[int, ...]:
+        return tuple(
+            self.H5Pget_filter2(creation_list, index, ffi.NULL, ffi.NULL, ffi.NULL, 0, ffi.NULL, ffi.NULL)
+            for index in range(checked(self.H5Pget_nfilters(creation_list)))
+        )
+
+    def chunk_shape(self, creation_list: int) -> tuple[int, ...]:
+        lengths = ffi.new("uint64_t[]", _MOST_DIMENSIONS)
+        ndim = checked(self.H5Pget_chunk(creation_list, _MOST_DIMENSIONS, lengths))
+        return tuple(lengths)[:ndim]
+
+    def fill_bytes(self, creation_list: int, type_id: int) -> bytes:
+        fill, is_defined = ffi.new("char[]", self.H5Tget_size(type_id)), ffi.new("int *")
+        checked(self.H5Pfill_value_defined(creation_list, is_defined))
+        if is_defined[0]:
+            checked(self.H5Pget_fill_value(creation_list, type_id, fill))
+        return ffi.buffer(fill)[:]
+
+    def encoded_type(self, type_id: int) -> bytes:
+        size = ffi.new("size_t *")
+        checked(self.H5Tencode(type_id, ffi.NULL, size))
+        content = ffi.new("char[]", size[0])
+        checked(self.H5Tencode(type_id, content, size))
+        return ffi.buffer(content)[:]
+
+    def open_ids(self, kinds: int) -> list[int]:
+        ids = ffi.new("hid_t[]", checked(self.H5Fget_obj_count(h5f.OBJ_ALL, kinds)) + 1)
+        count = checked(self.H5Fget_obj_ids(h5f.OBJ_ALL, kinds, len(ids), ids))
+        return list(ids)[:count]
+
+    def find_attribute(self, name: str) -> bytes | None:
+        for dataset in self.open_ids(h5f.OBJ_DATASET):
+            if self.H5Aexists(dataset, name.encode()) > 0:
+                attribute = checked(self.H5Aopen(dataset, name.encode(), 0))
+                # Every element takes at least a byte, so this is enough whatever the stored type.
+                content = ffi.new("char[]", self.H5Aget_storage_size(attribute))
+                status = self.H5Aread(attribute, self.H5T_NATIVE_UCHAR_g, content)
+                self.H5Aclose(attribute)
+                return ffi.buffer(content)[:] if status >= 0 else b""
+        if self is hdf5:
+            return virtual.find_attribute(name)
+        listing = b"".join(map(self._list_sources, self.open_ids(h5f.OBJ_DATASET)))
+        return virtual.find_attribute_in_listing(name, listing)
+
+    def _list_sources(self, dataset: int) -> bytes:
+        mappings, count = checked(self.H5Dget_create_plist(dataset)), ffi.new("size_t *")
+        if self.H5Pget_layout(mappings) == h5d.VIRTUAL:
+            self.H5Pget_virtual_count(mappings, count)
+        listing = b"".join(
+            _name(self.H5Fget_name, dataset)
+            + _name(self.H5Pget_virtual_filename, mappings, index)
+            + _name(self.H5Pget_virtual_dsetname, mappings, index)
+            for index in range(count[0])
+        )
+        self.H5Pclose(mappings)
+        return listing
+
+    def push_error(self, message: str) -> None:
+        """Make `message` the cause that h5py shows. Any later call to HDF5 would clear it."""
+        # From 1.14.5 the stack is paused while a filter runs, and pausing it again clears it.
+        pauses, is_paused = 0, ffi.new("bool *")
+        while hasattr(self, "H5Eis_paused") and self.H5Eis_paused(0, is_paused) >= 0 and is_paused[0]:
+            self.H5Eresume_stack(0)
+            pauses += 1
+        text = ffi.new("char[]", message.encode(errors="replace"))
+        classes = self.H5E_ERR_CLS_g, self.H5E_PLINE_g, self.H5E_CANTFILTER_g
+        self.H5Epush2(0, b"nextpix", b"filter", 0, *classes, b"%s", text)
+        stack = self.H5Eget_current_stack()
+        for _ in range(pauses):
+            self.H5Epause_stack(0)
+        self.H5Eset_current_stack(stack)
 
 
-def fill_bytes(creation_list: int, type_id: int) -> bytes:
-    fill, is_defined = ffi.new("char[]", hdf5.H5Tget_size(type_id)), ffi.new("int *")
-    checked(hdf5.H5Pfill_value_defined(creation_list, is_defined))
-    if is_defined[0]:
-        checked(hdf5.H5Pget_fill_value(creation_list, type_id, fill))
-    return ffi.buffer(fill)[:]
+def hdf5_behind(extension: ModuleType) -> list[Hdf5Library]:
+    return list(map(Hdf5Library, opened_behind(extension, "hdf5", "H5Zregister")))
 
 
-def encoded_type(type_id: int) -> bytes:
-    size = ffi.new("size_t *")
-    checked(hdf5.H5Tencode(type_id, ffi.NULL, size))
-    content = ffi.new("char[]", size[0])
-    checked(hdf5.H5Tencode(type_id, content, size))
-    return ffi.buffer(content)[:]
+def _serves_h5py(library: Hdf5Library) -> bool:
+    with h5py_private.lock:
+        probe = h5p.create(h5p.DATASET_CREATE)
+        identifier, was_valid = probe.id, library.H5Iis_valid(probe.id) > 0
+        del probe
+        return was_valid and not library.H5Iis_valid(identifier)
 
 
-def open_ids(kinds: int) -> list[int]:
-    ids = ffi.new("hid_t[]", checked(hdf5.H5Fget_obj_count(h5f.OBJ_ALL, kinds)) + 1)
-    count = checked(hdf5.H5Fget_obj_ids(h5f.OBJ_ALL, kinds, len(ids), ids))
-    return list(ids)[:count]
-
-
-def find_attribute(name: str) -> bytes | None:
-    for dataset in open_ids(h5f.OBJ_DATASET):
-        if hdf5.H5Aexists(dataset, name.encode()) > 0:
-            attribute = checked(hdf5.H5Aopen(dataset, name.encode(), 0))
-            # Every element takes at least a byte, so this is enough whatever the stored type.
-            content = ffi.new("char[]", hdf5.H5Aget_storage_size(attribute))
-            status = hdf5.H5Aread(attribute, hdf5.H5T_NATIVE_UCHAR_g, content)
-            hdf5.H5Aclose(attribute)
-            return ffi.buffer(content)[:] if status >= 0 else b""
-    return virtual.find_attribute(name)
-
-
-def push_error(message: str) -> None:
-    """Make `message` the cause that h5py shows. Any later call to HDF5 would clear it."""
-    # From 1.14.5 the stack is paused while a filter runs, and pausing it again clears it.
-    pauses, is_paused = 0, ffi.new("bool *")
-    while hasattr(hdf5, "H5Eis_paused") and hdf5.H5Eis_paused(0, is_paused) >= 0 and is_paused[0]:
-        hdf5.H5Eresume_stack(0)
-        pauses += 1
-    text = ffi.new("char[]", message.encode(errors="replace"))
-    classes = hdf5.H5E_ERR_CLS_g, hdf5.H5E_PLINE_g, hdf5.H5E_CANTFILTER_g
-    hdf5.H5Epush2(0, b"nextpix", b"filter", 0, *classes, b"%s", text)
-    stack = hdf5.H5Eget_current_stack()
-    for _ in range(pauses):
-        hdf5.H5Epause_stack(0)
-    hdf5.H5Eset_current_stack(stack)
+hdf5 = next(filter(_serves_h5py, hdf5_behind(h5z)))

@@ -11,7 +11,8 @@ from h5py import h5p, h5z
 from nextpix.errors import SettingsError
 from nextpix.format import models
 from nextpix.grid import Shape
-from nextpix.hdf5 import callbacks, filter, h5py_private, library
+from nextpix.hdf5 import callbacks, filter, h5py_private
+from nextpix.hdf5.library import hdf5
 from nextpix.hdf5.parameters import FILTER_ID, Parameters, from_words
 from nextpix.settings import Settings
 from nextpix.stores.chunk_grid import ChunkGrid
@@ -82,9 +83,9 @@ def settings_of(dataset: h5py.Dataset) -> Settings | None:
     """The settings of a dataset's nextpix filter, with its model; None if it has no such filter."""
     creation_list = dataset.id.get_create_plist()
     with h5py_private.lock:
-        if library.filter_ids(creation_list.id)[:1] != (FILTER_ID,):
+        if hdf5.filter_ids(creation_list.id)[:1] != (FILTER_ID,):
             return None
-        parameters = from_words(library.filter_words(creation_list.id))
+        parameters = from_words(hdf5.filter_words(creation_list.id))
     if parameters.model_sha256 is None:
         return parameters.settings
     stored = dataset.attrs.get(filter.model_attribute(parameters.model_sha256))
@@ -95,7 +96,7 @@ def settings_of(dataset: h5py.Dataset) -> Settings | None:
 def chunk_grid_of(dataset: h5py.Dataset) -> ChunkGrid:
     creation_list, hdf5_type = dataset.id.get_create_plist(), dataset.id.get_type()
     with h5py_private.lock:
-        fill = library.fill_bytes(creation_list.id, hdf5_type.id)
+        fill = hdf5.fill_bytes(creation_list.id, hdf5_type.id)
     return ChunkGrid(dataset.shape, dataset.chunks, dataset.dtype, np.frombuffer(fill, dataset.dtype)[0])
 
 

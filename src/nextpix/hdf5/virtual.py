@@ -35,10 +35,10 @@ def find_attribute(name: str) -> bytes | None:
     return None
 
 
-def find_attribute_for_plugin(name: str, listing: bytes) -> bytes | None:
-    """`listing` has the holder, file and dataset of each source, every one followed by a zero byte."""
+def find_attribute_in_listing(name: str, listing: bytes) -> bytes | None:
+    """Another library than h5py's lists each source's holder, file and dataset, with a zero after each."""
     access = h5p.create(h5p.FILE_ACCESS)
-    access.set_file_locking(False, True)  # the plugin's program may hold the lock
+    access.set_file_locking(False, True)  # that library may hold the lock
     parts = iter(os.fsdecode(listing).split("\0"))
     triples = zip(parts, parts, parts, strict=False)
     sources = [VirtualSource(Path(holder), file, dataset) for holder, file, dataset in triples]
@@ -102,7 +102,7 @@ def _open_file(path: Path, access: h5p.PropFAID) -> h5f.FileID:
     for mode in (h5f.ACC_RDONLY, h5f.ACC_RDONLY | h5f.ACC_SWMR_READ):
         with contextlib.suppress(*_CANNOT_OPEN):
             return h5f.open(os.fsencode(path), mode, access)
-    # Only this driver reads a file that is marked as open for writing, as the plugin's program may have it.
+    # Only this driver reads a file that is marked as open for writing, as another library may have it.
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_fileobj_driver(h5fd.fileobj_driver, path.open("rb"))
     return h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)

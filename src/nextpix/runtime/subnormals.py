@@ -4,21 +4,19 @@
 zeros. A chunk of tiny values would then decode only in the mode that it was written in.
 """
 
-import ctypes
 import functools
 import math
-import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import numpy as np
 
+from nextpix.runtime.system import keeping_subnormals
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _LEAST = math.ulp(0.0)
-_DEFAULT_MODE = ctypes.c_void_p(-1)  # FE_DFL_ENV in glibc
-_MODE_BYTES = 64  # more than any fenv_t
 
 
 def are_flushed() -> bool:
@@ -26,19 +24,14 @@ def are_flushed() -> bool:
 
 
 def with_subnormals(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Threads that `function` starts inherit the mode, and the caller gets its own back."""
+    """Threads that `function` starts keep them too, and the caller gets its own mode back."""
 
     @functools.wraps(function)
     @np.errstate(under="ignore")  # the caller may have told numpy to raise on it
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        if not are_flushed() or sys.platform != "linux":
+        if not are_flushed():
             return function(*arguments, **options)
-        library, mode = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(_MODE_BYTES)
-        library.fegetenv(mode)
-        try:
-            library.fesetenv(_DEFAULT_MODE)
+        with keeping_subnormals():
             return function(*arguments, **options)
-        finally:
-            library.fesetenv(mode)
 
     return call
