@@ -198,7 +198,7 @@ def _other_bytes(view: View, plans: list[ArrayPlan], options: Options, size: int
     """All but the coded chunks. Where HDF5's own structures matter, they are built to see."""
     rest = max(size - sum(plan.array.stored_bytes for plan in plans), 0)
     if isinstance(view.source, FileSource):
-        texts = (json.dumps(to_json(node.attrs), indent=2) for node in view.nodes.values())
+        texts = (json.dumps(to_json(node.attrs), separators=(",", ":")) for node in view.nodes.values())
         is_series = view.source.format is formats.SERIES
         rest = recipe_of_a_series(view.source) if is_series else round(rest * packed_share(view.source))
         rest += sum(len(text) + _NODE_BYTES for text in texts)

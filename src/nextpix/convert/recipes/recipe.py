@@ -57,7 +57,7 @@ class Recipe:
         if len(self.files) > 1:
             record.attachments[_FILES] = _packed(self.files)
         else:
-            content["files"] = list(map(without_defaults, self.files))
+            content["files"] = list(map(_briefly, self.files))
         if self.members:
             content["members"] = list(map(without_defaults, self.members))
         record.origin[RECIPE], record.attachments[RECIPE] = content, self.steps
@@ -75,7 +75,7 @@ class Recipe:
             raise damaged("its steps have been lost")
         files = _unpacked(record.attachments[_FILES]) if _FILES in record.attachments else None
         recipe = cls(
-            [checked(FileRecipe, file) for file in files or content.get("files", [])],
+            list(map(_in_full, files or content.get("files", []))),
             record.attachments[RECIPE],
             checked(list[Member], content.get("members", [])),
             content.get("has_series") is True,
@@ -94,11 +94,26 @@ class Recipe:
         return recipe
 
 
+def _implied(content: dict[str, Any]) -> dict[str, Any]:
+    usual = {"name": "", "status": None, "shifts": False, "other_sha256": ""}
+    return usual | {"rebuilt_sha256": content.get("sha256")}
+
+
+def _briefly(file: FileRecipe) -> dict[str, Any]:
+    """Hashes are much of what a small file costs, and an exact file's own covers its other bytes."""
+    content = without_defaults(file) | ({"other_sha256": ""} if file.is_exact else {})
+    implied = _implied(content).items()
+    return dict(item for item in content.items() if item not in implied)
+
+
+def _in_full(content: Any) -> FileRecipe:
+    return checked(FileRecipe, _implied(content) | content if isinstance(content, dict) else content)
+
+
 def _packed(files: list[FileRecipe]) -> SideFile:
     writer = StepWriter(buffer := io.BytesIO())
     for file in files:
-        # A hash is much of what a small file costs, and the whole file's covers the other bytes.
-        writer.step("file", without_defaults(file) | ({"other_sha256": ""} if file.is_exact else {}))
+        writer.step("file", _briefly(file))
     writer.step("end")
     writer.flush()
     return SideFile(buffer.tell(), lambda: io.BytesIO(buffer.getvalue()))

@@ -9,7 +9,8 @@ from typing import IO, Any
 from nextpix.convert.recipes.spans import PIECE_BYTES
 from nextpix.errors import CorruptDataError
 
-_LEVEL = 9
+_LEVEL, _THOROUGH_LEVEL = 9, 19
+_SMALL_BLOCK, _SMALL_FRAME = 1 << 20, 1 << 15  # where the thorough level takes only hundredths of a second
 _LONGEST_STEP = 1 << 26
 
 
@@ -68,6 +69,8 @@ class StepWriter:
         del self._waiting[:PIECE_BYTES]
         if block:
             frame = zstd.compress(block, _LEVEL)
+            if len(block) <= _SMALL_BLOCK and len(frame) <= _SMALL_FRAME:
+                frame = min(frame, zstd.compress(block, _THOROUGH_LEVEL), key=len)
             self._file.write(len(block).to_bytes(4, "little") + len(frame).to_bytes(4, "little") + frame)
 
 

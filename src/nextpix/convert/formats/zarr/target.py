@@ -24,6 +24,7 @@ from nextpix.convert.content import blocks, digest
 from nextpix.convert.content.nodes import Array, Node, join
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
+from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.zarr import hidden
 from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
 from nextpix.convert.options import Options
@@ -164,6 +165,14 @@ class ZarrTarget:
         for path in sorted(self._to_consolidate(), reverse=True):
             with quietly():
                 zarr.consolidate_metadata(zarr.storage.LocalStore(self._file(path)), zarr_format=self._format)
+        if isinstance(self._view.source, FileSource):
+            self._drop_indentation()
+
+    def _drop_indentation(self) -> None:
+        """It is half of a file's header as JSON. zarr's own setting for it is one for the whole process."""
+        for path, name in itertools.product(self._view.nodes, DOCUMENTS[self._format]):
+            if (file := self._file(join(path, name))).is_file():
+                file.write_text(json.dumps(json.loads(file.read_bytes()), separators=(",", ":")))
 
     def seal(self, record: Record | None) -> Path:
         if record is not None:
