@@ -268,5 +268,6 @@ def _print_total(report: "Report") -> None:
 
         say(
             f"{needing.files} of the copies ({size(needing.bytes_before)}) need a library. {INSTALL} and the "
-            f"same command would save roughly {size(needing.bytes_before - needing.bytes_after)} more."
+            f"same command would save roughly {size(needing.bytes_before - needing.bytes_after)} more, "
+            "as guessed from a few pieces of them."
         )

@@ -11,6 +11,7 @@ from convert.instruments import WRITERS
 from convert.samples import image, run
 
 from nextpix.convert import convert, estimate, formats, open_arrays, restore, verify
+from nextpix.convert.formats import extra
 from nextpix.errors import NextpixError
 
 STACK = image((3, 70, 90))
@@ -154,6 +155,24 @@ def test_without_the_libraries_files_are_copied_and_stores_restored(originals, t
     assert not run(capsys, *command)[0]
     assert not (tmp_path / "out/a.mrc").exists() and verify(folder, tmp_path / "out", jobs=1).ok
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "out/a.mrc.zarr", mode="r"), STACK)
+
+
+@pytest.mark.parametrize("kind", ["counts", "gzipped counts", "noise"])
+def test_the_saving_that_the_extra_promises_follows_the_content(tmp_path, kind):
+    random = np.random.default_rng(0)
+    stack = (
+        random.integers(0, 1 << 16, (4, 200, 200)) if kind == "noise" else random.poisson(3, (4, 200, 200))
+    )
+    WRITERS[".mrc"](path := tmp_path / "a.mrc", stack.astype("u2"))
+    if kind == "gzipped counts":
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    real = convert(path, tmp_path / "t.zarr", **FAST).files[0].bytes_after
+    assert extra.likely_size([str(path)], [path.stat().st_size]) == pytest.approx(real, rel=0.15)
+
+
+def test_a_small_store_has_little_metadata(source, tmp_path):
+    convert(source, tmp_path / "t.zarr", **FAST)
+    assert b"\n" not in (document := (tmp_path / "t.zarr/zarr.json").read_bytes()) and len(document) < 2500
 
 
 def test_the_estimate_counts_other_bytes_as_compressed(originals, tmp_path):
