@@ -1,26 +1,31 @@
-"""Coverage-guided fuzzing of the chunk and model parsers, with atheris.
+"""Coverage-guided fuzzing of the parsers that nextpix has of its own, with atheris.
 
-    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz.py chunk|model FOLDER [-max_total_time=60]
+    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz.py chunk|model|netcdf3|gatan FOLDER [-max_total_time=60]
 
 FOLDER is seeded with valid inputs and keeps what the fuzzer finds. Other options go to libFuzzer. Anything
 but a result or a NextpixError stops the run and is saved there.
 """
 
 import contextlib
+import functools
 import inspect
 import math
 import sys
+import tempfile
 from pathlib import Path
 
 import atheris
+import numpy as np
 from faults import chunk_modes, resealed
 
 import nextpix
+from nextpix.convert import formats
 from nextpix.format import models
 from nextpix.format.models.shipped_names import INDEX
 
 MOST_SAMPLES = 1 << 15  # larger chunks are valid, but would leave time for few runs
 LARGEST_SEED = 300_000
+SUFFIXES = {"netcdf3": (".nc",), "gatan": (".dm3", ".dm4")}
 
 
 def fuzz_chunk(data: bytes, model: models.Model) -> None:
@@ -30,9 +35,25 @@ def fuzz_chunk(data: bytes, model: models.Model) -> None:
             nextpix.decode(blob, model=model)
 
 
-def fuzz_model(data: bytes, model: models.Model) -> None:
+def fuzz_model(data: bytes) -> None:
     with contextlib.suppress(nextpix.NextpixError):
         models.from_onnx(data)
+
+
+def fuzz_file(data: bytes, path: Path) -> None:
+    path.write_bytes(data)
+    with contextlib.suppress(nextpix.NextpixError), formats.open_source(path) as source:
+        assert sum(array[...].nbytes for array in source.arrays) <= len(data)
+        assert all(span.offset + span.size <= len(data) for span in source.place().spans())
+
+
+def file_seeds(scratch: Path, suffixes: tuple[str, ...]) -> dict[str, bytes]:
+    sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "convert"))
+    from instruments import WRITERS
+
+    for suffix in suffixes:
+        WRITERS[suffix](scratch / f"seed{suffix}", np.arange(24, dtype="i2").reshape(2, 3, 4))
+    return {path.name: path.read_bytes() for path in scratch.iterdir()}
 
 
 def instrument_python_functions() -> None:
@@ -49,25 +70,31 @@ def instrument_python_functions() -> None:
             atheris.instrument_func(function)
 
 
-def main() -> None:
-    if len(sys.argv) < 3 or sys.argv[1] not in ("chunk", "model"):
+def main(scratch: Path) -> None:
+    if len(sys.argv) < 3 or sys.argv[1] not in ("chunk", "model", *SUFFIXES):
         sys.exit(__doc__)
     target, folder, *options = sys.argv[1:]
     if target == "chunk":
-        fuzz, seeds = fuzz_chunk, {name: blob for name, (_, blob) in chunk_modes.chunks().items()}
-    else:
+        fuzz = functools.partial(fuzz_chunk, model=chunk_modes.own_model())
+        seeds = {name: blob for name, (_, blob) in chunk_modes.chunks().items()}
+    elif target == "model":
         fuzz, seeds = fuzz_model, {name: models.to_onnx(models.shipped(name)) for name in INDEX}
-    model = chunk_modes.own_model()
+    else:
+        fuzz, seeds = (
+            functools.partial(fuzz_file, path=scratch / "file"),
+            file_seeds(scratch, SUFFIXES[target]),
+        )
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name, seed in seeds.items():
-        fuzz(seed, model)  # compiles the kernels
+        fuzz(seed)  # compiles the kernels, and imports what is to be instrumented
         if len(seed) <= LARGEST_SEED:
             Path(folder, name).write_bytes(seed)
     instrument_python_functions()
     arguments = [sys.argv[0], folder, f"-artifact_prefix={folder}/", "-timeout=60", *options]
-    atheris.Setup(arguments, lambda data: fuzz(data, model))
+    atheris.Setup(arguments, fuzz)
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as made:
+        main(Path(made))

@@ -50,7 +50,8 @@ _CODES = (
     r"|bit ?fields?|land ?(cover|use))\b"
 )
 _CODES_NAMED = re.compile(
-    rf"{_CODES}|(flags?|metadata)$|\b(dqf?|scl|segm?|atlas|aseg|aparc|annotations?|instances?|lulc)\b"
+    rf"{_CODES}|(flags?|metadata)$"
+    r"|\b(dqf?|scl|[ad]?seg(m|map)?|atlas|(a|wm)parc|parcellations?|annotations?|instances?|lulc)\b"
 )
 # Files and groups are named after samples, as in wild_type or roi_1, so these count only for the array.
 _OWN_CODES = re.compile(r"\b(codes?|ids?|class|types?|quality|rois?|status|detector number)\b")

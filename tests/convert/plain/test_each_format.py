@@ -1,5 +1,7 @@
 """What is particular to each plain format, as its own library sees it."""
 
+import struct
+
 import liffile
 import mrcfile
 import nd2
@@ -64,6 +66,14 @@ def test_mrc_with_4_bits_has_the_first_sample_in_the_low_ones(tmp_path, width):
     assert_equal(stored(path, chunks=(1, 33, 45)), values)
 
 
+def test_mrc_with_4_bits_is_not_rounded_past_them(tmp_path):
+    values = np.minimum(image((3, 70, 90), "u1") // 8, 14)
+    content = (values[..., ::2] | values[..., 1::2] << 4).tobytes()
+    instruments.mrc_by_hand(path := tmp_path / "a.mrc", 101, values.shape, content)
+    rounded = stored(path, abs_error={"data": 4})[...]
+    assert rounded.max() <= 15 and np.abs(rounded.astype(int) - values).max() <= 4
+
+
 def test_mrc_bytes_are_unsigned_if_imod_says_so_and_not_rounded_if_nothing_does(tmp_path):
     values = image((3, 40, 50), "u1") + 100
     instruments.mrc_by_hand(tmp_path / "a.mrc", 0, values.shape, values.tobytes(), at152=1146047817)
@@ -111,6 +121,21 @@ def test_fits_images_become_arrays_and_all_else_stays(tmp_path):
         assert_equal(after[4].data, before[4].data)
 
 
+def test_a_wildcard_spares_distortions_and_context_in_fits(tmp_path):
+    values, names = image((70, 90), "i4"), ["SCI", "CTX", "WCSDVARR", "SEGMAP"]
+    images = [fits.ImageHDU(values, name=name) for name in names]
+    fits.HDUList([fits.PrimaryHDU(), *images]).writeto(path := tmp_path / "a.fits")
+    group = stored(path, abs_error={"*": 2})
+    assert [name for name in names if not np.array_equal(group[name], values)] == ["SCI"]
+
+
+@pytest.mark.parametrize("keyword", [b"BLANK   ", b"SATURATE"])
+def test_fits_with_a_number_beyond_any_float(tmp_path, keyword):
+    instruments.fits_file(path := tmp_path / "a.fits", values := image((70, 90), "i2"))
+    path.write_bytes(path.read_bytes().replace(b"OBJECT  = 'M31     '", keyword + b"= 1E999     "))
+    assert_equal(stored(path), values)
+
+
 def test_fits_without_a_plain_image_is_refused(tmp_path):
     fits.CompImageHDU(image((70, 90), "i2")).writeto(tmp_path / "a.fits")
     with pytest.raises(NextpixError, match="only tile-compressed images"):
@@ -152,6 +177,16 @@ def test_nifti_with_scaling_and_an_extension(tmp_path, kind, order):
     before, after = (nibabel.load(one).get_fdata() for one in (path, tmp_path / "back.nii"))
     assert 0.4 < np.abs(after - before).max() <= 0.5
     assert_equal(array[...].T * array.attrs["scale_factor"] + array.attrs["add_offset"], after)
+
+
+@pytest.mark.parametrize("pixdim", [(0, 2), (1, -2)])
+def test_nifti_with_a_careless_pixdim_has_the_affine_that_nibabel_gives(tmp_path, pixdim):
+    made = nibabel.Nifti1Image(image((50, 40, 3)), None)
+    made.set_qform(np.diag([2, 3, 4, 1]), 1)
+    content = bytearray(made.to_bytes())
+    struct.pack_into("<2f", content, 76, *pixdim)
+    (path := tmp_path / "a.nii").write_bytes(content)
+    assert_equal(stored(path).attrs["affine"], nibabel.load(path).affine)
 
 
 def test_nifti_colours_and_labels(tmp_path):

@@ -3,6 +3,7 @@
 import netCDF4
 import numpy as np
 import pytest
+import scipy.io
 import xarray as xr
 from convert.samples import image
 
@@ -115,3 +116,12 @@ def test_the_only_record_variable_has_no_padding(tmp_path):
     convert(source, tmp_path / "t.zarr", **FAST)
     np.testing.assert_array_equal(xr.open_zarr(tmp_path / "t.zarr")["level"], values)
     assert_restores(tmp_path / "t.zarr", source)
+
+
+def test_names_in_latin_1_as_scipy_writes_them(tmp_path):
+    with scipy.io.netcdf_file(path := tmp_path / "a.nc", "w") as file:
+        file.createDimension("côte", 70)
+        file.createVariable("température", "i2", ("côte",))[:] = np.arange(70)
+    convert(path, tmp_path / "t.zarr", jobs=1)
+    with xr.open_dataset(path, engine="scipy") as wanted:
+        xr.testing.assert_identical(xr.open_zarr(tmp_path / "t.zarr"), wanted)

@@ -3,10 +3,10 @@
 import dataclasses
 import functools
 import heapq
-import itertools
 import json
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,8 +25,9 @@ from nextpix.grid import Region
 from nextpix.stores.conventions import SATURATION
 
 HEADER = "header"
-_LEAST_HEADER_BYTES = 2048
-_HEADER_SHARE = 400  # a vendor's header may take this part of what the samples do
+LONGEST_HEADER = 1 << 24  # of FITS and netCDF-3, and of any one entry that is read here
+_LEAST_HEADER_BYTES = 1024
+_HEADER_SHARE = 600  # a vendor's header may take this part of what the samples do
 _LONGEST_NAME = 60
 
 
@@ -45,7 +46,7 @@ class PlainFile:
 
     def bytes_at(self, offset: int, count: int) -> bytes:
         self.must_reach(offset + count)
-        if min(offset, count) < 0:
+        if min(offset, count) < 0 or count > LONGEST_HEADER:
             raise CorruptDataError("its header is damaged")
         self.handle.seek(offset)
         return self.handle.read(count)
@@ -120,7 +121,7 @@ class PlainFile:
         source = self.source
         if len(self._images) > 1 and not source.nodes:
             source.add(Group(""))
-        taken: set[str] = set()
+        taken: Counter[str] = Counter()
         for number, (name, array, planes) in enumerate(self._images):
             array.path = _free_name(name or str(number), taken) if source.nodes else ""
             source.add(array)
@@ -130,6 +131,8 @@ class PlainFile:
         left = " and ".join(self._left)
         if not source.arrays:
             raise NoSamplesError(f"it holds only {left}" if left else "it holds no samples")
+        if sum(array.stored_bytes for array in source.arrays) > self._outer_size:
+            raise CorruptDataError("its header is damaged: it describes more samples than the file can hold")
         source.notes += [Note("", f"holds {left}, which only the recipe keeps")] if left else []
         source.unaccounted = lambda: [Note("", "has a header and other bytes around its samples")]
         source.place = self._place
@@ -144,12 +147,13 @@ class PlainFile:
             )
 
 
-def _free_name(name: str, taken: set[str]) -> str:
+def _free_name(name: str, taken: Counter[str]) -> str:
     """Some file systems do not tell names apart by their case."""
     name = name.replace("/", "_").replace("\0", "")[-_LONGEST_NAME:].strip(". ") or "_"
-    candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-    name = next(one for one in candidates if one.casefold() not in taken)
-    taken.add(name.casefold())
+    while (key := name.casefold()) in taken:
+        taken[key] += 1
+        name += f"_{taken[key]}"
+    taken[key] = 1
     return name
 
 
@@ -174,7 +178,7 @@ def _within(value: Any, room: int) -> Any:
 
 
 def _length(value: Any) -> int:
-    return len(json.dumps(value, indent=4))
+    return len(json.dumps(value, separators=(",", ":")))
 
 
 def significant(bits: Any, dtype: np.dtype) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """FITS. Each image HDU is an array; tables and tile-compressed images stay among the other bytes."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,22 @@ from astropy.io import fits
 from nextpix.convert.content.image import Image, Size
 from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Group
-from nextpix.convert.formats.plain.file import HEADER, PlainFile
+from nextpix.convert.formats.plain.file import HEADER, LONGEST_HEADER, PlainFile
 from nextpix.errors import CorruptDataError
 from nextpix.stores.conventions import SATURATION
 
 _BLOCK = 2880
 _TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_LAST_BLOCK = re.compile(rb"(?s)(?:.{80})*?END[ \0]")
+# Extensions of Hubble's and Webb's files: distortions of the coordinates, and bits that name exposures.
+_EXACT_EXTENSIONS = ("WCSDVARR", "D2IMARR", "CTX", "CON")
 
 
 def read(file: PlainFile) -> None:
     images, primary, end = [], None, 0
     while primary is None or file.bytes_at(end, min(8, file.size - end)) == b"XTENSION":
-        file.handle.seek(end)
-        try:
-            header = fits.Header.fromfile(file.handle)
-        except (OSError, ValueError) as error:
-            raise CorruptDataError(
-                f"it is cut short or damaged in the header at byte {end}: {error}"
-            ) from error
-        primary, start = header if primary is None else primary, file.handle.tell()
+        header, start = _header_at(file, end)
+        primary = header if primary is None else primary
         lengths = [header[f"NAXIS{number}"] for number in range(header["NAXIS"], 0, -1)]
         size = header.data_size
         if is_groups := header is primary and header.get("GROUPS") is True:
@@ -46,9 +44,18 @@ def read(file: PlainFile) -> None:
         _add(file, header, lengths, start, "PRIMARY" * (header is primary and len(images) > 1))
 
 
+def _header_at(file: PlainFile, start: int) -> tuple[fits.Header, int]:
+    """With its end. astropy would read all of a file that lacks the last card."""
+    for at in range(start, start + LONGEST_HEADER, _BLOCK):
+        if _LAST_BLOCK.match(file.bytes_at(at, _BLOCK)):
+            file.handle.seek(start)
+            return fits.Header.fromfile(file.handle), file.handle.tell()
+    raise CorruptDataError(f"its header at byte {start} is damaged, or has over {LONGEST_HEADER >> 20} MiB")
+
+
 def _add(file: PlainFile, header: fits.Header, lengths: list[int], offset: int, name: str) -> None:
     cards, dtype = _cards(header), np.dtype(_TYPES[header["BITPIX"]])
-    numbers = {key: value for key, value in cards.items() if type(value) in (int, float)}
+    numbers = {key: one for key, one in cards.items() if type(one) in (int, float) and math.isfinite(one)}
     scale, zero, half = numbers.get("BSCALE", 1), numbers.get("BZERO", 0), 1 << 8 * dtype.itemsize - 1
     attrs: dict[str, Any] = {HEADER: cards}
     # This is how FITS says that 16 bits and more are unsigned, and that bytes are signed.
@@ -75,7 +82,8 @@ def _add(file: PlainFile, header: fits.Header, lengths: list[int], offset: int, 
     }
     image = Image(sizes=sizes, name=str(cards.get("EXTNAME", name)))
     axes = dict(zip(reversed(names), lengths, strict=True))
-    file.add_image(axes, dtype, offset, image, attrs, is_biased=is_biased)
+    array = file.add_image(axes, dtype, offset, image, attrs, is_biased=is_biased)
+    array.holds_flags = image.name.upper() in _EXACT_EXTENSIONS
 
 
 def _step(numbers: dict[str, Any], axis: int) -> float:

@@ -9,6 +9,7 @@ from nextpix.convert.formats import extra
 from nextpix.convert.formats.format import FileSource, Format, NoSamplesError
 from nextpix.convert.formats.plain import gzipped
 from nextpix.convert.formats.plain.file import PlainFile
+from nextpix.errors import CorruptDataError
 
 _START_BYTES = 1024
 
@@ -38,6 +39,9 @@ class PlainFormat(Format):
                 file.finish()
             except NoSamplesError as error:
                 raise NoSamplesError(f"{source.location} is not converted: {error}") from error
+            except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
+                # Any entry of a header may be missing, or have any type.
+                raise CorruptDataError(f"its header is damaged ({error!r:.100})") from error
 
     def read(self, file: PlainFile) -> None:
         importlib.import_module(f"{__package__}.{self.name}").read(file)

@@ -23,6 +23,8 @@ _IMAGE_TYPES = {1: "i2", 2: "f4", 3: "c8", 6: "u1", 7: "i4", 9: "i1", 10: "u2", 
 }
 _AXES = {1: "x", 2: "yx", 3: "zyx", 4: ("scan_y", "scan_x", "y", "x")}
 _LONGEST_TEXT = 4096  # bytes
+_MOST_CODES = 1024  # in a value's type, which has two for each field of a struct
+_DEEPEST = 64  # groups in groups
 
 
 class _TagArray(NamedTuple):
@@ -80,30 +82,28 @@ class _TagReader:
         self._count_type = {3: "I", 4: "Q"}[self._numbers("I")[0]]
         self.order = "<" if self._numbers(self._count_type + "I")[1] else ">"
 
-    def group(self) -> dict[str, Any]:
+    def group(self, depth: int = 0) -> dict[str, Any]:
         """The tags of a list have no names, and go by their numbers."""
         tags: dict[str, Any] = {}
         for number in range(self._numbers("2x" + self._count_type)[0]):
             kind, length = self._numbers("BH")
             name = self._take(length).decode("latin-1") or str(number)
             self._take(8 * (self._count_type == "Q"))  # the tag's size
-            if kind != _GROUP and (kind != _VALUE or self._take(4) != b"%%%%"):
-                raise CorruptDataError(f"its tags are damaged at byte {self._at}")
-            tags[name] = self.group() if kind == _GROUP else self._value(name)
+            self._expect(depth < _DEEPEST if kind == _GROUP else kind == _VALUE and self._take(4) == b"%%%%")
+            tags[name] = self.group(depth + 1) if kind == _GROUP else self._value(name)
         return tags
 
     def _value(self, name: str) -> Any:
         (count,) = self._numbers(self._count_type)
-        self._file.must_reach(self._at + 4 * count)
+        self._expect(count <= _MOST_CODES)
         match self._numbers(f"{count}{self._count_type}"):
             case (kind, length) if kind == _STRING:
                 return self._take(length).decode("latin-1")
             case (kind, *element, length) if kind == _ARRAY:
                 run = _TagArray(self._at, length * self._type(element).itemsize)
                 if element == [4] and name != "Data" and run.size <= _LONGEST_TEXT:
-                    return self._take(run.size).decode(
-                        f"utf-16-{'le' if self.order == '<' else 'be'}", "replace"
-                    )
+                    encoding = "utf-16-le" if self.order == "<" else "utf-16-be"
+                    return self._take(run.size).decode(encoding, "replace")
                 self._at += run.size
                 self._file.must_reach(self._at)
                 return run
@@ -114,9 +114,12 @@ class _TagReader:
     def _type(self, codes: list[int]) -> np.dtype:
         is_struct = codes[:1] == [_STRUCT]
         fields = codes[4::2] if is_struct else codes  # a struct lists a name's length before each type
-        if not fields or not {*fields} <= _TAG_TYPES.keys():
-            raise CorruptDataError(f"its tags are damaged at byte {self._at}")
+        self._expect(bool(fields) and {*fields} <= _TAG_TYPES.keys())
         return np.dtype(",".join(self.order + _TAG_TYPES[code] for code in fields))
+
+    def _expect(self, is_sound: bool) -> None:
+        if not is_sound:
+            raise CorruptDataError(f"its tags are damaged at byte {self._at}")
 
     def _numbers(self, layout: str) -> tuple[int, ...]:
         return struct.unpack(">" + layout, self._take(struct.calcsize(">" + layout)))

@@ -8,7 +8,7 @@ from mrcfile import utils
 from mrcfile.dtypes import HEADER_DTYPE
 
 from nextpix.convert.content.image import Image, Size
-from nextpix.convert.formats.plain.file import HEADER, PlainFile
+from nextpix.convert.formats.plain.file import HEADER, PlainFile, significant
 from nextpix.convert.formats.plain.mrc_header import byte_order
 
 _COMPLEX_INTEGERS, _RGB, _NIBBLES = 3, 16, 101  # modes that mrcfile lacks
@@ -38,8 +38,10 @@ def read(file: PlainFile) -> None:
     layout = {"row": shape[-1], "bits": 4, "is_low_first": True} if mode == _NIBBLES else {}
     offset = len(start) + max(int(header.nsymbt), 0)
     image = Image(sizes=sizes, samples="rgb" * (mode == _RGB))
-    array = file.add_image(axes, dtype, offset, image, {HEADER: _fields(header)}, **layout)
-    file.must_end_near(offset + array.nbytes, array.nbytes)
+    attrs = {HEADER: _fields(header)} | significant(layout.get("bits"), dtype)
+    array = file.add_image(axes, dtype, offset, image, attrs, **layout)
+    size = array.nbytes // 2 if mode == _NIBBLES else array.nbytes
+    file.must_end_near(offset + size, size)
     # Before 2014 bytes were signed or not as the writer liked, so rounding might cross the wrong end.
     is_settled = stamp == _IMOD_STAMP or header.nversion >= 20140 or header.dmax > header.dmin
     array.holds_flags = mode == 0 and not is_settled

@@ -15,6 +15,7 @@ from nextpix.errors import CorruptDataError
 
 _LOOPS = {"T": "t", "Z": "z", "P": "position", "U": "loop"}
 _LAST_CHUNK = b"ND2 CHUNK MAP SIGNATURE 0000001!"
+_MOST_MISSING_FRAMES = 1 << 20
 
 
 def read(file: PlainFile) -> None:
@@ -27,9 +28,12 @@ def read(file: PlainFile) -> None:
     if about.compressionType not in (None, "none"):
         raise NoSamplesError("it holds only frames that are compressed already")
     loops = {_LOOPS[axis]: length for axis, length in opened.sizes.items() if axis in _LOOPS}
-    offsets = np.full(math.prod(loops.values()), MISSING)
     # Only this private table says where frames lie without reading them.
-    for number, offset in opened._rdr._frame_offsets.items():  # type: ignore[attr-defined]
+    frames = opened._rdr._frame_offsets  # type: ignore[attr-defined]
+    if (planned := math.prod(loops.values())) > len(frames) + _MOST_MISSING_FRAMES:
+        raise CorruptDataError(f"its header is damaged: it plans {planned} frames, and has {len(frames)}")
+    offsets = np.full(planned, MISSING)
+    for number, offset in frames.items():
         if number < offsets.size:
             offsets[number] = offset
         else:

@@ -14,12 +14,13 @@ from nextpix.convert.content.nodes import Group
 from nextpix.convert.content.raw import raw_reader
 from nextpix.convert.content.view import no_data_mark
 from nextpix.convert.formats.netcdf import DETAILS, default_fill, to_zarr
-from nextpix.convert.formats.plain.file import PlainFile
+from nextpix.convert.formats.plain.file import LONGEST_HEADER, PlainFile
 from nextpix.convert.recipes.spans import PIECE_BYTES, Extent
 from nextpix.errors import CorruptDataError
 
 _TYPES = dict(enumerate(("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"), 1))
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
+_MOST_AXES = 64  # as in numpy
 
 
 class _Declaration(NamedTuple):
@@ -32,16 +33,12 @@ class _Declaration(NamedTuple):
 def read(file: PlainFile) -> None:
     header = _ClassicHeader(file)
     names, lengths = list(header.dimensions), list(header.dimensions.values())
-    if any(number >= len(names) for one in header.variables.values() for number in one.dimensions):
-        raise CorruptDataError("its header names a dimension that it lacks")
     shapes = {name: tuple(lengths[k] for k in one.dimensions) for name, one in header.variables.items()}
     records = {name: one for name, one in header.variables.items() if shapes[name][:1] == (0,)}
     sizes = {name: math.prod(shapes[name][1:]) * one.dtype.itemsize for name, one in records.items()}
     paddings = {name: -size % 4 if len(records) > 1 else 0 for name, size in sizes.items()}
-    stride, first = (
-        sum([*sizes.values(), *paddings.values()]),
-        min((r.offset for r in records.values()), default=0),
-    )
+    stride = sum([*sizes.values(), *paddings.values()])
+    first = min([file.size, *(one.offset for one in records.values())])
     count = (file.size - first) // max(stride, 1) if header.records is None else header.records
     details: dict[str, Any] = {
         "dimensions": {name: length or count for name, length in header.dimensions.items()},
@@ -57,12 +54,13 @@ def read(file: PlainFile) -> None:
         if name in records:
             shape, own["unlimited"] = (count, *shape[1:]), [0]
             strides = (stride, *(math.prod(shape[k + 1 :]) * dtype.itemsize for k in range(1, len(shape))))
+        if math.prod(filter(None, shape)) * dtype.itemsize >> 63:  # even if it is empty
+            raise CorruptDataError(f"its header is damaged: it gives {name!r:.60} the shape {shape}")
         array = file.new_array(shape, dtype, raw_reader(file.handle, offset, shape, dtype, strides))
         array.path, array.dims = name, tuple(names[k] for k in dimensions)
         if "_FillValue" in attrs and "S" in (dtype.kind, np.asarray(attrs["_FillValue"]).dtype.kind):
-            own["hidden"] = to_zarr.as_json(
-                {"_FillValue": attrs["_FillValue"]}
-            )  # xarray would refuse the store
+            # xarray would refuse the store.
+            own["hidden"] = to_zarr.as_json({"_FillValue": attrs["_FillValue"]})
         own["types"] = _types(attrs)
         array.attrs = to_zarr.as_json(
             {key: one for key, one in attrs.items() if key not in own.get("hidden", ())}
@@ -113,10 +111,17 @@ class _ClassicHeader:
         found, count, items = self._number(4), self._count(), dict[str, Any]()
         self._expect(found == tag or not count)
         for _ in range(count):
-            name = self._padded(self._count()).decode()
+            name = self._name()
             self._expect(name != "" and name not in items and (tag == _ATTRIBUTES or "/" not in name))
             items[name] = item()
         return items
+
+    def _name(self) -> str:
+        content = self._padded(self._count())
+        try:
+            return content.decode()
+        except UnicodeDecodeError:
+            return content.decode("latin-1")  # as scipy writes it
 
     def _attribute(self) -> Any:
         dtype = self._type()
@@ -127,9 +132,11 @@ class _ClassicHeader:
         return values[0] if len(values) == 1 else values
 
     def _variable(self) -> _Declaration:
-        dimensions = np.frombuffer(self._padded(self._count() * self._count_bytes), f">u{self._count_bytes}")
+        self._expect((rank := self._count()) <= _MOST_AXES)
+        dimensions = [self._count() for _ in range(rank)]
+        self._expect(all(number < len(self.dimensions) for number in dimensions))
         attrs, dtype, _size = self._list(_ATTRIBUTES, self._attribute), self._type(), self._count()
-        return _Declaration(dimensions.tolist(), attrs, dtype, self._number(self._offset_bytes))
+        return _Declaration(dimensions, attrs, dtype, self._number(self._offset_bytes))
 
     def _type(self) -> np.dtype:
         self._expect((code := self._number(4)) in _TYPES)
@@ -146,6 +153,8 @@ class _ClassicHeader:
         return int.from_bytes(self._padded(size), "big")
 
     def _padded(self, size: int) -> bytes:
+        if self._at + size > LONGEST_HEADER:
+            raise CorruptDataError(f"its header is damaged, or has over {LONGEST_HEADER >> 20} MiB")
         content = self._file.bytes_at(self._at, size)
         self._at += size + -size % 4
         return content

@@ -34,12 +34,10 @@ class Planes:
 
     def extents(self, array: str) -> Iterator[Extent]:
         """In the file's order."""
-        for number in np.argsort(self.offsets, axis=None):
-            if (offset := int(self.offsets.flat[number])) != MISSING:
-                corner = np.multiply(np.unravel_index(number, self.offsets.shape), self.layout.lengths)
-                yield dataclasses.replace(
-                    self.layout, offset=offset, array=array, corner=tuple(corner.tolist())
-                )
+        for number in np.argsort(self.offsets, axis=None)[np.count_nonzero(self.offsets == MISSING) :]:
+            offset = int(self.offsets.flat[number])
+            corner = np.multiply(np.unravel_index(number, self.offsets.shape), self.layout.lengths)
+            yield dataclasses.replace(self.layout, offset=offset, array=array, corner=tuple(corner.tolist()))
 
     def read(self, file: IO[bytes], region: Region) -> np.ndarray:
         values = np.zeros(grid.extent(region), np.dtype(self.layout.dtype).newbyteorder("="))
