@@ -64,7 +64,7 @@ def test_flags_override_the_file(losses):
 )
 def test_any_name_survives(losses, name):
     bound = NamedBound(name, {"noise_error": 0.5, "noise": Noise(1e-7, -3, 1e22)}, is_literal=True)
-    assert losses(line_of(bound), [name, "t1", "temp"]) == {name: bound.loss}
+    assert losses(line_of(bound), [name, "t1", "temp"]) == {name: bound.setting}
 
 
 @pytest.mark.parametrize(
@@ -135,3 +135,11 @@ def test_nothing_is_written_after_a_mistake(tmp_path, content):
     with pytest.raises(SettingsError, match="bounds file"):
         convert(source, tmp_path / "out.h5", bounds=tmp_path / "b.toml")
     assert set(tmp_path.iterdir()) == before
+
+
+def test_kept_values_hold_under_a_flag_too(tmp_path):
+    (path := tmp_path / "b.toml").write_text("a = { keep = [1e9], rel_error = 0.1 }\nb = { rel_error = 0.1 }")
+    variables = [Variable(name, (8, 8), np.dtype("f4")) for name in "ab"]
+    for flags in ({}, {"abs_error": {"*": 100}}):
+        assigned = Request.of(bounds=path, **flags).assign(variables)
+        assert (assigned["a"].keep, assigned["b"].keep) == ((1e9,), ())

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from nextpix.cli.advice import advise, noise
 from nextpix.cli.arguments import with_shards_value
 from nextpix.cli.convert import convert, restore
 from nextpix.cli.doctor import doctor, plugin_path
@@ -46,7 +47,20 @@ def _options(
     pass
 
 
-for _command in (estimate, convert, verify, restore, info, train, sample, filters, doctor, plugin_path):
+for _command in (
+    estimate,
+    convert,
+    verify,
+    restore,
+    info,
+    noise,
+    advise,
+    train,
+    sample,
+    filters,
+    doctor,
+    plugin_path,
+):
     app.command()(_command)
 
 

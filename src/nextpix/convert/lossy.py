@@ -88,7 +88,7 @@ def variables(source: Source, options: Options) -> list[Variable]:
             array.path in exact or array.holds_flags,
             links.get(array.path, ()),
             array.read,
-            file=_path_in_tree(source.known_as, options.roots),
+            file=path_in_tree(source.known_as, options.roots),
             is_alone=array.path == "",
             new_paths=new_paths.get(array.path, ()),
         )
@@ -105,13 +105,13 @@ def variables(source: Source, options: Options) -> list[Variable]:
 
 def rules_for_the_file(location: str, options: Options) -> tuple[tuple[bool, bool], ...]:
     """Equal for two planes unless a pattern tells their files apart."""
-    plane = Variable("data", (), np.dtype("u1"), file=_path_in_tree(location, options.roots), is_alone=True)
+    plane = Variable("data", (), np.dtype("u1"), file=path_in_tree(location, options.roots), is_alone=True)
     return tuple(
         (rule.names(plane), rule.reaches(plane)) for rule in (*options.request.rules, *options.psnr.rules)
     )
 
 
-def _path_in_tree(location: str, roots: Iterable[str]) -> str:
+def path_in_tree(location: str, roots: Iterable[str]) -> str:
     """Folders above what the user gave to convert must not match a pattern."""
     inside = (
         PurePath(location).relative_to(root) for root in roots if PurePath(root) in PurePath(location).parents

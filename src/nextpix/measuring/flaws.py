@@ -42,8 +42,8 @@ def stuck(plane: np.ndarray) -> np.ndarray:
     ordered = np.sort(np.stack(ring, -1))
     low, high = ordered[..., 1], ordered[..., -2]
     spreads = (high - low)[high > low]
-    if 2 * len(spreads) < np.count_nonzero(high == high):  # sparse photons stand out just as much
-        return np.zeros(plane.shape, bool)
+    if 2 * len(spreads) < np.count_nonzero(high == high):  # among sparse photons, only far more than one
+        spreads = 8 * (plane - high)[plane > high]
     margin = 4 * (high - low) + (2 * np.median(spreads) if len(spreads) else 0)
     return (plane > high + margin) | (plane < low - margin)
 

@@ -76,7 +76,7 @@ def measure(variable: Variable, axis: int | None = None) -> NoiseMeasurement:
     line, curve = fit or _line_of(curve_of(planes), saturation, least_span=6)
     if not fit:
         pairs = [np.stack([plane[:, :-2:2], plane[:, 1:-1:2]]) for stack in stacks for plane in stack]
-    dark = noise_fit.dark_level(pairs, line) if line.gain else -math.inf
+    dark = min(noise_fit.dark_level(pairs, line), curve.level[0]) if line.gain else -math.inf
     lowered = noise_fit.below(line, ceilings, curve.level)
     are_repeats = bool(fit and lowered.at(curve.level[-1]) > _MARGIN * line.at(curve.level[-1]))
     if not are_repeats:

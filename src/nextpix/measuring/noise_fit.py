@@ -69,9 +69,10 @@ def safe_beyond(line: NoiseLine, curve: VarianceCurve) -> NoiseLine | None:
 def below(line: NoiseLine, ceilings: VarianceCurve, seen: np.ndarray) -> NoiseLine:
     """The nearest line that passes under each ceiling. `seen` are the levels that matter."""
     limits = ceilings.variance * np.exp(0.03 + 4.5 * ceilings.error)  # of hundreds, none is so low by chance
-    if (line.at(ceilings.level) <= limits).all():
+    levels = ceilings.level - np.sqrt(ceilings.variance)  # a bin may hold only a background's upper tail
+    if (line.at(levels) <= limits).all():
         return line
-    levels, limits = np.r_[ceilings.level, seen[-1]], np.r_[limits, line.at(seen[-1])]
+    levels, limits = np.r_[levels, seen[-1]], np.r_[limits, line.at(seen[-1])]
     options = [
         line._replace(gain=gain, variance=min((limits - gain * (levels - line.level)).min(), line.variance))
         for gain in line.gain * np.r_[np.geomspace(1, 1e-3, 200), 0]

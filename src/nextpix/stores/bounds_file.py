@@ -7,17 +7,16 @@ import tomllib
 from typing import Any, NamedTuple
 
 from nextpix.errors import SettingsError
-from nextpix.format.noise import Noise
 from nextpix.settings import BOUNDS, checked
 
-_KEYS = (*BOUNDS, "noise", "literal")
+_KEYS = (*BOUNDS, "noise", "keep", "literal")
 _MOST_CHARACTERS = 1 << 24
 _EXAMPLE = 'as in "group/name" = { abs_error = 0.01 }'
 
 
 class NamedBound(NamedTuple):
     name: str
-    loss: dict[str, Any]  # as `Settings.loss`; empty for exact
+    setting: dict[str, Any]  # as `Settings.loss`, and then any `keep`; empty for exact
     is_literal: bool = False  # its *, ? and [ are no wildcards
 
 
@@ -67,6 +66,8 @@ def _bound(name: str, table: Any) -> NamedBound:
         raise SettingsError(f"unknown key {key!r}; {hint}")
     if not isinstance(is_literal := table.get("literal", False), bool):
         raise SettingsError(f"literal must be true or false, not {is_literal!r}")
+    if not isinstance(table.get("keep", []), list):
+        raise SettingsError(f"keep must be a list, such as [-1e20], not {table['keep']!r}")
     loss = {key: checked(key, value) for key, value in table.items() if key != "literal"}
     kinds = [key for key in BOUNDS if key in loss]
     if len(kinds) > 1:
@@ -79,15 +80,15 @@ def _bound(name: str, table: Any) -> NamedBound:
 
 
 def line_of(bound: NamedBound) -> str:
-    entries = [f"{key} = {_value(value)}" for key, value in bound.loss.items()]
+    entries = [f"{key} = {_value(value)}" for key, value in bound.setting.items()]
     entries += ["literal = true"] * bound.is_literal
     return f"{quoted(bound.name)} = {{ {', '.join(entries)} }}"
 
 
 def _value(value: Any) -> str:
-    if isinstance(value, Noise):
+    if isinstance(value, tuple):
         return f"[{', '.join(map(_value, value))}]"
-    return repr(float(value)).removesuffix(".0")
+    return repr(value).removesuffix(".0")
 
 
 def quoted(text: str) -> str:

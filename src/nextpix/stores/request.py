@@ -70,6 +70,7 @@ class RuleFromFile(Rule):
     """A bounds file gives whole paths, so that the bound of `temp` is not also that of `raw/temp`."""
 
     is_literal: bool
+    keep: tuple[float, ...]
 
     @property
     def path(self) -> str | None:
@@ -106,11 +107,11 @@ class Request:
         ]
         noises = _rules("noise", settings.pop("noise", None))
         has_noise, path = bool(noises), settings.pop("bounds", None)
-        for name, loss, is_literal in () if path is None else read_bounds(path):
-            for setting, value in (loss or {"abs_error": None}).items():
-                (noises if setting == "noise" else rules).append(
-                    RuleFromFile(name, setting, value, is_literal)
-                )
+        for name, given, is_literal in () if path is None else read_bounds(path):
+            keep = given.pop("keep", ())
+            for setting, value in (given or {"abs_error": None}).items():
+                rule = RuleFromFile(name, setting, value, is_literal, keep)
+                (noises if setting == "noise" else rules).append(rule)
         of_noise = [rule.value for rule in rules if rule.setting == "noise_error"]
         if any(of_noise) and not noises:
             raise SettingsError(NO_NOISE)
@@ -161,18 +162,21 @@ class Request:
                 )
         return {variable.name: self._settings(variable, rules[variable.name]) for variable in variables}
 
-    def _ranked(self, variable: Variable) -> tuple[list[Rule], list[Rule]]:
+    def _ranked(self, variable: Variable) -> tuple[list[Rule], list[RuleFromFile]]:
         """The rules and noises that may concern it: those given directly, and then the bounds file's."""
         direct, by_path = self._index
         paths = dict.fromkeys([*_whole_paths(variable, in_its_file=True), variable.file, None])
         return direct, [rule for path in paths for rule in by_path.get(path, ())]
 
     @cached_property
-    def _index(self) -> tuple[list[Rule], dict[str | None, list[Rule]]]:
+    def _index(self) -> tuple[list[Rule], dict[str | None, list[RuleFromFile]]]:
         """A bounds file can name thousands of arrays."""
-        direct, by_path = list[Rule](), dict[str | None, list[Rule]]()
+        direct, by_path = list[Rule](), dict[str | None, list[RuleFromFile]]()
         for rule in self.rules + self.noises:
-            (by_path.setdefault(rule.path, []) if isinstance(rule, RuleFromFile) else direct).append(rule)
+            if isinstance(rule, RuleFromFile):
+                by_path.setdefault(rule.path, []).append(rule)
+            else:
+                direct.append(rule)
         return direct, by_path
 
     def _rules_for(self, variable: Variable, is_candidate: bool) -> tuple[list[Rule], str | None]:
@@ -203,7 +207,9 @@ class Request:
         lossy = replace(self.shared, **{kinds[0]: strictest(rule.value for rule in rules)})
         if lossy.noise_error:
             lossy = replace(lossy, noise=self._noise_of(variable))
-        return lossy.keeping(*no_data_values(variable.attributes))
+        from_file = (rule for rule in self._ranked(variable)[1] if rule.reaches(variable))
+        kept = (value for rule in from_file for value in rule.keep)
+        return lossy.keeping(*no_data_values(variable.attributes), *kept)
 
     def _noise_of(self, variable: Variable) -> Noise:
         for rules, applies in product(self._ranked(variable), ("names", "names_file_of", "reaches")):

@@ -121,14 +121,19 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
     )
 
 
-def _items(source: str, options: Options) -> list[Item]:
-    """Only a tree's files have names. A folder of only pictures would become one store, so it has none."""
+def items_of(source: str, options: Options) -> list[Item]:
+    """Its files and series. Only those of a tree have names."""
     if not is_tree(source):
         source = with_layout(source, options.raw)
         return [Item(with_its_set(source) if options.series else source, "", ItemKind.DATA)]
     joining = Joining(Tree([source], raw=options.raw).items, None)
     joining.find(options, Workers(options, Watch(), in_this_process=True))
-    items = [item for item in joining.items() if item.kind is ItemKind.DATA and not item.same_as]
+    return [item for item in joining.items() if item.kind is ItemKind.DATA and not item.same_as]
+
+
+def _items(source: str, options: Options) -> list[Item]:
+    """A folder of only pictures would become one store."""
+    items = items_of(source, options)
     return (
         [Item(source, "", ItemKind.DATA)]
         if {item.format for item in items} - {None} == {formats.PICTURE}

@@ -29,10 +29,14 @@ class _Row:
     result: np.ndarray
 
 
+def check_plot_name(path: Path) -> None:
+    if path.suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes().keys() - {"tif", "tiff"}:
+        raise SettingsError(f"the plot's name must end in .png, .pdf or .svg, not {path}")
+
+
 class Sheet:
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes().keys() - {"tif", "tiff"}:
-            raise SettingsError(f"the plot's name must end in .png, .pdf or .svg, not {path}")
+        check_plot_name(path)
         self._path = path
         self._rows: list[_Row] = []
 
