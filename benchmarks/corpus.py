@@ -46,7 +46,28 @@ def jpeg_xl(effort: int) -> Codec:
     )
 
 
-BLOSC = numcodecs.Blosc("zstd", 5, numcodecs.Blosc.BITSHUFFLE)
+SHUFFLES = [numcodecs.Blosc("zstd", 5, shuffle) for shuffle in range(3)]  # none, bytes, bits
+BLOSC, BLOSC_BY_BITS = "Blosc-Zstandard", "Blosc-Zstandard, bit shuffle"
+
+
+class BestShuffle:
+    """The shuffle that makes each array smallest. Finding it is not timed."""
+
+    def __init__(self) -> None:
+        self.by_array: dict[int, numcodecs.Blosc] = {}
+        self.current = SHUFFLES[0]
+
+    def prepare(self, array: np.ndarray) -> np.ndarray:
+        given = np.ascontiguousarray(array)
+        if id(array) not in self.by_array:
+            self.by_array[id(array)] = min(SHUFFLES, key=lambda codec: len(codec.encode(given)))
+        self.current = self.by_array[id(array)]
+        return given
+
+    def as_codec(self) -> Codec:
+        return self.prepare, lambda array: self.current.encode(array), self.current.decode
+
+
 PEERS: dict[str, Codec] = {
     JPEG_XL: jpeg_xl(7),
     "JPEG XL, effort 3": jpeg_xl(3),
@@ -62,7 +83,8 @@ PEERS: dict[str, Codec] = {
         lambda blob: tomoz.decode(blob, threads=1),
     ),
     "JPEG-LS": (tall_image, imagecodecs.jpegls_encode, imagecodecs.jpegls_decode),
-    "Blosc-Zstandard": (np.ascontiguousarray, BLOSC.encode, BLOSC.decode),
+    BLOSC: BestShuffle().as_codec(),
+    BLOSC_BY_BITS: (np.ascontiguousarray, SHUFFLES[2].encode, SHUFFLES[2].decode),
 }
 
 
@@ -104,7 +126,7 @@ def peer_sizes(corpus: Path, groups: dict[str, dict[str, np.ndarray]]) -> dict[s
     for arrays in groups.values():
         for name, array in arrays.items():
             if name not in sizes:
-                sizes[name]["blosc-zstd"] = len(BLOSC.encode(np.ascontiguousarray(array)))
+                sizes[name]["blosc-zstd"] = round_trip(PEERS[BLOSC], array)[0]
                 if array.dtype.kind != "f" and tall_image(array).itemsize <= 2:
                     sizes[name]["jpegxl-7"] = round_trip(PEERS[JPEG_XL], array)[0]
     return sizes
@@ -184,7 +206,7 @@ def report_speeds(arrays: list[np.ndarray], levels: list[str], repeats: int) -> 
             f"{sizes[k]:.3f}",
             *(f"{speed:.1f}" for speed in speeds[k]),
             *(f"{x:.2f}" for x in speeds[k] / speeds[base]),
-            f"{speeds[k, 0] / speeds[-1, 0]:.2f}",
+            f"{speeds[k, 0] / speeds[list(codecs).index(BLOSC), 0]:.2f}",
         ]
         for k, name in enumerate(codecs)
     ]
@@ -209,6 +231,8 @@ def plot(points: dict[str, tuple[float, ...]], path: Path) -> None:
         zip(figure.subplots(1, 2, sharey=True), ["encoding", "decoding"], strict=True)
     ):
         for name, (size, *speeds) in points.items():
+            if name == BLOSC_BY_BITS:
+                continue
             axes.plot(speeds[k], size, "o", color="C3" if name.startswith("nextpix") else "C0")
             offset = (
                 0,
