@@ -26,6 +26,13 @@ def float_bits_log2(x: Tensor) -> Tensor:
     return (x.detach().view(torch.int32) - (127 << 23)) * 2.0**-23
 
 
+def centred(inputs: Tensor) -> Tensor:
+    """Bytes less 128, in the type that layers now multiply in. It holds them exactly."""
+    device = inputs.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    return inputs.to(dtype) - 128
+
+
 class QuantisedStack(nn.Module):
     """Maps bytes (rows, widths[0]) to real outputs (rows, widths[-1]).
 
@@ -65,27 +72,29 @@ class QuantisedStack(nn.Module):
                 layer.weight.clamp_(-LARGEST_WEIGHT / unit, LARGEST_WEIGHT / unit)
 
     def hidden(self, inputs: Tensor) -> Tensor:
-        x = (inputs.float() - 128) / INPUT_UNIT
+        x = centred(inputs)
         for k, layer in enumerate(self._layers[:-1]):
+            weight, bias = layer.weight, layer.bias
             if self.weight_units:
                 unit, sum_unit = self.weight_units[k], self.weight_units[k] * _input_unit(k)
-                weight, bias = rounded(layer.weight * unit) / unit, rounded(layer.bias * sum_unit) / sum_unit
-                x = rounded(nn.functional.linear(x, weight * HIDDEN_UNIT, bias * HIDDEN_UNIT))
-                x = nn.functional.hardtanh(x, 0, 255) / HIDDEN_UNIT
-            else:
-                x = nn.functional.hardtanh(layer(x), 0, 255 / HIDDEN_UNIT)
+                weight, bias = rounded(weight * unit) / unit, rounded(bias * sum_unit) / sum_unit
+            x = nn.functional.linear(x, weight if k else weight / INPUT_UNIT, bias)
+            if self.weight_units:  # in place, so the gradient passes through
+                x.detach().mul_(HIDDEN_UNIT).round_().div_(HIDDEN_UNIT)
+            x = nn.functional.hardtanh(x, 0, 255 / HIDDEN_UNIT)
         return x
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.outputs(self.hidden(inputs))
 
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        """Its weights and its bias."""
+        last, units = self._layers[-1], self.weight_units
+        return rounded(last.weight * units[-1]) / units[-1] if units else last.weight, last.bias
+
     def outputs(self, hidden: Tensor) -> Tensor:
-        last = self._layers[-1]
-        weight = last.weight
-        if self.weight_units:
-            weight = rounded(weight * self.weight_units[-1]) / self.weight_units[-1]
-        with torch.autocast(hidden.device.type, enabled=False):  # bfloat16 is too coarse for the outputs
-            return nn.functional.linear(hidden.float(), weight, last.bias)
+        with torch.autocast(hidden.device.type, enabled=False):  # bfloat16 is too coarse for a logit
+            return nn.functional.linear(hidden.float(), *self.output_layer())
 
     def export(self, shows_hidden: bool = False) -> tuple[dict[str, int], dict[str, np.ndarray]]:
         """The parameters and tensors of `graphs.stack`, with `output_scale` and `output_bias`."""

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from nextpix.format.models import Model
 from nextpix.format.models.roles.intensity import OUTPUTS
 from nextpix.format.predictors.intensity.last_layer import LEARNING_OUTPUTS
-from nextpix.train.quantised import INPUT_UNIT
+from nextpix.train.quantised import INPUT_UNIT, QuantisedStack, centred
 
-_UNADAPTED = 4  # one row in so many goes without, as at the start of a chunk
+_UNADAPTED = 4  # one bundle in so many goes without, as at the start of a chunk
 _PACE = 0.25  # of the other weights' steps; each array has only a few rows in a batch
 
 
@@ -21,18 +21,20 @@ class Adaptation(nn.Module):
     def __init__(self, arrays: int, model: Model) -> None:
         super().__init__()
         units = len(model.tensors["learning_priors"])
-        self.inputs = units - len(model.tensors["output_weights"])
-        self.changes = nn.Parameter(torch.zeros(arrays, LEARNING_OUTPUTS * units))
+        self.hidden = len(model.tensors["output_weights"])
+        self.changes = nn.Parameter(torch.zeros(arrays, units, LEARNING_OUTPUTS))
 
     def forget(self) -> None:
         with torch.no_grad():
             self.changes.zero_()
 
-    def forward(self, hidden: Tensor, inputs: Tensor, arrays: Tensor) -> Tensor:
-        """What to add to the outputs of rows from these arrays."""
-        skipped = len(hidden) // _UNADAPTED
-        seen = (inputs[skipped:, : self.inputs].float() - 128) / INPUT_UNIT
-        units = torch.cat([hidden[skipped:], seen], 1)
-        changes = self.changes.index_select(0, arrays[skipped:]).view(-1, LEARNING_OUTPUTS, units.shape[1])
-        added = (changes * units[:, None]).sum(2) * _PACE
-        return nn.functional.pad(added, (0, OUTPUTS - LEARNING_OUTPUTS, skipped, 0))
+    def forward(self, stack: QuantisedStack, inputs: Tensor, arrays: Tensor) -> Tensor:
+        """The outputs (4, rows) for `inputs` (bundles, rows of each, inputs) from these arrays."""
+        paces = _PACE * (torch.arange(len(arrays), device=arrays.device) % _UNADAPTED > 0)
+        changes = self.changes.index_select(0, arrays) * paces[:, None, None]
+        changes = nn.functional.pad(changes, (0, OUTPUTS - LEARNING_OUTPUTS))
+        weight, bias = stack.output_layer()
+        outputs = stack.hidden(inputs) @ (weight.T + changes[:, : self.hidden])
+        if seen := changes.shape[1] - self.hidden:
+            outputs = outputs + centred(inputs[..., :seen]) @ (changes[:, self.hidden :] / INPUT_UNIT)
+        return outputs.flatten(0, 1).T.contiguous() + bias[:, None]

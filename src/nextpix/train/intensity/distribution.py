@@ -37,7 +37,7 @@ class Mixtures(nn.Module):
     def bits(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's code length. `targets` is (value, top, prediction, scale; rows)."""
         value, top, prediction, scale = targets
-        shift, widening, tail, skew = outputs.T.contiguous()
+        shift, widening, tail, skew = outputs
         # The tables round the mean and the scale. Noise of that size teaches the network to bear it.
         noise = torch.rand((2, len(value)), device=value.device) - 0.5
         octaves = float_bits_log2(scale) + widening + noise[0] / LEVELS_PER_OCTAVE
@@ -50,7 +50,9 @@ class Mixtures(nn.Module):
         narrowing = (sigma.detach() / 16).clamp(min=1)
         half = narrowing / (2 * sigma)
         edges = torch.stack([centre - half - 99 * (value == 0), centre + half + 99 * (value == top)])
-        below, above = (torch.erf((edges[:, None] - offsets) * (math.sqrt(0.5) / widths)) * weights).sum(1)
+        # Farther out, the gradients would be subnormal, and slow.
+        distances = nn.functional.hardtanh((edges[:, None] - offsets) * (math.sqrt(0.5) / widths), -4, 4)
+        below, above = (torch.erf(distances) * weights).sum(1)
         return narrowing.log2() - ((above - below).clamp(min=0) / 2 + 4e-6).log2()
 
     def export(self, tails: int, skews: int) -> dict[str, np.ndarray]:

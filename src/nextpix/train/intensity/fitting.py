@@ -19,11 +19,10 @@ from nextpix.train.intensity.distribution import UNIT_LEVEL, Mixtures
 from nextpix.train.loop import Budget, optimise
 from nextpix.train.quantised import QuantisedStack
 
-_BATCH = 4096
-_QUANTISE_FROM = 0.88
+_QUANTISE_FROM = 0.85
 _POOL_PER_SECOND = 200_000
 _LARGEST_POOL = 8_000_000
-_PASSES_PER_POOL = 6
+_PASSES_PER_POOL = 8
 
 
 def fit(
@@ -35,6 +34,7 @@ def fit(
     rel_error: float | None = None,
     variety: float = 0.0,
     rate: float | None = None,
+    batch: int = 4096,
 ) -> Model:
     """Give the bound that the model will be used with, if any. `variety=1` trains for all sorts of data."""
     settings = Settings.of(abs_error=abs_error, rel_error=rel_error)
@@ -44,30 +44,28 @@ def fit(
     stack = QuantisedStack.from_model(start).to(budget.device)
     mixtures = Mixtures(start.params["skews"] > 1, start.tensors.get("family")).to(budget.device)
     adaptation = Adaptation(len(arrays), start).to(budget.device)
-    size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + _BATCH
+    size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + batch
+    bundles = max(batch // examples.BUNDLE, 1)
 
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        while True:
-            pool = examples.gather(arrays, start, size, settings, variety, random)
-            if not len(pool.inputs):
-                raise SettingsError("no array here is coded by the intensity predictor; try --kind category")
+    def batches() -> Iterator[list[Tensor]]:
+        while pool := examples.gather(arrays, start, size, settings, variety, random):
             adaptation.forget()
-            inputs = torch.from_numpy(pool.inputs).to(budget.device)
-            targets = torch.from_numpy(pool.targets.T.copy()).to(budget.device)
-            for _ in range(max(_PASSES_PER_POOL * size // len(inputs), 1)):
-                for first in random.permutation(range(0, max(len(inputs) - _BATCH, 1), _BATCH)):
-                    yield inputs[first : first + _BATCH], targets[:, first : first + _BATCH]
+            columns = [torch.from_numpy(column).to(budget.device) for column in pool]
+            for _ in range(_PASSES_PER_POOL * size // batch):
+                chosen = torch.randint(len(pool.arrays), (bundles,), device=budget.device)
+                yield [column.index_select(0, chosen) for column in columns]
+        raise SettingsError("no array here is coded by the intensity predictor; try --kind category")
 
     source = batches()
 
     def batch_loss(progress: float) -> Tensor:
         if progress >= _QUANTISE_FROM:
             stack.quantise()
-        inputs, targets = next(source)
-        with torch.autocast(budget.device, torch.bfloat16, budget.has_bfloat16 and progress < _QUANTISE_FROM):
-            hidden = stack.hidden(inputs)
-        outputs = stack.outputs(hidden) + adaptation(hidden.float(), inputs, targets[5].long())
-        return (mixtures.bits(outputs, targets[:4]) * targets[4]).sum() / targets[4].sum()
+        inputs, targets, weights, numbers = next(source)
+        with torch.autocast(budget.device, torch.bfloat16, budget.has_bfloat16):
+            outputs = adaptation(stack, inputs, numbers)
+        bits = mixtures.bits(outputs, targets.transpose(0, 1).flatten(1))
+        return (bits.view(bundles, -1).mean(1) * weights).sum() / weights.sum()
 
     parameters = [*stack.parameters(), *mixtures.parameters(), *adaptation.parameters()]
     optimise(parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, stack.hidden_weights())
@@ -87,7 +85,7 @@ def _export(
 
 
 def _untrained(size: design.IntensityDesign, arrays: list[np.ndarray], settings: Settings) -> Model:
-    params = {name: getattr(size, name) for name in size._fields[6:]} | {"unit_level": UNIT_LEVEL}
+    params = {name: getattr(size, name) for name in design.PARAMETERS} | {"unit_level": UNIT_LEVEL}
     stack = QuantisedStack([size.inputs, *size.hidden, OUTPUTS])
     model = _export(params, design.tensors_for(size), stack, Mixtures(size.skews > 1))
     usual = {"direct_weights": _usual_weights(model, arrays, settings)}

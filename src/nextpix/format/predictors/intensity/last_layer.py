@@ -49,12 +49,16 @@ def _outputs(layer: LastLayer, columns: np.ndarray, at: int) -> tuple[Vec, Vec, 
     head, width, weights = layer.head, layer.weights.shape[1], layer.weights
     shift, widening = floats(get(head.bias, 0)), floats(get(head.bias, 1))
     tail, skew = floats(get(head.bias, 2)), floats(get(head.bias, 3))
-    for unit in range(width):
+    for unit in range(layer.hidden.shape[1]):
         hidden = floats(load(columns, unit * PITCH + at))
         shift += hidden * get(weights, unit)
         widening += hidden * get(weights, width + unit)
         tail += hidden * get(weights, 2 * width + unit)
         skew += hidden * get(weights, 3 * width + unit)
+    for unit in range(layer.hidden.shape[1], width):  # the other outputs' weights for the inputs stay zero
+        seen = floats(load(columns, unit * PITCH + at))
+        shift += seen * get(weights, unit)
+        widening += seen * get(weights, width + unit)
     return shift, widening, tail, skew
 
 
