@@ -73,6 +73,7 @@ def test_the_kind_follows_the_data():
         ({"seconds": 0}, "seconds must be"),
         ({"held_back": 1}, "held back"),
         ({"kind": "intensity", "hidden": 3}, "no option 'hidden'"),
+        ({"kind": "intensity", "batch": 0}, "batch must be"),
         ({"kind": "intensity", "start": "sweep-mnist-grey"}, "starting from"),
         ({"start": "intensity-max", "from_scratch": True}, "not both"),
     ],
@@ -112,7 +113,7 @@ def test_shipping_writes_the_model_its_card_and_its_entry(tmp_path):
     rows = [
         "split,kind,file,source,licence,credit",
         "train,rings,a.npz,drawn,CC0,us",
-        "train,other,a.npz,unused,MIT,",
+        "train,other,a.npz,unused,not stated,",
     ]
     (corpus / "manifest.csv").write_text("\n".join(rows))
     (tmp_path / "index.json").write_text('{"old": {"id": 1, "sha256": "00"}}')
@@ -120,6 +121,8 @@ def test_shipping_writes_the_model_its_card_and_its_entry(tmp_path):
     details = (corpus, [f"nextpix train {corpus}/train/rings"], "Rings.", tmp_path)
     with pytest.raises(nextpix.SettingsError, match="old already has this id"):
         ship(tmp_path / "my.onnx", "new", 1, *details)
+    with pytest.raises(nextpix.SettingsError, match="no licence for corpus/train/other/a"):
+        ship(tmp_path / "my.onnx", "new", 2, corpus, [f"nextpix train {corpus}/train/*"], *details[2:])
     ship(tmp_path / "my.onnx", "new", 2, *details)
 
     index, card = json.loads((tmp_path / "index.json").read_text()), (tmp_path / "new.md").read_text()

@@ -1,16 +1,21 @@
 """The optimisation loop that every kind of model shares."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nextpix.train import checkpoint
+
 _WARM_UP = 0.02
 _DECAY_FROM = 0.4
+_SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
 @dataclass
@@ -25,6 +30,7 @@ class Budget:
 
     def __post_init__(self) -> None:
         self._start = self.clock()
+        self.earlier = 0.0  # the seconds that a run had spent before it was stopped
 
     @cached_property
     def has_bfloat16(self) -> bool:
@@ -35,7 +41,7 @@ class Budget:
 
     def spent(self) -> float:
         """The share that is gone."""
-        return (self.clock() - self._start) / self.seconds
+        return (self.clock() - self._start + self.earlier) / self.seconds
 
 
 def optimise(
@@ -46,10 +52,12 @@ def optimise(
     weight_decay: float = 0.0,
     after_step: Callable[[], None] = lambda: None,
     orthogonal: Sequence[Tensor] = (),
+    state_file: Path | None = None,
 ) -> None:
     """Run AdamW until the budget ends. `batch_loss` is told the progress, from 0 to 1.
 
     The matrices in `orthogonal`, which are among the `parameters`, take Muon's steps instead.
+    The run is saved in `state_file` now and then, and goes on from there if the file exists.
     """
     others = [item for item in parameters if not any(item is matrix for matrix in orthogonal)]
     optimisers: list[Any] = [
@@ -57,10 +65,13 @@ def optimise(
     ]
     if orthogonal:
         optimisers.append(torch.optim.Muon(orthogonal, rate, weight_decay, adjust_lr_fn="match_rms_adamw"))
-    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-    peaks = [group["lr"] for group in groups]
+    peaks = [group["lr"] for optimiser in optimisers for group in optimiser.param_groups]
     first = min(budget.spent(), 0.99)
-    progress, smoothed, steps = 0.0, 0.0, 0
+    if state_file and state_file.exists():
+        budget.earlier = checkpoint.restore(state_file, optimisers)
+    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+    progress, smoothed, steps = budget.earlier / budget.seconds, 0.0, 0
+    saved_at = -math.inf
     while progress < 1:
         for group, peak in zip(groups, peaks, strict=True):
             group["lr"] = peak * min(0.05 + progress / _WARM_UP, 1, (1 - progress) / (1 - _DECAY_FROM))
@@ -74,4 +85,9 @@ def optimise(
         smoothed += (loss.item() - smoothed) / min(steps, 300)
         spent = budget.spent()
         progress = (spent - first) / (1 - first)
+        if state_file and (
+            progress >= 1 or (spent - saved_at) * budget.seconds > _SECONDS_BETWEEN_CHECKPOINTS
+        ):
+            checkpoint.save(state_file, optimisers, spent * budget.seconds)
+            saved_at = spent
         budget.report(min(spent, 1), smoothed)

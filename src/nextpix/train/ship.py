@@ -56,6 +56,8 @@ def _sources(corpus: Path, commands: list[str]) -> list[str]:
             places = [f"corpus/{row['split']}/{middle}{row['file']}" for middle in (f"{row['kind']}/", "")]
             place = next((at for at in places if (corpus / at.removeprefix("corpus/")).exists()), "")
             if any(fnmatchcase(place, word) or fnmatchcase(place, f"{word}/*") for word in patterns):
+                if row["licence"] in ("", "not stated"):
+                    raise SettingsError(f"the manifest states no licence for {place}; train without it")
                 groups[row["licence"], row["credit"]].add(row["source"])
     if not groups:
         raise SettingsError(f"the commands name no file of {corpus / 'manifest.csv'}")

@@ -1,4 +1,4 @@
-"""What a new intensity model may look at. Each list has the most useful first, and a design takes its start."""
+"""What a new intensity model may look at. Each list has the most useful first."""
 
 import math
 

@@ -1,6 +1,8 @@
 """Fits the network and its mixtures, first in floats and then with the rounding in the loop."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,19 +37,22 @@ def fit(
     variety: float = 0.0,
     rate: float | None = None,
     batch: int = 4096,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Give the bound that the model will be used with, if any. `variety=1` trains for all sorts of data."""
+    if type(batch) is not int or batch < examples.BUNDLE:
+        raise SettingsError(f"batch must be a whole number of at least {examples.BUNDLE}, not {batch!r}")
     settings = Settings.of(abs_error=abs_error, rel_error=rel_error)
-    random = np.random.default_rng(budget.seed)
     rate = rate or (6e-3 if start is None else 2e-3)
     start = start or _untrained(design.DESIGNS[level], arrays, settings)
     stack = QuantisedStack.from_model(start).to(budget.device)
     mixtures = Mixtures(start.params["skews"] > 1, start.tensors.get("family")).to(budget.device)
     adaptation = Adaptation(len(arrays), start).to(budget.device)
     size = int(min(budget.seconds * _POOL_PER_SECOND, _LARGEST_POOL)) + batch
-    bundles = max(batch // examples.BUNDLE, 1)
+    bundles = batch // examples.BUNDLE
 
     def batches() -> Iterator[list[Tensor]]:
+        random = np.random.default_rng([budget.seed, int(budget.earlier)])
         while pool := examples.gather(arrays, start, size, settings, variety, random):
             adaptation.forget()
             columns = [torch.from_numpy(column).to(budget.device) for column in pool]
@@ -68,7 +73,10 @@ def fit(
         return (bits.view(bundles, -1).mean(1) * weights).sum() / weights.sum()
 
     parameters = [*stack.parameters(), *mixtures.parameters(), *adaptation.parameters()]
-    optimise(parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, stack.hidden_weights())
+    state_file = Path(str(checkpoint)) if checkpoint else None
+    optimise(
+        parameters, batch_loss, budget, rate, 0.01, stack.clip_weights, stack.hidden_weights(), state_file
+    )
     return _export(start.params, start.tensors, stack, mixtures)
 
 

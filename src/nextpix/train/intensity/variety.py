@@ -8,6 +8,7 @@ from nextpix.settings import Settings
 from nextpix.train.data import random_region
 
 _LARGEST_VALUE = 1e9  # beyond it lie only fill values
+_LONGEST_SIDE = 2048  # filters are square matrices
 
 
 def varied(array: np.ndarray, settings: Settings, random: Generator) -> tuple[np.ndarray, Settings]:
@@ -25,7 +26,7 @@ def varied(array: np.ndarray, settings: Settings, random: Generator) -> tuple[np
         return _as_a_camera_stores(array, random), settings
     if draw < 0.1:
         return array, Settings.of(abs_error=float(random.integers(1, 5)))
-    if draw < 0.55 and finite.size == array.size:
+    if draw < 0.55 and finite.size == array.size and max(array.shape) <= _LONGEST_SIDE:
         changes = [_exposed, _exposed, _resampled, _resampled, _patterned, _clipped, _through_jpeg]
         array = np.rint(changes[random.integers(len(changes))](array.astype(np.float64), random))
         array = array.astype(np.int64)
