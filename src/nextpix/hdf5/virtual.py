@@ -80,14 +80,14 @@ def _open_source(source: VirtualSource, access: h5p.PropFAID) -> Iterator[h5d.Da
     folders = [str(source.holder.parent), *source.folders, *prefixes.split(os.pathsep), ""]
     is_numbered = "%b" in f"{source.file}/{source.dataset}".replace("%%", "")
     for block in itertools.count() if is_numbered else [0]:
-        file, name = _with_number(source.file, block), _with_number(source.dataset, block)
+        file, name = with_number(source.file, block), with_number(source.dataset, block)
         paths = [Path(folder, tail) for tail in (file, Path(file).name) for folder in folders]
         if not (found := list(_open_datasets([source.holder] if file == "." else paths, name, access))):
             return
         yield from found
 
 
-def _with_number(pattern: str, block: int) -> str:
+def with_number(pattern: str, block: int) -> str:
     return "%".join(part.replace("%b", str(block)) for part in pattern.split("%%"))
 
 

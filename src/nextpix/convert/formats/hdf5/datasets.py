@@ -161,12 +161,13 @@ class Datasets:
             ) from error
 
     def _decode(self, array: Array, words: tuple[int, ...], region: Region) -> np.ndarray:
-        """What HDF5 would do with the nextpix filter, but for several chunks at a time."""
+        """What HDF5 would do with the nextpix filter, but outside its lock, and so on several threads."""
         from nextpix.hdf5 import filter
         from nextpix.runtime.threads import parallel_map, thread_count
 
         cells = list(grid.overlapping(region, array.grain))
-        if len(cells) < 2 or thread_count() < 2 or not array.ordinary or array.list_chunks() is not None:
+        stored = array.list_chunks() if thread_count() > 1 and array.ordinary else set()
+        if stored is not None and not stored.issuperset(cells):
             return self._read(array, region)
         dataset, values = self._source.open(array.path), np.empty(grid.extent(region), array.dtype)
 

@@ -65,18 +65,11 @@ class ZarrTarget:
         """Each array is made as the root of a store of its own, so zarr never has to parse its name."""
         for name in DOCUMENTS[self._format]:
             self._file(join(array.path, name)).unlink(missing_ok=True)
-        options: dict[str, Any] = {
-            "store": zarr.storage.LocalStore(self._file(array.path)),
-            "shape": array.shape,
-            "dtype": "variable_length_bytes" if array.dtype == object else array.dtype,
-            "zarr_format": self._format,
-            "fill_value": array.fill,
-            "attributes": array.attrs,
+        options = description_of(array, self._format) | {
+            "store": zarr.storage.LocalStore(self._file(array.path))
         }
         if self._format == 3:
-            if array.dtype.kind == "V":  # zarr's own default fails for a record with a field of raw bytes
-                options["fill_value"] = np.zeros((), array.dtype)[()]
-            return options | {"dimension_names": array.dims or None}
+            return options
         usual = "/" if self._view.made and not self._view.is_dataset else "."  # as OME-Zarr 0.4 asks
         separator = self._source.separators.get(array.path) if self._source else None
         return options | {"chunk_key_encoding": {"name": "v2", "separator": separator or usual}}
@@ -201,6 +194,22 @@ class ZarrTarget:
 
     def close(self) -> None:
         pass
+
+
+def description_of(array: Array, zarr_format: int | None) -> dict[str, Any]:
+    """The arguments of `zarr.create_array` that say what an array is, and not how it is stored."""
+    options: dict[str, Any] = {
+        "shape": array.shape,
+        "dtype": "variable_length_bytes" if array.dtype == object else array.dtype,
+        "zarr_format": zarr_format,
+        "fill_value": array.fill,
+        "attributes": array.attrs,
+    }
+    if zarr_format == 2:
+        return options
+    if array.dtype.kind == "V":  # zarr's own default fails for a record with a field of raw bytes
+        options["fill_value"] = np.zeros((), array.dtype)[()]
+    return options | {"dimension_names": array.dims or None}
 
 
 def _has_plain_fill(array: zarr.Array) -> bool:
