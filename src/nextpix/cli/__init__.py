@@ -14,6 +14,7 @@ from nextpix.cli.doctor import doctor, plugin_path
 from nextpix.cli.estimate import estimate
 from nextpix.cli.info import info
 from nextpix.cli.pictures import filters, sample
+from nextpix.cli.serve import serve
 from nextpix.cli.terminal import print_json, say
 from nextpix.cli.train import train
 from nextpix.cli.verify import verify
@@ -55,6 +56,7 @@ for _command in (
     info,
     noise,
     advise,
+    serve,
     train,
     sample,
     filters,

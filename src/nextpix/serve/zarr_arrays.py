@@ -1,0 +1,156 @@
+"""A stored zarr array as a plain one of the same format. Each chunk of a shard becomes a chunk of its own.
+
+zarr is only given bytes to decode. Left to itself it would follow any symbolic link, and can take a shard
+that is cut short for fill.
+"""
+
+import copy
+import functools
+import json
+import math
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import zarr
+
+from nextpix import grid
+from nextpix.convert.content.nodes import SideFile
+from nextpix.convert.formats.zarr.source import quietly
+from nextpix.errors import CorruptDataError
+from nextpix.format.chunk import decode_chunk
+from nextpix.grid import Index
+from nextpix.serve.branches import Documents, PlainArray
+from nextpix.serve.files import FileFolder, StoredFile, read
+from nextpix.zarr.storage import settings_of
+
+_UNWRITTEN = 2**64 - 1  # in a shard's index
+_MOST_DOCUMENTS = 64  # one with a user's model takes megabytes
+
+
+@functools.lru_cache(_MOST_DOCUMENTS)
+def document_in(file: StoredFile) -> dict[str, Any]:
+    """Callers must not change it."""
+    document = json.loads(read(file.content()))
+    if not isinstance(document, dict):
+        raise CorruptDataError("its metadata is not a JSON object")
+    return document
+
+
+def is_decoded(document: dict[str, Any]) -> bool:
+    """Text and objects are served as stored. nextpix never codes them, and a pickle could run code."""
+    codecs = json.dumps([document.get(name) for name in ("filters", "compressor")])
+    is_object = document.get("dtype") == "|O" or '"pickle"' in codecs
+    return (
+        "shape" in document
+        and not is_object
+        and document.get("data_type") not in ("string", "bytes", "variable_length_bytes")
+    )
+
+
+class ZarrArray(PlainArray):
+    def __init__(self, folder: FileFolder, documents: Documents, marker: StoredFile) -> None:
+        self.identity, self._folder, self._documents, self._marker = folder, folder, documents, marker
+        stored = document_in(marker)
+        self._sharding = _sharding_of(stored)
+        self.shape, self.chunks = tuple(stored["shape"]), _chunks_of(stored)
+
+    @functools.cached_property
+    def _one_chunk(self) -> zarr.Array:
+        return _array_of_one_chunk(self._marker)
+
+    @property
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        dtype = np.dtype(self._one_chunk.dtype)
+        return dtype if ".zarray" in self._documents else dtype.newbyteorder("<")
+
+    def documents(self) -> Documents:
+        stored = document_in(self._marker)
+        if ".zarray" in self._documents:
+            return self._documents | {".zarray": stored | {"compressor": None, "filters": None, "order": "C"}}
+        return {"zarr.json": _rechunked(stored, [{"name": "bytes", "configuration": {"endian": "little"}}])}
+
+    def key_of(self, index: Index) -> str:
+        return self._one_chunk.metadata.encode_chunk_key(index)
+
+    def values(self, index: Index) -> np.ndarray | None:
+        blob = self._in_shard(index) if self._sharding else self._whole(index)
+        if blob is None:
+            return None
+        if not blob:
+            raise CorruptDataError("it is empty")
+        array = self._one_chunk
+        codecs = [codec for codec in (*array.filters, array.serializer, *array.compressors) if codec]
+        if len(codecs) == 1 and (settings := settings_of(array)):  # without a trip to zarr's event loop
+            return decode_chunk(blob, model=settings.model, expected=(self.chunks, self.dtype))
+        buffer = zarr.buffer.default_buffer_prototype().buffer.from_bytes(blob)
+        store = zarr.storage.MemoryStore({self.key_of((0,) * len(index)): buffer})
+        return np.asarray(zarr.Array(zarr.AsyncArray(array.metadata, zarr.storage.StorePath(store)))[...])
+
+    def _stored(self, index: Index) -> SideFile | None:
+        found: Any = self._folder
+        for name in self.key_of(index).split("/"):
+            if isinstance(found, StoredFile):
+                raise CorruptDataError("a file lies where its folder belongs")
+            if (found := found.get(name)) is None:
+                return None
+        if not isinstance(found, StoredFile):
+            raise CorruptDataError("it is a folder; the array's metadata may name the wrong separator")
+        return found.content(seeks=bool(self._sharding))
+
+    def _whole(self, index: Index) -> bytes | None:
+        stored = self._stored(index)
+        return None if stored is None else read(stored)
+
+    def _in_shard(self, index: Index) -> bytes | None:
+        shard_shape = document_in(self._marker)["chunk_grid"]["configuration"]["chunk_shape"]
+        shard = self._stored(grid.parent(index, self.chunks, shard_shape))
+        if shard is None:
+            return None
+        counts = grid.counts(shard_shape, self.chunks)
+        table = _shard_index(shard, math.prod(counts), self._sharding).reshape(*counts, 2)
+        start, size = table[tuple(at % n for at, n in zip(index, counts, strict=True))].tolist()
+        return None if start == size == _UNWRITTEN else read(shard, start, size)
+
+
+def _shard_index(shard: SideFile, count: int, sharding: dict[str, Any]) -> np.ndarray:
+    as_bytes, *checks = sharding["index_codecs"]
+    size = 16 * count + 4 * len(checks)
+    content = read(shard, 0 if sharding.get("index_location") == "start" else shard.size - size, size)
+    table = content[: 16 * count]
+    if checks and google_crc32c.value(table).to_bytes(4, "little") != content[16 * count :]:
+        raise CorruptDataError("the index of its shard is damaged")
+    return np.frombuffer(table, ">u8" if as_bytes["configuration"]["endian"] == "big" else "<u8")
+
+
+def _sharding_of(document: dict[str, Any]) -> dict[str, Any]:
+    """Empty too for a shard that lies inside other codecs, which must be decoded whole."""
+    match document.get("codecs"):
+        case [{"name": "sharding_indexed", "configuration": sharding}]:
+            match sharding["index_codecs"]:
+                case [{"name": "bytes"}] | [{"name": "bytes"}, {"name": "crc32c"} | "crc32c"]:
+                    return sharding
+    return {}
+
+
+def _chunks_of(document: dict[str, Any]) -> grid.Shape:
+    if "chunks" in document:
+        lengths = document["chunks"]
+    else:
+        lengths = (_sharding_of(document) or document["chunk_grid"]["configuration"])["chunk_shape"]
+    return tuple(max(length, 1) for length in lengths)
+
+
+def _rechunked(document: dict[str, Any], codecs: list[Any]) -> dict[str, Any]:
+    chunk_grid = {"name": "regular", "configuration": {"chunk_shape": list(_chunks_of(document))}}
+    return document | {"chunk_grid": chunk_grid, "codecs": codecs}
+
+
+@functools.lru_cache(_MOST_DOCUMENTS)
+def _array_of_one_chunk(marker: StoredFile) -> zarr.Array:
+    document = document_in(marker)
+    if sharding := _sharding_of(document):
+        document = _rechunked(document, sharding["codecs"])
+    document = copy.deepcopy(document | {"shape": _chunks_of(document)})
+    with quietly():
+        return zarr.Array.from_dict(zarr.storage.StorePath(zarr.storage.MemoryStore()), document)
