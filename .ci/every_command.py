@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import signal
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,7 @@ INSTALLED = {
     "zarr3": not zarr.__version__.startswith("2."),
     "cluster": importlib.util.find_spec("distributed"),
     "plot": importlib.util.find_spec("matplotlib"),
+    "serve": importlib.util.find_spec("aiohttp") and not zarr.__version__.startswith("2."),
     "train": importlib.util.find_spec("torch"),
 }
 # Each with the extra that it needs. Later ones read what earlier ones wrote.
@@ -36,6 +38,7 @@ COMMANDS = [
     ("convert plain.h5 lossy.h5 --abs-error 2", None),
     ("convert plain.h5 cluster.h5 --scheduler {scheduler}", "cluster"),
     ("info from-h5.h5", None),
+    ("serve from-h5.h5", "serve"),
     ("verify from-npy.h5", None),
     ("verify plain.h5 lossy.h5 --plot loss.png", "plot"),
     ("restore from-h5.h5 back.h5", None),
@@ -65,9 +68,16 @@ def write_sources():
     zarr.create(IMAGE.shape, dtype=IMAGE.dtype, store="plain.zarr", **format_2)[...] = IMAGE
 
 
+class Output(io.StringIO):
+    def write(self, text):
+        if text.startswith("http://"):  # the server is up, and only Ctrl-C ends it
+            signal.raise_signal(signal.SIGINT)
+        return super().write(text)
+
+
 def run(command):
     """(exit status, what it printed). In this process, which saves a start for each."""
-    printed = io.StringIO()
+    printed = Output()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         try:
             cli.main(command.split())
