@@ -154,7 +154,7 @@ class _Rebuilding:
         is_sound = all(field.type in _FIELD_TYPES for field in packed.fields)
         if not is_sound or not all(0 <= place <= self._file.size for place in places):
             raise damaged("a compressed part lies outside the file")
-        crc, output = 0, self._output
+        crc, tail, output = 0, b"", self._output
 
         def content() -> Iterator[bytes]:
             nonlocal crc
@@ -166,21 +166,27 @@ class _Rebuilding:
             for _ in self.parts(is_inner=True):
                 pass
             return
+
+        def write(part: bytes) -> int:
+            nonlocal tail
+            tail = (tail + part[-4:])[-4:]
+            return output.write(part)
+
         parts, offset = PACKINGS[packed.method].pack(content(), packed), output.tell()
         if offset != self._moved(packed.offset):
             raise damaged("a compressed part is not where it says")
         if self._file.shifts:
-            size = sum(map(output.write, parts))
+            size = sum(map(write, parts))
             self._shifts.append((packed.offset + packed.size, offset + size - packed.offset - packed.size))
         else:
             size = len(whole := b"".join(parts))
             if size > packed.size:
                 offset = output.seek(self._end + self._end % 2)
                 self._end = offset + size
-            output.write(whole)
+            write(whole)
             output.seek(packed.offset + packed.size)  # what it leaves of its old place reads as zeros
         if self._file.shifts or (offset, size) != (packed.offset, packed.size):
-            values = {"offset": offset, "size": size, "crc": crc}
+            values = {"offset": offset, "size": size, "crc": crc, "tail": int.from_bytes(tail, "little")}
             self._patches += [(field, values.get(field.holds)) for field in packed.fields]
 
     def _moved(self, position: int) -> int:

@@ -123,7 +123,7 @@ class Field:
 
     at: int
     type: str  # such as "<u4"
-    holds: str  # the part's "offset", "size" or "crc"; or any "position" in the file
+    holds: str  # the part's "offset", "size", "crc" or "tail"; or any "position" in the file
 
     def read(self, file: IO[bytes], at: int) -> int:
         file.seek(at)

@@ -32,15 +32,33 @@ def place(file: tifffile.TiffFile, handle: IO[bytes], readers: list[SeriesReader
     rows = np.concatenate([np.zeros((0, 6), np.int64), *_rows(file, readers)])
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     is_packed = rows[:, 5] > 0
-    if is_packed.any() and (danger := _danger(file, handle, readers, rows[is_packed])):
-        rows, unplaced = rows[~is_packed], danger
+    is_framed = is_packed.any() and _are_framed(handle, rows[is_packed], file.filehandle.size)
+    if is_packed.any() and (danger := _danger(file, handle, readers, rows[is_packed], is_framed)):
+        rows, unplaced, is_framed = rows[~is_packed], danger, False
 
     def spans() -> Iterator[Extent | Packed]:
         # Writers may let several segments, such as all the blank ones, share their bytes.
         for _, sharing in itertools.groupby((row.tolist() for row in rows), lambda row: row[:2]):
-            yield from _spans(list(sharing), readers, handle)
+            yield from _spans(list(sharing), readers, handle, is_framed)
 
-    return Placement(spans, is_compressed=bool(rows[:, 5].any()), unplaced=unplaced)
+    return Placement(spans, bool(rows[:, 5].any()), bool(is_framed), unplaced)
+
+
+def _are_framed(handle: IO[bytes], rows: np.ndarray, end: int) -> bool:
+    """As in a cloud-optimised GeoTIFF: each tile lies between its size and a copy of its last four bytes.
+
+    If such tiles are all that follows the first one, they can move up and down with nothing else to mend.
+    """
+    offsets, sizes = rows[:, 0], rows[:, 1]
+    if not np.array_equal(offsets + sizes + 4, [*(offsets[1:] - 4), end]) or sizes.min() < 4:
+        return False
+    for offset, size in rows[:, :2].tolist():
+        leader, last, trailer = (
+            Field(at, "<u4", "").read(handle, at) for at in (offset - 4, offset + size - 4, offset + size)
+        )
+        if (leader, trailer) != (size, last):
+            return False
+    return True
 
 
 def _can_be_placed(key: tifffile.TiffPage) -> bool:
@@ -74,7 +92,7 @@ def _rows(file: tifffile.TiffFile, readers: list[SeriesReader]) -> Iterator[np.n
 
 
 def _spans(
-    sharing: list[list[int]], readers: list[SeriesReader], handle: IO[bytes]
+    sharing: list[list[int]], readers: list[SeriesReader], handle: IO[bytes], is_framed: bool
 ) -> Iterator[Extent | Packed]:
     offset, size, series, number, segment, is_packed = sharing[0]
     reader = readers[series]
@@ -113,6 +131,8 @@ def _spans(
         handle.seek(offset + 1)
         settings["level"] = _ZLIB_LEVELS[int.from_bytes(handle.read(1)) >> 6]
     fields = tuple(field for row in sharing for field in _fields(readers[row[2]].pages[row[3]], row[4]))
+    if is_framed:
+        fields += Field(offset - 4, "<u4", "size"), Field(offset + size, "<u4", "tail")
     yield Packed(offset, size, method, extents, settings, fields)
 
 
@@ -128,9 +148,9 @@ def _fields(page: Page, segment: int) -> Iterator[Field]:
 
 
 def _danger(
-    file: tifffile.TiffFile, handle: IO[bytes], readers: list[SeriesReader], rows: np.ndarray
+    file: tifffile.TiffFile, handle: IO[bytes], readers: list[SeriesReader], rows: np.ndarray, is_framed: bool
 ) -> str | None:
-    """Why a compressed segment that comes out longer could not be moved to the end of the file."""
+    """Why a compressed segment that comes out longer could not be moved."""
     worst = rows[:, 5] * 3 // 2 + 128  # LZW's, on noise
     end = file.filehandle.size + min(int(worst.sum()), 3 * int(rows[:, 1].sum()))
     firsts = np.unique(rows[:, 2:4], axis=0, return_index=True)[1]
@@ -140,22 +160,21 @@ def _danger(
             return "its compressed samples have no ordinary table of offsets"
         if end > np.iinfo(tables[0][1]).max or worst[first] > np.iinfo(tables[1][1]).max:
             return "compressed anew, it could outgrow its table of offsets, as happens near TIFF's 4 GiB"
-    if (
-        file.is_lsm
-        or file.is_ndpi
-        or _has_own_table(_parts_outside(handle, _known_ranges(file, readers, False)), rows, firsts)
-    ):
+    known = _known_ranges(file, readers, False)
+    if is_framed:
+        known = np.vstack([known, [rows[0, 0] - 4, file.filehandle.size - rows[0, 0] + 4]])
+    if file.is_lsm or file.is_ndpi or _has_own_table(_parts_outside(handle, known), rows, firsts, is_framed):
         return "it has its own table of where its compressed samples lie"
     return None
 
 
-def _has_own_table(parts: Iterator[bytes], rows: np.ndarray, firsts: np.ndarray) -> bool:
+def _has_own_table(parts: Iterator[bytes], rows: np.ndarray, firsts: np.ndarray, is_framed: bool) -> bool:
     """Whether these bytes repeat the segments' offsets, in binary or as text. `firsts` start the pages."""
     offsets, low_words = set(rows[:, 0].tolist()), set((rows[:, 0] % 2**32).tolist())
     as_numbers, as_text = set[int](), set[int]()
     has_own_table = False
     for part in parts:
-        has_own_table |= b"BLOCK_LEADER=" in part  # GDAL repeats each tile's size before it
+        has_own_table |= not is_framed and b"BLOCK_LEADER=" in part  # GDAL's frames, but not only those
         for order, start in itertools.product("<>", range(min(len(part) - 3, 4))):
             words = np.frombuffer(part, order + "u4", (len(part) - start) // 4, start)
             as_numbers |= low_words.intersection(words.tolist())
