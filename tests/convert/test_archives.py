@@ -283,3 +283,15 @@ def test_a_lossy_tree_keeps_its_record_of_loss_through_every_step(tree, tmp_path
     for name in ("again", "exact"):
         assert restore(tmp_path / name, tmp_path / f"{name} back").ok
         assert info(tmp_path / f"{name} back/run/raw.tif")[0].arrays[0].loss == {"abs_error": 2}
+
+
+def test_an_archive_made_of_stores_says_nothing_of_their_originals_permissions(tmp_path):
+    """As when an archive of release 0.1.0, which recorded none, is converted again."""
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/a.npy", image((80, 80)))
+    convert(tmp_path / "in", tmp_path / "first", level="fast")
+    restore(tmp_path / "first", tmp_path / "stores", to="zarr")
+    convert(tmp_path / "stores", tmp_path / "again", level="fast")
+    assert verify(tmp_path / "in", tmp_path / "again").ok
+    (tmp_path / "in/a.npy").chmod(0o600)
+    assert "other permissions" in verify(tmp_path / "in", tmp_path / "first").files[0].unverified[0].text

@@ -221,6 +221,7 @@ def _check_against(
             results.append(Pair(item.source, path, True, entry, sources, target, item.listed_checksum))
             if (
                 entry
+                and entry.source == posixpath.basename(item.name)  # or it was made of an earlier store
                 and entry.status
                 and item.status
                 and not item.entry
