@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from nextpix.convert import places
-from nextpix.convert.content.nodes import ZARR_MARKERS, Array, Note, SideFile, Source, join
+from nextpix.convert.content.nodes import ZARR_MARKERS, Array, Note, SideFile, Source, join, reading
 from nextpix.convert.formats.format import FileSource, Format, StoreFormat
 from nextpix.convert.recipes.spans import Extent, Placement
 from nextpix.errors import MissingLibraryError, NextpixError, SettingsError
@@ -46,8 +46,8 @@ class OneOpenAtATime(contextlib.ExitStack):
         return self._open
 
     def read(self, location: str, path: str, region: Region) -> np.ndarray:
-        with self._lock:
-            return self.source(location).nodes[path].read(region)  # type: ignore[attr-defined]
+        with self._lock, reading(location):
+            return self.source(location).nodes[path].reader(region)  # type: ignore[attr-defined]
 
 
 class FolderSource(FileSource):

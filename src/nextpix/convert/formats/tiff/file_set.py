@@ -28,8 +28,7 @@ def names_of(path: str) -> tuple[str, ...]:
     if places.is_url(path) or formats.detect(path) is not formats.TIFF:
         return ()
     names = _described_by(*_metadata_of(path))[1]
-    is_sound = places.name_of(path) in names and all(os.path.basename(name) == name for name in names)
-    return names if len(names) > 1 and is_sound else ()
+    return names if len(names) > 1 and places.name_of(path) in names else ()
 
 
 def _metadata_of(path: str) -> tuple[str, object]:
@@ -56,7 +55,8 @@ def _described_by(path: str, stamp: object) -> tuple[str, tuple[str, ...]]:
     xml = _xml_in(path, stamp)
     found = re.findall(r"<(?:\w+:)?UUID\b[^>]*\bFileName=([\"'])(.*?)\1", xml)
     names = sorted({html.unescape(name) for _, name in found}, key=places.in_natural_order)
-    return xml, tuple(dict.fromkeys([*names, places.name_of(path)]))
+    are_beside_it = all(os.path.basename(name) == name for name in names)
+    return xml, tuple(dict.fromkeys([*names, places.name_of(path)] if are_beside_it else ()))
 
 
 def load(series: FileSource) -> dict[str, Callable[[], AbstractContextManager[Placement]]]:

@@ -90,6 +90,13 @@ class SeriesReader:
             return
         self._match_axes(shape)
         self.runs = [page.file is file and page.is_one_run for page in self.pages]
+        for page, is_run in zip(self.pages, self.runs, strict=True):
+            sizes = [key.nbytes] if is_run else page.sizes[: grid.count(key.shaped, self.cell)]
+            segments = zip(page.offsets, sizes, strict=False)
+            if any(
+                offset and size and offset + size > page.file.filehandle.size for offset, size in segments
+            ):
+                raise CorruptDataError("the file is cut short")
         self.array.measure = lambda: sum(sum(page.sizes) for page in self.pages)
         if not all(self.runs):
             self.array.chunks = grid.extent(self.in_series(0, self.region_of(0)))
@@ -178,8 +185,6 @@ class SeriesReader:
             with np.errstate(all="ignore"):
                 return np.broadcast_to(np.array(attributes.no_data(key) or 0).astype(key.dtype), shape)
         with self._lock, reopened(page.file.filehandle):
-            if offset + size > page.file.filehandle.size:
-                raise CorruptDataError("the file is cut short")
             page.file.filehandle.seek(offset)
             content = page.file.filehandle.read(size)
         is_known = has_plain_samples(key) and (

@@ -105,7 +105,24 @@ def _open_with_all_pages(source: FileSource, alone: bool, xml: str | None) -> ti
 def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
     local = not places.is_url(source.location)
     handle = source.location if local else source.enter_context(places.open_binary(source.location))
-    return source.enter_context(tifffile.TiffFile(handle, **flags))
+    return source.enter_context(_TiffFile(handle, **flags))
+
+
+class _FilesOfASet(dict[Any, tifffile.TiffFile]):
+    """Each may repeat the whole OME-XML. Its end is enough for tifffile to know it as that."""
+
+    def __setitem__(self, uuid: Any, file: tifffile.TiffFile) -> None:
+        page = file.pages.first
+        if not isinstance(file, _TiffFile) and page.is_ome:
+            page.tags["ImageDescription"].value = page.description = page.description[-32:]
+        super().__setitem__(uuid, file)
+
+
+class _TiffFile(tifffile.TiffFile):  # type: ignore[misc]
+    """tifffile keeps a set's files in `_files` as it opens them. Should that change, it only costs memory."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _FilesOfASet(value) if name == "_files" else value)
 
 
 def _stray_pages(file: tifffile.TiffFile) -> list[Any]:
