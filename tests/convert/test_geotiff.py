@@ -142,3 +142,45 @@ def test_without_rasterio_the_system_is_its_code(tmp_path, monkeypatch):
         assert "nextpix[formats]" in checked(tmp_path / "own.tif", tmp_path / "own.zarr").notes[0].text
     assert xarray.open_zarr(tmp_path / "t.zarr").rio.crs == "EPSG:32633"
     assert verify(tmp_path / "a.tif", tmp_path / "t.zarr").ok
+
+
+def tiles_of(path):
+    with tifffile.TiffFile(path) as file:
+        return [
+            pair for page in file.pages for pair in zip(page.dataoffsets, page.databytecounts, strict=True)
+        ]
+
+
+@pytest.mark.parametrize("loss", [{}, {"abs_error": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"compress": "deflate", "predictor": 2, "level": 2, "bigtiff": "yes"}, {"compress": "zstd"}],
+)
+def test_a_cloud_optimised_file_stays_so(tmp_path, options, loss):
+    (tmp_path / "in").mkdir()
+    source, back, values = tmp_path / "in/a.tif", tmp_path / "back/a.tif", image((1, 300, 280))
+    about = {"driver": "COG", "blocksize": 128, "height": 300, "width": 280, "count": 1, "dtype": "uint16"}
+    with rasterio.open(source, "w", **about, **UTM, **options) as file:
+        file.write(values)
+        file.write_mask(mask := np.tri(300, 280, dtype=bool))
+    report = checked(source.parent, tmp_path / "out", to="zarr", **loss)
+    assert report.verdict == ("lossy" if loss else "same content") and "recipe" not in str(report.notes)
+    assert restore(tmp_path / "out", back.parent).ok and verify(tmp_path / "out", back.parent).ok
+    with rasterio.open(back) as file:
+        assert abs(file.read().astype(int) - values).max() == loss.get("abs_error", 0)
+        assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and file.overviews(1) == [2, 4]
+        assert np.array_equal(file.read_masks(1) > 0, mask) and file.read(out_shape=(1, 75, 70)).any()
+    content, tiles = back.read_bytes(), tiles_of(back)
+    assert np.array_equal(np.argsort(tiles, 0)[:, 0], np.argsort(tiles_of(source), 0)[:, 0])
+    assert len(content) == min(tiles)[0] - 4 + sum(size + 8 for _, size in tiles)
+    for start, size in tiles:
+        assert content[start - 4 : start] == size.to_bytes(4, "little")
+        assert content[start + size - 4 : start + size] == content[start + size : start + size + 4]
+
+
+def test_a_cloud_optimised_file_with_more_after_its_tiles_is_copied(tmp_path):
+    (tmp_path / "in").mkdir()
+    geotiff(tmp_path / "in/a.tif", driver="COG")
+    with open(tmp_path / "in/a.tif", "ab") as file:
+        file.write(b"more")
+    assert checked(tmp_path / "in", tmp_path / "out").verdict == "copied"

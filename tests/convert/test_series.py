@@ -1,5 +1,6 @@
 """Numbered planes and OME-TIFF sets become one array, and each file still comes back by itself."""
 
+import gc
 import itertools
 import os
 import resource
@@ -10,13 +11,16 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from astropy.io import fits
 from convert.samples import content_of, image, run, run_python
 from convert.test_removing_sources import files_in, killed_at
 from convert.trees import bytes_in, description
 from PIL import Image
+from skimage.filters import gaussian
 
 import nextpix
 from nextpix.convert import convert, estimate, open_arrays, restore, verify
+from nextpix.format import models
 
 STACK = image((12, 64, 72))
 FAST = {"level": "fast", "jobs": 1}
@@ -353,3 +357,91 @@ def test_a_set_that_lacks_a_file_is_converted_file_by_file(tmp_path):
     (ome_set(tmp_path / "in", "each") / "top.ome.tif").unlink()
     assert [file.members for file in convert(tmp_path / "in", tmp_path / "out", **FAST).files] == [[], []]
     assert comes_back(tmp_path / "in", tmp_path / "out")
+
+
+def test_a_set_is_in_memory_with_one_copy_of_its_xml(tmp_path):
+    ome_set(tmp_path / "in", "each")
+    for path in (tmp_path / "in").iterdir():
+        tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace("</OME>", " " * 2**20 + "</OME>"))
+    with open_arrays(tmp_path / "in/top.ome.tif") as arrays:
+        gc.collect()
+        pages = [one for one in gc.get_objects() if type(one) is tifffile.TiffPage and one.index == 0]
+        long = {page.parent.filename for page in pages if len(page.description) > 2**20}
+        assert long == {"top.ome.tif"} and len({page.parent.filename for page in pages}) >= 3
+        assert np.array_equal(arrays[""][...], STACK[:6].reshape(2, 3, 64, 72))
+
+
+def test_a_smooth_volume_gains_from_the_planes_before(tmp_path):
+    volume = gaussian(np.random.default_rng(0).normal(size=(16, 96, 96)), (3, 1, 1))
+    volume = (9000 + 1000 * volume / volume.std()).astype("u2")
+    convert(planes(tmp_path / "in", range(1, 17), stack=volume), tmp_path / "out", **FAST)
+    assert bytes_in(tmp_path / "out") < 0.9 * sum(len(nextpix.encode(one, level="fast")) for one in volume)
+
+
+def test_a_users_model_is_stored_once(tmp_path):
+    shipped = nextpix.load_model("intensity-fast")
+    name = next(name for name in shipped.tensors if "bias" in name)
+    mine = models.Model(shipped.role, shipped.params, {**shipped.tensors, name: shipped.tensors[name] + 1})
+    (model := tmp_path / "mine.onnx").write_bytes(models.to_onnx(mine))
+    tree = planes(tmp_path / "in")
+    for target, more in {"shipped": {}, "own": {"model": model}}.items():
+        assert convert(tree, tmp_path / target, to="zarr", chunks=(4, 64, 72), jobs=1, **more).ok
+    assert 0.2 < (bytes_in(tmp_path / "own") - bytes_in(tmp_path / "shipped")) / model.stat().st_size < 1.5
+    model.unlink()
+    assert comes_back(tree, tmp_path / "own")
+
+
+@pytest.mark.parametrize(("source", "target"), [("in", "out"), ("in", "s.ome.zarr"), ("exact", "out")])
+def test_labels_among_the_planes_stay_exact(tmp_path, source, target):
+    labels = np.random.default_rng(0).integers(0, 400, (4, 4), "u2").repeat(16, 0).repeat(18, 1)
+    tree = planes(tmp_path / "in", range(1, 41))
+    planes(tree, [37], stack=[labels])
+    convert(tree, tmp_path / "exact", **FAST)
+    (report,) = convert(tmp_path / source, tmp_path / target, abs_error=2, **FAST).files
+    assert report.verdict == "exact" and "img_37.tif looks like labels" in report.notes[-1].text
+
+
+def fits_frames(folder, stack, kinds=None):
+    folder.mkdir()
+    for number, plane in enumerate(stack):
+        cards = {"DATAMIN": int(plane.min()), "DATAMAX": int(plane.max())}
+        cards |= {"IMAGETYP": kinds[number]} if kinds else {}
+        fits.PrimaryHDU(plane, fits.Header(cards)).writeto(folder / f"im{number}.fits")
+    return folder
+
+
+def test_frames_join_with_their_own_valid_ranges_and_keep_them(tmp_path):
+    stack = STACK + 7 * np.arange(12, dtype="u2")[:, None, None]
+    convert(fits_frames(tmp_path / "in", stack), tmp_path / "exact", **FAST)
+    assert stores_in(tmp_path / "exact") == {"im0-11.zarr": stack.shape}
+    convert(tmp_path / "exact", tmp_path / "out", abs_error=20, **FAST)
+    values = zarr.open_array(tmp_path / "out/im0-11.zarr")[...]
+    assert abs(values.astype(int) - stack).max() == 20
+    assert (values.min((1, 2)) >= stack.min((1, 2))).all() and (values.max((1, 2)) <= stack.max((1, 2))).all()
+
+
+def test_frames_with_too_many_valid_ranges_become_lossy_one_by_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("nextpix.stores.conventions._MOST_RANGES", 2)
+    tree = fits_frames(tmp_path / "in", STACK[:4] + np.arange(4, dtype="u2")[:, None, None] * 50)
+    assert [one.verdict for one in convert(tree, tmp_path / "out", abs_error=9, **FAST).files] == [
+        "lossy"
+    ] * 4
+
+
+def test_calibration_frames_stay_apart_and_exact(tmp_path):
+    kinds = ["LIGHT", "Dark Frame", "object", "BIAS", "Light Frame", "FLAT", "LIGHT"]
+    report = convert(fits_frames(tmp_path / "in", STACK[:7], kinds), tmp_path / "out", abs_error=3, **FAST)
+    assert [(one.verdict, len(one.members)) for one in report.files] == [("lossy", 4)] + [("exact", 0)] * 3
+
+
+def test_damaged_files_in_a_folder_that_becomes_one_store(tmp_path):
+    tree = planes(tmp_path / "in", compression="zlib")
+    content = (tree / "img_2.tif").read_bytes()
+    (tree / "img_2.tif").write_bytes(content[:1000] + bytes(100) + content[1100:])
+    with pytest.raises(nextpix.CorruptDataError, match=r"img_2\.tif"):
+        convert(tree, tmp_path / "s.zarr", **FAST)
+    (tree / "img_2.tif").write_bytes(content[:-1000])
+    (report,) = convert(tree, tmp_path / "s.zarr", **FAST).files
+    assert any(note.path == "img_2.tif" and "cut short" in note.text for note in report.notes)
+    assert verify(tree, tmp_path / "s.zarr").ok and restore(tmp_path / "s.zarr", tmp_path / "back").ok
+    assert (tmp_path / "back/in/img_2.tif").read_bytes() == content[:-1000]

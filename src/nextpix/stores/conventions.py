@@ -15,6 +15,10 @@ from nextpix.grid import Region
 from nextpix.settings import BOUNDS, Settings
 
 SATURATION = "saturation_value"  # in stored units; no other value may be rounded to it
+PYRAMID_LEVEL = "pyramid_level"  # 1 and up for a smaller copy of another array
+SERIES_FILES = "series_files"  # of an array that was joined from files: the name of each plane's
+SERIES_RANGES = "series_valid_ranges"  # and each `[valid_min, valid_max]` among them, if those differ
+_MOST_RANGES = 256  # each chunk's header has their ends
 # Compared in lower case and without underscores.
 _NO_DATA = {"fillvalue", "missingvalue", "nodata", "nodatavalue", "nodatavals", "gdalnodata", "blank"}
 _BIG_DATA_VIEWER = re.compile(r"(^|/)t\d{5}/s\d+/\d+/cells$")
@@ -113,6 +117,7 @@ def keeping_meaning(settings: Settings, variable: Variable) -> Settings:
     keep, dtype = no_data_values(variable.attributes), _dtype_as_read(variable)
     keep += _numbers(variable.attributes.get(SATURATION))
     valid, limits = _valid_range(variable, dtype)
+    limits += _ends_of_its_planes(variable, dtype)
     if offset or (scale != 1 and not settings.loss.keys() & BOUNDS):  # a bound spares a stored 0 anyway
         limits += _zero(scale, offset)
     if dtype.kind in "iu":  # whole numbers, which a codec stores in fewer bytes
@@ -181,6 +186,20 @@ def _valid_range(variable: Variable, dtype: np.dtype) -> tuple[tuple[float, floa
     limits = [end for low, high in readings for end in (low, low - margin, high, high + margin)]
     hull = (min(ends), max(ends)) if len(readings) > 1 else (-math.inf, math.inf)
     return hull, list(filter(math.isfinite, limits))
+
+
+def _ends_of_its_planes(variable: Variable, dtype: np.dtype) -> Iterator[float]:
+    """A value that crosses none of them stays in the range of its own file."""
+    ranges = variable.attributes.get(SERIES_RANGES, ())
+    if len(ranges) > _MOST_RANGES:
+        raise SettingsError(
+            f"the planes of {variable.name!r} have {len(ranges)} valid ranges, more than a lossy array can "
+            "respect; convert its files with --no-series"
+        )
+    for low, high in ranges:
+        own = {**variable.attributes, "valid_min": low, "valid_max": high}
+        valid, limits = _valid_range(replace(variable, attributes=own), dtype)
+        yield from filter(math.isfinite, (*valid, *limits))
 
 
 def _readings_of_range(variable: Variable, dtype: np.dtype) -> list[tuple[float, float]]:

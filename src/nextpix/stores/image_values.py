@@ -14,6 +14,7 @@ from nextpix.stores.conventions import Variable, no_data_values, packing
 _WINDOW = 512  # samples along a side
 _MOST_WINDOWS = 32
 _MOST_CHANNELS = 8
+_PLANES_AT_ONCE = 32
 _ENOUGH_EDGES = 20_000  # between unequal neighbours
 _FEW_VALUES = 64
 _FEW_CLASSES = 16
@@ -49,6 +50,10 @@ def _window(image: Variable, index: Iterable[Any]) -> np.ndarray:
     assert image.read is not None
     region = grid.region_of(tuple(map(int, index)), _cell(image), image.shape)
     stored = np.asarray(image.read(region)).reshape([grid.extent(region)[n] for n in image_axes(image.shape)])
+    return _without_marks(image, stored)
+
+
+def _without_marks(image: Variable, stored: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         marks = np.array(
             no_data_values(image.attributes), stored.dtype if stored.dtype.kind == "f" else float
@@ -61,13 +66,50 @@ def has_channel_of_labels(image: Variable) -> bool:
     counts = grid.counts(image.shape, _cell(image))
     for axis, length in enumerate(image.shape):
         for channel in range(length) if 1 < length <= _MOST_CHANNELS and _cell(image)[axis] == 1 else ():
-            plane = [_window(image, (channel if n == axis else count // 2 for n, count in enumerate(counts)))]
-            distinct = np.unique(plane[0][plane[0] >= 0])  # without a detector's flags
-            if len(distinct) > 1 and not (distinct % 1).any():
-                ranks = np.unique(_neighbours(plane), return_inverse=True)[1].reshape(2, -1)
-                if _flatness(ranks[0], ranks[1]) > 0.7 and doubt_about(image, plane):
-                    return True
+            middle = (channel if n == axis else count // 2 for n, count in enumerate(counts))
+            if _is_of_labels(image, _window(image, middle)):
+                return True
     return False
+
+
+def plane_of_labels(image: Variable) -> int | None:
+    """The number of the first such plane, by the middle of each. Several are read at once, as in a chunk."""
+    assert image.read is not None
+    inner = image_axes(image.shape)
+    outer = [axis for axis in range(len(image.shape)) if axis not in inner]
+    if not outer:
+        return None
+    longest = max(outer, key=image.shape.__getitem__)
+    cell = tuple(_PLANES_AT_ONCE if axis == longest else side for axis, side in enumerate(_cell(image)))
+    middle = tuple(
+        slice(max(length - _WINDOW, 0) // 2, min((length + _WINDOW) // 2, length))
+        if axis in inner
+        else slice(0, length)
+        for axis, length in enumerate(image.shape)
+    )
+    for region in grid.tiles(middle, cell):
+        planes = np.moveaxis(np.asarray(image.read(region)), longest, 0)
+        for number, plane in enumerate(planes.reshape(-1, *(grid.extent(region)[axis] for axis in inner))):
+            if _has_flat_objects(plane) and _is_of_labels(image, _without_marks(image, plane)):
+                index = [region[axis].start + number * (axis == longest) for axis in outer]
+                return int(np.ravel_multi_index(index, [image.shape[axis] for axis in outer]))
+    return None
+
+
+def _has_flat_objects(plane: np.ndarray) -> bool:
+    """A quick first look, which noise fails even on a flat background."""
+    is_object = plane[:, 1:] != plane.min()
+    return bool(
+        2 * np.count_nonzero(is_object & (plane[:, 1:] == plane[:, :-1])) > np.count_nonzero(is_object)
+    )
+
+
+def _is_of_labels(image: Variable, window: np.ndarray) -> bool:
+    distinct = np.unique(window[window >= 0])  # without a detector's flags
+    if len(distinct) < 2 or (distinct % 1).any():
+        return False
+    ranks = np.unique(_neighbours([window]), return_inverse=True)[1].reshape(2, -1)
+    return _flatness(ranks[0], ranks[1]) > 0.7 and doubt_about(image, [window]) is not None
 
 
 def could_be_codes(image: Variable, sample: list[np.ndarray]) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from nextpix.stores import image_values
-from nextpix.stores.conventions import Variable, packing
+from nextpix.stores.conventions import SERIES_FILES, Variable, packing
 
 _NAMING_GEOMETRY = ("coordinates", "bounds", "climatology", "cell_measures")
 _DECLARING = {"flag_values", "flag_masks", "flag_meanings", "image-label", "_CoordinateAxisType"}
@@ -131,10 +131,13 @@ def doubt_about(image: Variable) -> str | None:
             return "it is described as labels or quality bits"
     if not sample:
         return None
-    doubt = image_values.doubt_about(image, sample)
-    if not (doubt or image_values.has_physical_units(image)) and image_values.has_channel_of_labels(image):
-        return "one of its channels looks like labels"
-    return doubt
+    if (doubt := image_values.doubt_about(image, sample)) or image_values.has_physical_units(image):
+        return doubt
+    files = image.attributes.get(SERIES_FILES)
+    if files and (number := image_values.plane_of_labels(image)) is not None:
+        is_known = image.shape[:-2] == (len(files),)
+        return f"{files[number] if is_known else 'one of its planes'} looks like labels"
+    return "one of its channels looks like labels" if image_values.has_channel_of_labels(image) else None
 
 
 def _words(name: str) -> str:

@@ -15,7 +15,7 @@ from nextpix.errors import SettingsError
 from nextpix.format.noise import Noise
 from nextpix.settings import BOUNDS, NO_NOISE, WRITE_ONCE, Settings, checked
 from nextpix.stores.bounds_file import read_bounds
-from nextpix.stores.conventions import Variable, no_data_values
+from nextpix.stores.conventions import PYRAMID_LEVEL, Variable, no_data_values
 from nextpix.stores.images import candidate_images, doubt_about
 
 Say = Callable[[Variable, str], None]
@@ -154,6 +154,7 @@ class Request:
                 (say or _warn)(variable, f"stays exact, as {doubt}; to make it lossy, give its exact name")
                 spared.add(variable.name)
         images = [image for image in candidates if image.name not in spared]
+        images = [image for image in images if not image.attributes.get(PYRAMID_LEVEL)]
         for rule in self.rules:
             if rule.pattern is None and len(images) > 1:
                 raise SettingsError(

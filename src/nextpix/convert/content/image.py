@@ -15,10 +15,11 @@ import numpy as np
 
 from nextpix.convert.content import units
 from nextpix.convert.content.nodes import Array, Node
+from nextpix.stores.conventions import PYRAMID_LEVEL
 
 _SIZE, _TIME_STEP = "PhysicalSize", "TimeIncrement"
 _NAMES, _COLOURS, _WINDOWS = "channel_names", "channel_colors", "channel_windows"
-_SAMPLES, _LEVEL, _LABELS = "sample_order", "pyramid_level", "image-label"
+_SAMPLES, _LABELS = "sample_order", "image-label"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def describe(array: Array, image: Image) -> None:
         _COLOURS: any(colours) and colours,
         _WINDOWS: all(window and all(map(math.isfinite, window)) for window in windows) and windows,
         _SAMPLES: image.samples,
-        _LEVEL: int(image.level),
+        PYRAMID_LEVEL: int(image.level),
         _LABELS: image.is_labels,
     }
     array.attrs |= attrs | {name: value for name, value in optional.items() if value}
@@ -92,13 +93,13 @@ def described(array: Array) -> Image:
         for part, blank in ((names, ""), (colours, ""), (windows, None))
     ]
     name, samples = ("".join(_texts(attrs.get(key))) for key in ("name", _SAMPLES))
-    level = next((int(one) for one in _numbers(attrs.get(_LEVEL)) if 0 < one < math.inf), 0)
+    level = next((int(one) for one in _numbers(attrs.get(PYRAMID_LEVEL)) if 0 < one < math.inf), 0)
     return Image(axes, sizes, tuple(map(Channel, *parts)), name, samples, level, _LABELS in attrs)
 
 
 def undescribed(node: Node) -> Node:
     """Without the attributes that `describe` sets."""
-    ours = (_SIZE, _TIME_STEP, _NAMES, _COLOURS, _WINDOWS, _SAMPLES, _LEVEL, _LABELS)
+    ours = (_SIZE, _TIME_STEP, _NAMES, _COLOURS, _WINDOWS, _SAMPLES, PYRAMID_LEVEL, _LABELS)
     return replace(node, attrs={name: one for name, one in node.attrs.items() if not name.startswith(ours)})
 
 

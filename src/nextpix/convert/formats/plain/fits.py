@@ -74,6 +74,9 @@ def _add(file: PlainFile, header: fits.Header, lengths: list[int], offset: int, 
         attrs[SATURATION] = level if dtype.kind == "f" else round(level)
     attrs |= {key: float(limit) for key, limit in limits.items() if math.isfinite(limit)}
     attrs |= {"units": cards["BUNIT"]} if "BUNIT" in cards else {}
+    kind = " ".join(str(cards.get(key, "")) for key in ("IMAGETYP", "OBSTYPE", "FRAMETYP")).lower()
+    if found := re.search(r"dark|flat|bias|zero", kind):  # a lossy wildcard spares what is described so
+        attrs["long_name"] = f"{found[0]} calibration"
     names = [*"xyz", *(f"axis{number}" for number in range(4, len(lengths) + 1))][: len(lengths)]
     sizes = {
         axis: Size(abs(step), str(cards.get(f"CUNIT{number}", "")))

@@ -29,7 +29,7 @@ _FEWEST_NUMBERED = 4  # fewer are more likely to be separate pictures
 _LONGEST_LABEL = 200  # bytes
 # Attributes and tags that say what the samples mean. Others, such as a time stamp, may vary between planes.
 _MEANING = {
-    *(LOSS_ATTRIBUTE, "scale_factor", "add_offset", "valid_range", "valid_min", "valid_max", "units"),
+    *(LOSS_ATTRIBUTE, "scale_factor", "add_offset", "valid_range", "units", "long_name"),
     *(SATURATION, "raw_layout", "palette", "mode"),
     *("PhotometricInterpretation", "ColorMap", "BitsPerSample", "ExtraSamples"),
     *("Orientation", "XResolution", "YResolution", "ResolutionUnit", "Make", "Model", "GDAL_METADATA"),
@@ -64,7 +64,7 @@ def survey(path: str, *_: object) -> Traits | None:
 
     with contextlib.suppress(Exception):
         if names := file_set.names_of(path):
-            return Traits(_hashed(names, _access(path)), is_in_a_set=True)
+            return Traits(_hashed("/".join(names), _access(path)), is_in_a_set=True)
         with formats.open_source(path, alone=True) as source:
             assert isinstance(source, FileSource)
             if (plane := plane_of(source)) and not (placement := source.place()).unplaced:

@@ -16,7 +16,7 @@ from nextpix import grid
 from nextpix.convert import places
 from nextpix.convert.content.image import Image, Size, describe
 from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Array, Note, reading
+from nextpix.convert.content.nodes import Array, Note
 from nextpix.convert.formats import ome_xml
 from nextpix.convert.formats.folder import OneOpenAtATime
 from nextpix.convert.formats.format import FileSource, Format, Slot
@@ -25,8 +25,8 @@ from nextpix.convert.formats.tiff import file_set
 from nextpix.convert.recipes.spans import Extent, Placement
 from nextpix.errors import CorruptDataError
 from nextpix.grid import Region, Shape
+from nextpix.stores.conventions import SERIES_FILES, SERIES_RANGES
 
-_FILES = "series_files"  # the attribute that names each plane's file
 _MOST_READ_WHOLE = 1 << 24  # bytes of a plane; reading less of it at once would reopen its file each time
 _EVEN = 0.01  # of a step; headers round their positions
 
@@ -66,6 +66,7 @@ class SeriesSource(FileSource):
     def _load_planes(self) -> None:
         slots: dict[str, Slot] = {}
         kinds, stored_bytes = set(), 0
+        ranges: dict[tuple[Any, ...], None] = {}
         for path in self._paths:
             member = self._opened.source(path)
             plane = finding.plane_of(member)
@@ -75,6 +76,7 @@ class SeriesSource(FileSource):
             if path == self._paths[0]:
                 first, attrs, self.notes = plane, dict(plane.attrs), list(member.notes)
             attrs, stored_bytes = _shared(attrs, plane.attrs), stored_bytes + plane.stored_bytes
+            ranges[plane.attrs.get("valid_min"), plane.attrs.get("valid_max")] = None
             self.least_memory = max(self.least_memory, member.least_memory)
             slots |= {path: member.slot} if member.slot else {}
             placement = member.place()
@@ -83,13 +85,14 @@ class SeriesSource(FileSource):
             ):
                 self._placements[path] = dataclasses.replace(placement, spans=spans.copy)
         attrs.pop(ome_xml.ATTRIBUTE, None)  # it describes one plane
+        attrs |= {SERIES_RANGES: to_json(list(map(list, ranges)))} if len(ranges) > 1 else {}
         axes, sizes = self._by_position(slots, attrs) if slots else self._by_name(first)
         self._dropped = int(len(first.shape) > 2 and first.shape[0] == 1)  # the stack's axis takes its place
         shape, is_small = first.shape[self._dropped :], first.nbytes <= _MOST_READ_WHOLE
         grain = shape if is_small else first.grain[self._dropped :]
         array = Array(
             "",
-            attrs | {_FILES: to_json(list(map(places.name_of, self._paths)))},
+            attrs | {SERIES_FILES: to_json(list(map(places.name_of, self._paths)))},
             shape=(*self._stack, *shape),
             dtype=first.dtype,
             chunks=(1,) * len(self._stack) + grain,
@@ -108,7 +111,7 @@ class SeriesSource(FileSource):
         counting = finding.counter_among(numbers) or 0
         steps = np.diff(np.array([one[counting] for one in numbers], object))
         if (steps != steps.min()).any():
-            self.notes.append(Note("", f"its numbers have gaps; {_FILES} names the file of each plane"))
+            self.notes.append(Note("", f"its numbers have gaps; {SERIES_FILES} names the file of each plane"))
         before = re.split(r"[0-9]+", places.name_of(self._paths[0]))[counting].lower()
         letter = re.search(r"(?<![a-z])([tz])[_-]?$", before)
         return (letter[1] if letter and letter[1] not in (first.dims or ()) else "plane",), {}
@@ -143,8 +146,7 @@ class SeriesSource(FileSource):
         indices = itertools.product(*(range(part.start, part.stop) for part in outer))
         for plane, index in zip(values, indices, strict=True):
             path = self._paths[np.ravel_multi_index(index, self._stack)]
-            with reading(path):
-                plane[...] = self._opened.read(path, array, (slice(0, 1),) * self._dropped + inner)
+            plane[...] = self._opened.read(path, array, (slice(0, 1),) * self._dropped + inner)
         return values.reshape(grid.extent(region))
 
 
