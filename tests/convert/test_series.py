@@ -229,6 +229,29 @@ def test_names_of_a_series_are_not_given_to_other_things(tmp_path):
     assert "rename" in report.files[1].error and (tree / "img_2.tif").exists() and len(files_in(other)) == 12
 
 
+def test_a_link_does_not_take_the_name_of_a_file_in_a_series(tmp_path):
+    tree, out = planes(tmp_path / "in"), tmp_path / "out"
+    before = content_of(tree)
+    convert(tree, out, **FAST)
+    (tree / "img_3.tif").unlink()
+    (tree / "img_3.tif").symlink_to("img_2.tif")
+    assert "rename" in convert(tree, out, remove_sources=True, **FAST).files[1].error
+    assert (tree / "img_3.tif").is_symlink() and not (out / "img_3.zarr").is_symlink()
+    restore(out, tmp_path / "back")
+    assert content_of(tmp_path / "back") == before
+
+
+def test_a_lost_store_that_held_a_file_that_is_gone(tmp_path):
+    tree, out = planes(tmp_path / "in"), tmp_path / "out"
+    convert(tree, out, **FAST)
+    shutil.rmtree(out / STORE)
+    (tree / "img_3.tif").unlink()
+    assert "delete its lines" in convert(tree, out, overwrite=True, **FAST).files[0].error
+    lines = (out / ".nextpix-contents").read_text().splitlines(keepends=True)
+    (out / ".nextpix-contents").write_text("".join(line for line in lines if STORE not in line))
+    assert convert(tree, out, **FAST).ok and comes_back(tree, out)
+
+
 def test_a_series_is_removed_as_one(tmp_path, capsys):
     tree, out = planes(tmp_path / "in"), tmp_path / "out"
     before = content_of(tree)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nextpix.convert import places
-from nextpix.convert.batch.contents import Entry, State
+from nextpix.convert.batch.contents import CONTENTS, Entry, State
 from nextpix.convert.batch.tree import Item, ItemKind, Tree
 from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Note
@@ -117,6 +117,11 @@ def _awaited_its_library(errand: Errand, checksum: str) -> bool:
 def _rest_of_a_series(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
     """Its store is the only copy of the files that are gone, so it is never built again."""
     source, target = errand.item.source, errand.root / (errand.earlier or (errand.name,))[0]
+    if not target.exists():
+        raise SettingsError(
+            f"{target} has been lost, and it held files that the source lacks; put it back, or delete its "
+            f"lines from {errand.root / CONTENTS} to convert the other files anew"
+        )
     with open_source(target) as store:
         recipe = Recipe.of(record.read(store))
         changed = unlike_its_originals(recipe, store, source, options.resources, watch) if recipe else []

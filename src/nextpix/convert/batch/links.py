@@ -14,6 +14,8 @@ from nextpix.convert.reports import FileReport
 
 def symbolic(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
     item, old = errand.item, errand.item.leads_to
+    if item.error:
+        return errand.failed(item.error)
     report = FileReport(item.source, "", "copied", verdict=Verdict.COPIED, reason="it is a symbolic link")
     report.differences = errands.unlike_its_entry(item, item.link, options)
     if old in books.reports:

@@ -32,7 +32,7 @@ def place(file: tifffile.TiffFile, handle: IO[bytes], readers: list[SeriesReader
     rows = np.concatenate([np.zeros((0, 6), np.int64), *_rows(file, readers)])
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     is_packed = rows[:, 5] > 0
-    is_framed = is_packed.any() and _are_framed(handle, rows[is_packed], file.filehandle.size)
+    is_framed = bool(is_packed.any()) and _are_framed(handle, rows[is_packed], file.filehandle.size)
     if is_packed.any() and (danger := _danger(file, handle, readers, rows[is_packed], is_framed)):
         rows, unplaced, is_framed = rows[~is_packed], danger, False
 
@@ -41,7 +41,7 @@ def place(file: tifffile.TiffFile, handle: IO[bytes], readers: list[SeriesReader
         for _, sharing in itertools.groupby((row.tolist() for row in rows), lambda row: row[:2]):
             yield from _spans(list(sharing), readers, handle, is_framed)
 
-    return Placement(spans, bool(rows[:, 5].any()), bool(is_framed), unplaced)
+    return Placement(spans, bool(rows[:, 5].any()), is_framed, unplaced)
 
 
 def _are_framed(handle: IO[bytes], rows: np.ndarray, end: int) -> bool:
