@@ -22,7 +22,7 @@ def read(file: PlainFile) -> None:
     if file.bytes_at(4, 2) == b"jP":
         raise NoSamplesError("it holds only frames that are compressed already")
     if file.bytes_at(max(file.size - 40, 0), 32) != _LAST_CHUNK:
-        raise CorruptDataError("it is cut short: it lacks the table of chunks at its end")
+        raise CorruptDataError("it is cut short or damaged: it does not end with its table of chunks")
     opened = file.source.enter_context(nd2.ND2File(file.handle))  # type: ignore[arg-type]
     about, dtype = opened.attributes, opened.dtype.newbyteorder("<")
     if about.compressionType not in (None, "none"):
