@@ -18,7 +18,7 @@ from nextpix.convert.content.json_values import to_json
 from nextpix.convert.content.nodes import Array, Group, Note, is_long_double
 from nextpix.convert.formats.format import FileSource, NoSamplesError
 from nextpix.convert.formats.plain import gzipped
-from nextpix.convert.formats.plain.planes import MISSING, Planes
+from nextpix.convert.formats.plain.planes import MISSING, PlacedArray
 from nextpix.convert.recipes.spans import Extent, Placement
 from nextpix.errors import CorruptDataError
 from nextpix.grid import Region
@@ -40,7 +40,7 @@ class PlainFile:
         self.size = self.handle.seek(0, 2)
         self.handle.seek(0)
         self.extents: list[Callable[[], Iterable[Extent]]] = []  # each in the file's order
-        self._images: list[tuple[str, Array, Planes]] = []
+        self._images: list[tuple[str, Array, PlacedArray]] = []
         self._left: dict[str, None] = {}
         self._lock = threading.Lock()
 
@@ -90,7 +90,7 @@ class PlainFile:
         order = tuple(map(names.index, stored)) if names != stored else ()
         starts = starts.reshape(starts.shape + (1,) * (len(stored) - starts.ndim))
         extent = Extent.whole(0, "", dtype, tuple(lengths[axis] for axis in names), order=order, **layout)
-        planes = Planes(extent, starts.transpose(list(map(stored.index, names))))
+        planes = PlacedArray(extent, starts.transpose(list(map(stored.index, names))))
         self.must_reach(planes.end)
         array = self.new_array(planes.shape, dtype, lambda region: planes.read(self.handle, region))
         array.attrs = to_json(attrs)

@@ -17,7 +17,7 @@ MISSING = -1
 
 
 @dataclass(frozen=True)
-class Planes:
+class PlacedArray:
     layout: Extent  # of each, but for its offset, corner and array
     offsets: np.ndarray  # with an axis for each of the array's; MISSING for a plane that reads as zeros
 

@@ -14,8 +14,8 @@ from nextpix import grid
 from nextpix.convert.content.nodes import Note
 from nextpix.convert.formats.tiff.segments import (
     PACKING_BY_COMPRESSION,
-    Page,
     SeriesReader,
+    TiffPage,
     has_plain_samples,
 )
 from nextpix.convert.recipes.spans import PIECE_BYTES, Extent, Field, Packed, Placement
@@ -142,7 +142,7 @@ def _extent(reader: SeriesReader, number: int, region: grid.Region, offset: int,
     return Extent(offset, reader.array.path, reader.stored.str, corner, grid.extent(box), **layout)
 
 
-def _fields(page: Page, segment: int) -> Iterator[Field]:
+def _fields(page: TiffPage, segment: int) -> Iterator[Field]:
     for (start, kind), holds in zip(page.tables, ("offset", "size"), strict=True):
         yield Field(start + segment * int(kind[2:]), kind, holds)
 

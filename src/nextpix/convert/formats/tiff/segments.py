@@ -34,7 +34,7 @@ _FAX = (2, 3, 4)
 
 
 @dataclass(frozen=True)
-class Page:
+class TiffPage:
     key: tifffile.TiffPage  # says how its segments are coded
     file: tifffile.TiffFile
     offsets: tuple[int, ...]
@@ -102,7 +102,7 @@ class SeriesReader:
             self.array.chunks = grid.extent(self.in_series(0, self.region_of(0)))
             self.least_memory = 5 * math.prod(self.cell) * key.dtype.itemsize
 
-    def _read_pages(self, series: Any, attrs: dict[str, Any]) -> Iterator[Page]:
+    def _read_pages(self, series: Any, attrs: dict[str, Any]) -> Iterator[TiffPage]:
         """Also notes their own tags, where acquisition software puts time stamps and stage positions."""
         for number, frame in enumerate(series):
             if frame is None:
@@ -119,7 +119,7 @@ class SeriesReader:
                     if tag := page.tags.get(codes[0]) or page.tags.get(codes[1]):
                         width = tag.valuebytecount // max(tag.count, 1)
                         tables.append((tag.valueoffset, f"{frame.parent.byteorder}u{width}"))
-            yield Page(key, frame.parent, frame.dataoffsets, frame.databytecounts, tuple(tables))
+            yield TiffPage(key, frame.parent, frame.dataoffsets, frame.databytecounts, tuple(tables))
 
     def _match_axes(self, shape: Shape) -> None:
         """The series is a stack of its pages, but either may have axes of length one that the other lacks."""
@@ -168,7 +168,7 @@ class SeriesReader:
             else:
                 tasks += [(plane, self.pages[number], index) for index in grid.overlapping(inner, self.cell)]
 
-        def fill(some: list[tuple[np.ndarray, Page, Index]]) -> None:
+        def fill(some: list[tuple[np.ndarray, TiffPage, Index]]) -> None:
             for plane, page, index in some:
                 whole = grid.region_of(index, self.cell, self.key.shaped)
                 shared = grid.intersection(whole, inner)
@@ -179,7 +179,7 @@ class SeriesReader:
         parallel_map(fill, [tasks[first::threads] for first in range(threads)])
         return values.reshape(grid.extent(region))
 
-    def _segment(self, page: Page, number: int, shape: Shape) -> np.ndarray:
+    def _segment(self, page: TiffPage, number: int, shape: Shape) -> np.ndarray:
         key, offset, size = page.key, page.offsets[number], page.sizes[number]
         if not offset or not size:
             with np.errstate(all="ignore"):
