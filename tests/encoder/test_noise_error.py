@@ -138,6 +138,11 @@ def test_it_never_makes_a_chunk_larger():
         (Noise(4, 0, 0), 4 * exposure(COUNTER, "u2") // 64 * 4),
         (COUNTER, (exposure(COUNTER, "u2") // 50).astype("f4")),
         (COUNTER, field((64, 64)).astype("f4")),  # half lies below the offset, where nothing may move
+        (CAMERA, np.add.outer(11 * np.arange(192), 37 * np.arange(192)).astype("u2")),
+        (
+            Noise(100, -50, 1),
+            np.random.default_rng(0).integers(-54, -46, (4, 8)) + 100 * np.eye(4, 8, dtype=int),
+        ),
         (Noise(1e-9, 0, 1e-7), 100 + field((64, 64)).astype("f4")),
     ]:
         exact = nextpix.encode(array, level="fast")

@@ -21,6 +21,7 @@ from nextpix.settings import Settings
 PART_OF_COMPLEX = 0.707  # the share of an error that each part may have
 _SLAB = 1 << 18
 _FEW_PHOTONS = 32
+_FEW_SAMPLES = 256  # whose rounding may save less than the setting takes in the header
 
 
 class Rounded(NamedTuple):
@@ -90,7 +91,7 @@ def _has_many_exact_counts(samples: np.ndarray, scale: NoiseLattice) -> bool:
 def may_be_smaller_exact(samples: np.ndarray, rounded: Rounded, hurried: bool) -> bool:
     """Rounding that merges few values gains little, and it hides any grid that the values were on."""
     values, points = real_view(samples), real_view(rounded.samples)
-    if values.dtype.kind != "f" and _keeps_the_regions(values, points):
+    if samples.size <= _FEW_SAMPLES or (values.dtype.kind != "f" and _keeps_the_regions(values, points)):
         return True
     if hides_structure(values, rounded.scale, hurried):
         return True
@@ -112,11 +113,15 @@ def _merges_values(before: np.ndarray, after: np.ndarray) -> bool:
 
 
 def _keeps_the_regions(values: np.ndarray, points: np.ndarray) -> bool:
-    """Labels cost what their borders cost, and rounding may leave those as they are."""
-    few, places = scattered(values.size, 128), scattered(values.size, 4096)
-    if np.count_nonzero(values.take(few) != values.take(few - 1)) > len(few) * 0.6:
+    """Labels cost what their borders cost, and ramps what their bends cost. Rounding may leave as many."""
+
+    def breaks(array: np.ndarray, count: int) -> tuple[float, float]:
+        places = scattered(array.size, count)
+        here, before, further = (array.take(places - back) for back in range(3))
+        step = here - before
+        return np.count_nonzero(step) / len(places), np.count_nonzero(step != before - further) / len(places)
+
+    if min(breaks(values, 128)) > 0.6:
         return False
-    before, after = (
-        np.count_nonzero(each.take(places) != each.take(places - 1)) for each in (values, points)
-    )
-    return bool(before < len(places) // 3 and after >= 0.75 * before)
+    pairs = zip(breaks(values, 4096), breaks(points, 4096), strict=True)
+    return any(before < 1 / 3 and after >= 0.75 * before for before, after in pairs)
