@@ -299,6 +299,14 @@ def test_a_lossy_series(tmp_path):
     assert {file.verdict for file in again.files if file.source.endswith("img_5.tif")} == {"copied"}
 
 
+def test_planes_with_another_noise_are_not_joined(tmp_path):
+    tree, out, back = planes(tmp_path / "in"), tmp_path / "out", tmp_path / "back"
+    noise = {"*": (0, 0, 8), "img_3.tif": (0, 0, 2)}
+    assert convert(tree, out, noise_error={"*": 0.5}, noise=noise, **FAST).ok and restore(out, back).ok
+    errors = [abs(tifffile.imread(back / f"img_{k + 1}.tif") - STACK[k].astype(int)).max() for k in range(12)]
+    assert errors == [4, 4, 1] + [4] * 9
+
+
 def test_an_archive_is_converted_again(tmp_path):
     tree = planes(tmp_path / "in")
     convert(tree, tmp_path / "one", **FAST)

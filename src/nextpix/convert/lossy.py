@@ -106,9 +106,8 @@ def variables(source: Source, options: Options) -> list[Variable]:
 def rules_for_the_file(location: str, options: Options) -> tuple[tuple[bool, bool], ...]:
     """Equal for two planes unless a pattern tells their files apart."""
     plane = Variable("data", (), np.dtype("u1"), file=path_in_tree(location, options.roots), is_alone=True)
-    return tuple(
-        (rule.names(plane), rule.reaches(plane)) for rule in (*options.request.rules, *options.psnr.rules)
-    )
+    rules = *options.request.rules, *options.request.noises, *options.psnr.rules
+    return tuple((rule.names(plane), rule.reaches(plane)) for rule in rules)
 
 
 def path_in_tree(location: str, roots: Iterable[str]) -> str:
