@@ -46,6 +46,8 @@ def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None =
     scale = rounding_scale(values.dtype, settings)
     if scale is None or (samples.dtype.kind == "c" and settings.noise):  # no sensor counts in complex numbers
         return None
+    if isinstance(scale, NoiseLattice) and scale.exact_below > -math.inf and values.max() < scale.exact_below:
+        return None
     limits = limits or limits_of(samples, settings)
 
     def round_slab(start: int) -> tuple[np.ndarray, int]:

@@ -63,7 +63,11 @@ def _choose_scale(
     if rounded_to is not None:
         no_data = found.no_data if found else None
         keys, points = rounded_to.nearest(values, no_data)
-        return rounded_to, keys, either(no_data, as_words(points) != as_words(values))
+        return (
+            rounded_to,
+            keys,
+            either(no_data, None if points is values else as_words(points) != as_words(values)),
+        )
     if found:
         chosen, gaps = float_scale(values, found, judge)
         return chosen, chosen.keys if isinstance(chosen, GridFit) else chosen.keys(values), gaps

@@ -46,8 +46,10 @@ class NoiseLattice(Scale):
         last_key = min(MOST_WIDTHS, float(np.iinfo(self._key_type).max - 1))
         self._cells = Cells(read_only(self._stretches), *cast, last_key)
         self.shows_photons = noise.gain >= _PHOTON_READS * noise.read
-        has_width = dtype.kind == "f" or self._stretches[:, WIDTH].max() > 1
-        self.moves_anything = bool(has_width and (noise.gain or noise.read))
+        moves = self._stretches[:, WIDTH] > (dtype.kind != "f" if noise.gain or noise.read else math.inf)
+        self.exact_below = (
+            -math.inf if moves[0] else float(self._stretches[moves, EDGE].min(initial=math.inf))
+        )
 
     def values(self, keys: np.ndarray) -> np.ndarray:
         points = np.empty(keys.shape)

@@ -68,7 +68,7 @@ def rounding_scale(dtype: np.dtype, bound: Bound) -> Scale | None:
     """The scale on whose points `round_to_bound` puts samples. None if the bound lets nothing move."""
     if bound.noise_error and bound.noise:
         lattice = noise_lattice(dtype, bound.noise_error, bound.noise)
-        return lattice if lattice.moves_anything else None
+        return lattice if lattice.exact_below < math.inf else None
     return _scale_of(dtype, bound.abs_error, bound.rel_error)
 
 
