@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the parsers that nextpix has of its own, with atheris.
 
-    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz.py chunk|model|netcdf3|gatan FOLDER [-max_total_time=60]
+    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz.py chunk|model|bounds|netcdf3|gatan FOLDER [-max_total_time=60]
 
 FOLDER is seeded with valid inputs and keeps what the fuzzer finds. Other options go to libFuzzer. Anything
 but a result or a NextpixError stops the run and is saved there.
@@ -22,10 +22,20 @@ import nextpix
 from nextpix.convert import formats
 from nextpix.format import models
 from nextpix.format.models.shipped_names import INDEX
+from nextpix.stores.bounds_file import line_of, parse_bounds, read_bounds
+from nextpix.stores.conventions import Variable
+from nextpix.stores.request import Request
 
 MOST_SAMPLES = 1 << 15  # larger chunks are valid, but would leave time for few runs
 LARGEST_SEED = 300_000
 SUFFIXES = {"netcdf3": (".nc",), "gatan": (".dm3", ".dm4")}
+BOUNDS = b"""# a comment
+"raw/counts" = { noise_error = 0.5, noise = [2.2, 100, 3.5] }
+"t[1]" = { abs_error = 1e-2, literal = true }
+["te*"]
+rel_error = 0.01
+keep = [-1, 1e20]
+"""
 
 
 def fuzz_chunk(data: bytes, model: models.Model) -> None:
@@ -38,6 +48,20 @@ def fuzz_chunk(data: bytes, model: models.Model) -> None:
 def fuzz_model(data: bytes) -> None:
     with contextlib.suppress(nextpix.NextpixError):
         models.from_onnx(data)
+
+
+def fuzz_bounds(data: bytes, path: Path) -> None:
+    path.write_bytes(data)
+    variables = [Variable(name, (8, 8), np.dtype("f4")) for name in ("temp", "raw/counts", "t[1]")]
+    try:
+        bounds = read_bounds(path)
+    except nextpix.NextpixError:
+        return
+    assert parse_bounds("\n".join(map(line_of, bounds))) == bounds
+    with contextlib.suppress(nextpix.NextpixError):
+        request = Request.of(bounds=path)
+        request.check_matches(variables)
+        request.assign(variables)
 
 
 def fuzz_file(data: bytes, path: Path) -> None:
@@ -71,7 +95,7 @@ def instrument_python_functions() -> None:
 
 
 def main(scratch: Path) -> None:
-    if len(sys.argv) < 3 or sys.argv[1] not in ("chunk", "model", *SUFFIXES):
+    if len(sys.argv) < 3 or sys.argv[1] not in ("chunk", "model", "bounds", *SUFFIXES):
         sys.exit(__doc__)
     target, folder, *options = sys.argv[1:]
     if target == "chunk":
@@ -79,6 +103,8 @@ def main(scratch: Path) -> None:
         seeds = {name: blob for name, (_, blob) in chunk_modes.chunks().items()}
     elif target == "model":
         fuzz, seeds = fuzz_model, {name: models.to_onnx(models.shipped(name)) for name in INDEX}
+    elif target == "bounds":
+        fuzz, seeds = functools.partial(fuzz_bounds, path=scratch / "file"), {"seed": BOUNDS}
     else:
         fuzz, seeds = (
             functools.partial(fuzz_file, path=scratch / "file"),

@@ -137,6 +137,7 @@ def curve_of(details: Sequence[Detail], sigmas: float = 2, overlap: float = _OVE
             sigma = np.sqrt(max(sums[end] - sums[start], 0) / (end - start))
             width = max(sigmas * sigma, (low - key[0]) / 6)
             end = max(int(key.searchsorted(max(low + width, key[end - 1]), "right")), end)
+        end = _in_a_valley(key, end, sigma) if sigmas > 1 else end
         edges.append(end if total - end >= least else total)
     counts = np.diff(edges)
     means = np.add.reduceat(columns, edges[:-1], 1) / counts if len(counts) else np.zeros((4, 0))
@@ -144,3 +145,10 @@ def curve_of(details: Sequence[Detail], sigmas: float = 2, overlap: float = _OVE
     texture = np.sign(excess) * np.maximum(np.abs(excess) - 1.5 * np.sqrt(2 * _OVERLAP / counts) - 0.03, 0)
     curve = VarianceCurve(means[0], means[1], np.sqrt(2 * overlap / counts), texture)
     return curve.where(curve.variance > 0)
+
+
+def _in_a_valley(key: np.ndarray, end: int, sigma: float) -> int:
+    """An edge at `end` or a little later that does not cut through the peak of a background."""
+    places = key.searchsorted(key[end - 1] + sigma / 2 * np.arange(9), "right")
+    counts = np.diff(places)
+    return int(places[np.argmax(counts <= 2 * counts.min() + 10)])
