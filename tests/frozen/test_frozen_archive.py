@@ -19,6 +19,10 @@ STORES = {"scan.h5", "climate/model.nc", "format2.zarr", "format3.zarr", "stack.
 @pytest.fixture
 def archive(tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path, filter="data")
+    if not (link := tmp_path / "latest.h5").is_symlink():  # Windows lets few users make one
+        link.unlink(missing_ok=True)
+        with open(tmp_path / ".nextpix-contents", "ab") as file:
+            file.write(b'\n["latest.h5","dropped"]')
     return tmp_path
 
 
@@ -49,6 +53,8 @@ def change_an_attribute(path):
 
 
 def lead_elsewhere(link):
+    if not link.is_symlink():
+        pytest.skip("needs symbolic links")
     link.unlink()
     link.symlink_to("climate/model.nc")
 
@@ -76,9 +82,11 @@ def test_damage_is_noticed(archive, name, damage, blamed):
 
 @pytest.mark.filterwarnings("ignore:Object at METADATA.xml")
 def test_the_specification_gives_its_digests_and_its_list(archive):
-    listed = plain.listed_in(archive)
+    listed = {name: state for name, state in plain.listed_in(archive).items() if state != "dropped"}
     assert listed == dict.fromkeys(STORES, "store") | {
-        name: plain.state_of(archive / name) for name in ("latest.h5", "notes.txt")
+        name: plain.state_of(archive / name)
+        for name in ("latest.h5", "notes.txt")
+        if (archive / name).exists()
     }
     for name in STORES:
         stored, computed = (plain.of_zarr if name.endswith(".zarr") else plain.of_hdf5)(archive / name)

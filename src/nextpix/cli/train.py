@@ -5,10 +5,9 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from nextpix.cli import arguments
+from nextpix.cli import arguments, terminal
 from nextpix.errors import NextpixError, SettingsError
 
 
@@ -75,9 +74,9 @@ def train(
         )
         bar.update(task, completed=1)
     trained.save(output)
-    typer.echo(f"Wrote {output} ({output.stat().st_size:,} bytes), model {trained.model.sha256}")
+    terminal.say(f"Wrote {output} ({output.stat().st_size:,} bytes), model {trained.model.sha256}")
     if trained.gain:
-        typer.echo(f"On the data held back, {trained.gain}")
+        terminal.say(f"On the data held back, {trained.gain}")
 
 
 def _parse_option(text: str) -> tuple[str, Any]:

@@ -108,6 +108,7 @@ def _without_scheme(text: str) -> str:
         return text if os.path.lexists(text) else os.path.expanduser(text)
     # fsspec takes the rest as it stands, while `Path.as_uri` and browsers escape it.
     literal = os.path.expanduser(re.sub("^localhost/", "/", match[1]))
+    literal = literal[1:] if os.path.splitdrive(literal[1:])[0].endswith(":") else literal  # file:///C:/a
     return literal if os.path.lexists(literal) or "%" not in literal else urllib.parse.unquote(literal)
 
 
@@ -170,7 +171,7 @@ def files_under(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_re
         if entry.is_dir():
             yield from files_under(entry.path, f"{prefix}{entry.name}/")
         else:
-            yield prefix + entry.name, entry.stat()
+            yield prefix + entry.name, os.stat(entry)
 
 
 def everything_under(folder: str, prefix: str = "", root: str = "") -> Iterator[tuple[str, os.stat_result]]:
@@ -179,7 +180,8 @@ def everything_under(folder: str, prefix: str = "", root: str = "") -> Iterator[
     with os.scandir(folder) as entries:
         listed = sorted(entries, key=lambda entry: entry.name)
     for entry in listed:
-        about = entry.stat(follow_symlinks=entry.is_symlink() and leads_out(entry.path, root))
+        # On Windows the entry's own `stat` has no inode, and may be out of date.
+        about = os.stat(entry, follow_symlinks=entry.is_symlink() and leads_out(entry.path, root))
         yield prefix + entry.name, about
         if stat.S_ISDIR(about.st_mode):
             yield from everything_under(entry.path, f"{prefix}{entry.name}/", root)

@@ -1,15 +1,14 @@
 """`python -m nextpix.train.ship`: add a model to `exported_models/`, with its card and index entry."""
 
 import csv
-import fcntl
 import json
-import os
 import shlex
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
+import portalocker
 import typer
 
 from nextpix.errors import SettingsError
@@ -30,9 +29,8 @@ def ship(
     model = models.load(path)
     commands = [line.replace(str(corpus.absolute()), "corpus") for line in command]
     card = _card(name, model, about, commands, _sources(corpus, commands))
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two at once would lose an entry of the index
+    with open(__file__, "rb") as lock:
+        portalocker.lock(lock, portalocker.LOCK_EX)  # two at once would lose an entry of the index
         index = json.loads((folder / "index.json").read_bytes())
         for other, entry in index.items():
             if other != name and (entry["id"] == number or entry["sha256"] == model.sha256):
@@ -42,8 +40,6 @@ def ship(
         _replace(folder / f"{name}.md", card.encode())
         _replace(folder / f"{name}.onnx", models.to_onnx(model))
         _replace(folder / "index.json", f"{json.dumps(by_id, indent=2)}\n".encode())
-    finally:
-        os.close(lock)
 
 
 def _sources(corpus: Path, commands: list[str]) -> list[str]:

@@ -26,6 +26,7 @@ from nextpix.convert.verify.pairs import Pair
 from nextpix.convert.write.one import pointer_notes
 from nextpix.convert.write.workspace import remove
 from nextpix.errors import SettingsError
+from nextpix.runtime import system
 
 _NEEDED = "a file that is kept may need this link"
 
@@ -53,7 +54,7 @@ class Archiving:
                 continue  # the source is an archive, whose list still has what was removed from it
             else:  # the first name of a file that was being removed may be gone
                 items.append(dataclasses.replace(item, same_as=None) if self._is_settled(item.name) else item)
-        naming.refuse_duplicates(items, root)
+        naming.refuse_duplicates(items, root, system.NAME_RULES.fold)
         self.joining = Joining(items, self.books.contents)
         self.joining.find(options, workers)
         self.errands: dict[str, Errand] = {}

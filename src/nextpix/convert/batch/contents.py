@@ -21,8 +21,8 @@ from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import checked, without_defaults
 from nextpix.convert.recipes.members import Member
-from nextpix.convert.write.workspace import flush_entry
 from nextpix.errors import CorruptDataError
+from nextpix.runtime import system
 
 CONTENTS = ".nextpix-contents"
 ROOT = "."  # the name of the folder itself
@@ -131,7 +131,7 @@ class Contents:
                 file.write("".join(lines).encode())
                 file.flush()
                 os.fsync(file.fileno())
-            flush_entry(self.root)
+            system.flush_to_disk(self.root)
 
     def restrict(self, mode: int) -> None:
         """It tells names and checksums, so only those who can read all the files may read it."""

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nextpix.convert.content.status import FileStatus, give
-from nextpix.convert.write.workspace import flush_entry, refuse_existing, remove
+from nextpix.convert.write.workspace import refuse_existing, remove
+from nextpix.runtime import system
 
 
 def make_folders(root: Path, statuses: Mapping[str, FileStatus | None]) -> dict[str, int]:
@@ -46,5 +47,5 @@ def make_link(path: Path, to: str | Path, overwrite: bool) -> bool:
     refuse_existing(path, overwrite)
     remove(path)
     path.symlink_to(to) if isinstance(to, str) else path.hardlink_to(to)
-    flush_entry(path.parent)
+    system.flush_to_disk(path.parent)
     return True

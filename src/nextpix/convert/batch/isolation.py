@@ -6,10 +6,8 @@ import dataclasses
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -17,6 +15,7 @@ from typing import Any, Self, TypeVar
 
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
+from nextpix.runtime import system
 from nextpix.runtime.threads import OrderedPool
 
 Given = TypeVar("Given")
@@ -67,7 +66,8 @@ class Workers:
         side_by_side: bool = True,
     ) -> Iterator[Result]:
         """The results in order. `after_crash` runs in this process, and is told what happened."""
-        count, resources = self._options.resources.divided(len(given) if side_by_side else 1)
+        most = min(len(given), system.MOST_PROCESSES) if side_by_side else 1
+        count, resources = self._options.resources.divided(most)
         if self._is_local:
             yield from self._in_threads(function, given, side_by_side)
             return
@@ -115,13 +115,8 @@ class Workers:
             self._workers.pop().stop()
 
     def _start(self) -> _Worker:
-        # A fork shares the kernels and models that are loaded, and does not run the caller's script again.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        ours, theirs = context.Pipe()
-        arguments = theirs, self._options, self._watch.progress is not None
-        process = context.Process(target=_serve, args=arguments, daemon=True)
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about idle threads
-            process.start()
+        ours, theirs = multiprocessing.Pipe()
+        process = system.start_process(_serve, theirs, self._options, self._watch.progress is not None)
         theirs.close()
         self._workers.append(_Worker(process, ours))
         return self._workers[-1]

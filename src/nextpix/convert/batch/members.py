@@ -22,8 +22,9 @@ from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.own_digest import DigestCheck
 from nextpix.convert.write import original
-from nextpix.convert.write.workspace import Workspace, flush, flush_entry, refuse_existing, remove
+from nextpix.convert.write.workspace import Workspace, flush, refuse_existing, remove
 from nextpix.errors import CorruptDataError
+from nextpix.runtime import system
 
 
 def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
@@ -38,11 +39,16 @@ def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
             raise CorruptDataError("its recipe lacks files that it should have")
         restated = {one.name: one.status for one in item.entry.restated} if item.entry else {}
         with Workspace(errand.target) as workspace:
-            built, recipe = workspace.folder / "original", dataclasses.replace(own.recipe, files=files)
-            own.note(original.write_files(recipe, store, built, options.resources, watch))
+            built, recipe = (
+                workspace.folder / "original",
+                dataclasses.replace(own.recipe, files=files, members=()),
+            )
+            new_name = target.name if len(files) == 1 else ""  # this system may not allow its old one
+            own.note(original.write_files(recipe, store, built, options.resources, watch, new_name))
             moves: dict[Path, Path] = {}
             for file in files:
-                path, loss = built / file.name, loss_file.beside(built / file.name)
+                path = built / (new_name or file.name)
+                loss = loss_file.beside(path)
                 if status := restated.get(file.name, file.status):
                     give(path, status)
                 if loss.exists():  # first, since the file must never be there without it
@@ -83,7 +89,8 @@ def _publish(built: Path, moves: dict[Path, Path], overwrite: bool) -> bool:
     for path, target in moves.items():
         if target.is_dir():
             remove(target)
+        system.allow_deleting(target)
         os.replace(path, target)
     for folder in {target.parent for target in moves.values()}:
-        flush_entry(folder)
+        system.flush_to_disk(folder)
     return bool(moves)

@@ -6,7 +6,7 @@ import functools
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from nextpix.convert.content.nodes import reading
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.series.finding import plain_name
 from nextpix.errors import SettingsError
+from nextpix.runtime import system
 
 
 def target_path(sources: list[str], target: str) -> Path:
@@ -62,11 +63,11 @@ def format_of(source: str, target: Path, to: str | None) -> Format | None:
     )
 
 
-def refuse_duplicates(items: Iterable[Item], root: Path) -> None:
+def refuse_duplicates(items: Iterable[Item], root: Path, fold: Callable[[str], str] = str) -> None:
     items = list(items)
-    counts = Counter(item.name for item in items)
+    counts = Counter(fold(item.name) for item in items)
     for item in items:
-        if counts[item.name] > 1 and item.kind is not ItemKind.FOLDER:
+        if counts[fold(item.name)] > 1 and item.kind is not ItemKind.FOLDER:
             raise SettingsError(
                 f"several sources would become {root / item.name}; convert the folder that holds them instead"
             )
@@ -93,16 +94,19 @@ def new_names(
         for name, format in wanted.items()
         if earlier.get(name, name) != name and formats.by_suffix(earlier[name]) is format
     }
-    used = {*taken, *earlier.values()}
+    fold = system.NAME_RULES.fold
+    used = set(map(fold, {*taken, *earlier.values()}))
     choices = functools.partial(candidates, is_ome=is_ome)
-    best = Counter(next(choices(name, format)) for name, format in wanted.items() if name not in names)
+    best = Counter(fold(next(choices(name, format))) for name, format in wanted.items() if name not in names)
     for name, format in wanted.items():
         if name not in names:
             own = next(choices(name, format))
             names[name] = next(
-                one for one in choices(name, format) if one not in used and best[one] == (one == own)
+                one
+                for one in choices(name, format)
+                if fold(one) not in used and best[fold(one)] == (one == own)
             )
-            used.add(names[name])
+            used.add(fold(names[name]))
     return names
 
 

@@ -18,8 +18,9 @@ from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.pairs import Pair, check_pair, without_links
-from nextpix.convert.write.workspace import flush, flush_entry, remove
+from nextpix.convert.write.workspace import flush, remove
 from nextpix.errors import NextpixError
+from nextpix.runtime import system
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def prove(removal: Removal, options: Options, watch: Watch) -> tuple[str | None,
         flush(target, forget=True)
         for folder in target.parents:  # some may be new
             if os.access(folder, os.R_OK | os.W_OK):
-                flush_entry(folder)
+                system.flush_to_disk(folder)
         result = check_pair(pair, options, watch)
         if places.checksum_of(pair.source) != removal.report.source_checksum:
             return "it has changed since it was converted", None

@@ -20,6 +20,7 @@ from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError
+from nextpix.runtime import system
 
 Location = str | os.PathLike[str]
 BEING_REMOVED = ".nextpix-removed"  # a store that is a folder gets this suffix before it is deleted
@@ -75,7 +76,8 @@ class Item:
 
 
 def locations(sources: Location | Sequence[Location]) -> list[str]:
-    return [places.plain(one) for one in ([sources] if isinstance(sources, (str, os.PathLike)) else sources)]
+    given = [sources] if isinstance(sources, (str, os.PathLike)) else sources
+    return [path for one in given for path in system.expand_wildcards(places.plain(one))]
 
 
 def is_tree(location: str) -> bool:
@@ -136,6 +138,8 @@ class Tree:
             )
         try:
             about = os.lstat(source)
+            if system.is_junction(about):
+                item = dataclasses.replace(item, is_behind_link=True)
             if stat.S_ISLNK(about.st_mode) and not is_given:
                 is_listed_link = entry is not None and entry.state == State.LINK and not entry.same_as
                 item = dataclasses.replace(item, link=os.readlink(source))
@@ -222,6 +226,5 @@ def item_for(location: str) -> Item:
     path = Path(os.path.abspath(location))
     folder = next((one for one in path.parents if os.path.isfile(one / CONTENTS)), None)
     entry = Contents(folder).entries.get(path.relative_to(folder).as_posix()) if folder else None
-    return Item(
-        location, places.name_of(location), ItemKind.DATA, entry=entry, is_behind_link=path.is_symlink()
-    )
+    is_link = path.is_symlink() or (os.path.exists(path) and system.is_junction(path.lstat()))
+    return Item(location, places.name_of(location), ItemKind.DATA, entry=entry, is_behind_link=is_link)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
 import posixpath
 from pathlib import Path
@@ -26,6 +27,7 @@ from nextpix.convert.write import one
 from nextpix.convert.write.task import BetterCopiedError, Task
 from nextpix.convert.write.workspace import discard_unfinished, refuse_existing
 from nextpix.errors import CorruptDataError, SettingsError
+from nextpix.runtime import system
 
 
 class Unarchiving:
@@ -57,7 +59,21 @@ class Unarchiving:
         is_alike = self.root.suffix and self.root.suffix.lower() == errand.target.suffix.lower()
         return errand if is_alike or (errand.item.is_store and formats.by_suffix(self.root)) else None
 
+    def _refuse_impossible_names(self) -> None:
+        """Those that an archive from another system has. The other files go on."""
+        names = {old: [*dict(one.files).values()] or [one.name] for old, one in self.errands.items()}
+        refused = system.NAME_RULES.refusals(
+            [*(item.name for item in self.folders), *itertools.chain(*names.values())]
+        )
+        self.folders = [item for item in self.folders if item.name not in refused]
+        for old, errand in self.errands.items():
+            if reason := next(filter(None, map(refused.get, names[old])), None):
+                error = f"{reason}; restore it alone with --only, to a file of another name"
+                item = dataclasses.replace(errand.item, kind=ItemKind.DATA, same_as=None, error=error)
+                self.errands[old] = dataclasses.replace(errand, item=item)
+
     def run(self) -> list[FileReport]:
+        self._refuse_impossible_names()
         planned = list(self.errands.values())
         if not planned and len(self.folders) < 2:
             raise SettingsError("found nothing to restore")

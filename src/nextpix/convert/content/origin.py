@@ -37,6 +37,7 @@ class Origin:
         if record is None or not record.origin:
             return None
         origin = checked(cls, record.origin)
-        if "/" in origin.name or not places.stays_below(origin.name):
+        # Windows takes `t:0.tif` for a path on another drive. That is no damage, and restoring refuses it.
+        if "/" in origin.name or not places.stays_below(origin.name.replace(":", "_")):
             raise CorruptDataError(f"its source's name, {origin.name!r:.200}, would lie outside the target")
         return origin

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nextpix.convert import places
+from nextpix.runtime import system
 
 _NOT_ALLOWED = (errno.EPERM, errno.ENOTSUP, errno.EINVAL)  # for this user, or on this file system
 
@@ -31,7 +32,7 @@ class FileStatus:
 
     @classmethod
     def of(cls, about: os.stat_result, inner_mode: int | None = None) -> FileStatus:
-        return cls(stat.S_IMODE(about.st_mode), about.st_mtime_ns, about.st_uid, about.st_gid, inner_mode)
+        return cls(system.permissions(about), about.st_mtime_ns, about.st_uid, about.st_gid, inner_mode)
 
     @property
     def file_mode(self) -> int:

@@ -27,6 +27,7 @@ from nextpix.convert.reports import FileCheck, Verification
 from nextpix.convert.verify.pairs import Pair, check_pair, without_links
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError, SettingsError
+from nextpix.runtime import system
 
 if TYPE_CHECKING:
     from nextpix.convert.verify.plot import Sheet
@@ -226,7 +227,7 @@ def _check_against(
                 and item.status
                 and not item.entry
                 and item.kind is ItemKind.DATA
-                and entry.status.mode != item.status.mode
+                and (entry.status.mode ^ item.status.mode) & system.KEPT_PERMISSIONS
             ):
                 doubts[item.source] = Note(
                     "", "has other permissions than its archive records; run the conversion again"

@@ -15,11 +15,15 @@ from nextpix.convert.recipes.members import Member
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, Rebuilder
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
 from nextpix.convert.write.task import UnfinishedError
-from nextpix.convert.write.workspace import Workspace, remove
+from nextpix.convert.write.workspace import Workspace, refuse_impossible_names, remove
 
 
-def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources, watch: Watch) -> list[Note]:
-    """Returns a note for each file that has not come back as it should."""
+def write_files(
+    recipe: Recipe, store: Source, built: Path, resources: Resources, watch: Watch, new_name: str = ""
+) -> list[Note]:
+    """Returns a note for each file that has not come back as it should. `new_name` is for an only file."""
+    names = [file.name for file in recipe.files] + [member.name for member in recipe.members]
+    refuse_impossible_names([new_name] if new_name else names)
     needed, free = sum(file.size for file in recipe.files), shutil.disk_usage(built.parent).free
     if needed > free:
         raise UnfinishedError(f"it needs {needed} bytes, and the disk has {free}")
@@ -27,14 +31,14 @@ def write_files(recipe: Recipe, store: Source, built: Path, resources: Resources
     differences = []
     with Rebuilder(recipe, store, resources, watch, built.parent) as rebuilder:
         for file in recipe.files:
-            path = built / file.name
+            path = built / (new_name or file.name)
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "w+b") as output:
                 if rebuilder.rebuild(file, output) != file.rebuilt_sha256:
                     differences.append(Note(file.name, OTHER_FILE))
     for file in recipe.files:  # last, since the folder may have held an older record
         if file.name and (loss := loss_of(file, store)):
-            loss_file.beside(built / file.name).write_bytes(loss)
+            loss_file.beside(built / (new_name or file.name)).write_bytes(loss)
     return differences
 
 

@@ -8,14 +8,17 @@ import json
 import os
 import shutil
 import stat
-import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Self
+
+import portalocker
 
 from nextpix.convert import formats, places
 from nextpix.convert.verify.own_digest import AlteredStoreError
 from nextpix.convert.write.task import BetterCopiedError, UnfinishedError
 from nextpix.errors import SettingsError
+from nextpix.runtime import system
 from nextpix.runtime.threads import limit_threads, parallel_map
 
 if TYPE_CHECKING:
@@ -39,7 +42,7 @@ class Workspace:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # so that nobody else sees what is built
         with contextlib.ExitStack() as on_failure:
             self._journal = on_failure.enter_context(open(self.folder / "journal", "a+b", buffering=0))
-            _lock(self._journal.fileno(), target)
+            _lock(self._journal, target)
             self._journal.seek(0)
             heading, *lines = self._journal.read().split(b"\n")
             if conversion and heading == conversion.encode():
@@ -105,8 +108,9 @@ class Workspace:
             if not target.is_symlink() and not os.access(target, os.W_OK):
                 target.chmod(0o700)  # a read-only folder cannot be moved
             os.rename(target, self.folder / "replaced")
+        system.allow_deleting(target)
         os.replace(built, target)
-        flush_entry(target.parent)
+        system.flush_to_disk(target.parent)
 
     def discard(self) -> None:
         self._journal.close()
@@ -131,45 +135,38 @@ def refuse_existing(target: Path, overwrite: bool) -> None:
 def remove(path: Path) -> None:
     """Never through a symbolic link."""
     if not path.is_dir() or path.is_symlink():
+        system.allow_deleting(path)
         path.unlink(missing_ok=True)
         return
     try:
         shutil.rmtree(path)
-    except PermissionError:  # a store may have read-only folders
-        for folder, _, _ in os.walk(path):
+    except PermissionError:  # a store may have read-only folders and files
+        for folder, _, files in os.walk(path):
             os.chmod(folder, 0o700)
+            for name in files:
+                system.allow_deleting(Path(folder, name))
         shutil.rmtree(path)
 
 
-def _lock(descriptor: int, target: Path) -> None:
-    if sys.platform != "win32":
-        import fcntl
+def refuse_impossible_names(paths: Iterable[str]) -> None:
+    """Windows would hide `a:b` inside `a`, and write `t` over `T`."""
+    for reason in system.NAME_RULES.refusals(paths).values():
+        raise SettingsError(f"{reason}; write this target on Linux")
 
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UnfinishedError(f"another nextpix is writing {target} now") from None
-        except OSError:
-            pass  # some cluster file systems have no locks
+
+def _lock(journal: IO[bytes], target: Path) -> None:
+    try:
+        portalocker.lock(journal, portalocker.LOCK_EX | portalocker.LOCK_NB)
+    except portalocker.AlreadyLocked:
+        raise UnfinishedError(f"another nextpix is writing {target} now") from None
+    except portalocker.LockException:
+        pass  # some cluster file systems have no locks
 
 
 def flush(path: Path, forget: bool = False) -> None:
     """The source may be deleted next, so the target must survive a power cut."""
     inside = places.everything_under(str(path)) if path.is_dir() else ()
-    paths = [path, *(path / name for name, about in inside if not stat.S_ISLNK(about.st_mode))]
-    each = functools.partial(flush_entry, forget=forget)
+    paths = [path / name for name, about in inside if not stat.S_ISLNK(about.st_mode)]
     with limit_threads(min(len(paths) // 16 + 1, 16)):  # the file system joins concurrent flushes
-        parallel_map(each, paths)
-
-
-def flush_entry(path: Path, forget: bool = False) -> None:
-    """`forget` drops it from the system's cache, so that the next read shows what the disk holds."""
-    if sys.platform == "win32" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-        if forget and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-    finally:
-        os.close(descriptor)
+        parallel_map(functools.partial(system.flush_to_disk, forget=forget, is_last=False), paths)
+    system.flush_to_disk(path, forget)

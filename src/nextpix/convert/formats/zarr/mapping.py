@@ -31,6 +31,7 @@ from nextpix.convert.formats.netcdf import DETAILS, NOT_A_COORDINATE, to_zarr
 from nextpix.convert.formats.plain import NETCDF3
 from nextpix.convert.formats.zarr import ome
 from nextpix.convert.formats.zarr.conventions import as_xarray_reads
+from nextpix.runtime import system
 
 TEXT = np.dtypes.StringDType()
 LINKS_ATTRIBUTE = "hdf5_links"
@@ -110,25 +111,45 @@ def _add(view: View, path: str, attrs: dict[str, Any], name: str, value: Any) ->
 
 
 def _safe_paths(paths: list[str], view: View) -> dict[str, str]:
+    """A target that exists may have been written on a system with other rules for names."""
+    safe = _paths_under(system.NAME_RULES, paths, view)
+    if view.like is not None and not (held := {*view.like.nodes, *view.like.side_files}) >= {*safe.values()}:
+        choices = (_paths_under(rules, paths, view) for rules in system.ALL_NAME_RULES)
+        safe = max(safe, *choices, key=lambda choice: len(held.intersection(choice.values())))
+    for path in safe:
+        old, new = (one.rpartition("/")[2] for one in (path, safe[path]))
+        if old not in (new, NOT_A_COORDINATE + new):
+            view.note(path, f"is renamed to {new}")
+    return safe
+
+
+def _paths_under(rules: system.NameRules, paths: list[str], view: View) -> dict[str, str]:
     """A name becomes a file's name, so it must not lead elsewhere or pass for zarr's own files."""
-    safe, taken = {"": ""}, set(paths)
+    axes = {name for array in view.source.arrays for name in array.dims or ()}
+    safe, owners = {"": ""}, dict[str, str]()
+    # Of two names that the system takes for the same, a coordinate keeps its own.
+    for path in sorted(paths, key=lambda path: (path.rpartition("/")[2] in axes, path)):
+        folder, _, name = path.rpartition("/")
+        owners[join(folder, rules.fold(name))] = path
 
     def mapped(path: str) -> str:
         if path not in safe:
             folder, _, name = path.rpartition("/")
-            new = _UNSAFE.sub(lambda match: _escaped(match[0]), name)
+            new = rules.forbidden.sub(_escaped_match, _UNSAFE.sub(_escaped_match, name))
             new = _escaped(new[0]) + new[1:] if _RESERVED.fullmatch(new) else new
             new = new.removeprefix(NOT_A_COORDINATE) if view.source.format is HDF5 else new
-            if new != name:
-                while join(folder, new) in taken:
-                    new += "_"
-                taken.add(join(folder, new))
-                if name != NOT_A_COORDINATE + new:
-                    view.note(path, f"is renamed to {new}")
+            while owners.setdefault(join(folder, rules.fold(new)), path) != path:
+                new += "_"
             safe[path] = join(mapped(folder), new)
         return safe[path]
 
-    return {path: mapped(path) for path in paths}
+    for path in paths:
+        mapped(path)
+    return safe
+
+
+def _escaped_match(match: re.Match[str]) -> str:
+    return _escaped(match[0])
 
 
 def _escaped(character: str) -> str:

@@ -30,7 +30,7 @@ from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
 from nextpix.convert.write.chunk_job import ZSTD_LEVEL, ChunkJob, NextpixCoder, Unit, Zstandard
-from nextpix.convert.write.workspace import Workspace, remove
+from nextpix.convert.write.workspace import Workspace, refuse_impossible_names, remove
 from nextpix.errors import NextpixError
 from nextpix.zarr.storage import chunk_grid_of, create_empty, write_chunks
 
@@ -39,6 +39,7 @@ _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.partial$")  # a chunk's file before
 
 class ZarrTarget:
     def __init__(self, workspace: Workspace, view: View, options: Options) -> None:
+        refuse_impossible_names([*view.nodes, *view.side_files])
         self._view, self._options = view, options
         self._zipped = workspace.target.suffix.lower() == ".zip"
         self._source = view.source if isinstance(view.source, ZarrSource) and not view.made else None
