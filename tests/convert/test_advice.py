@@ -1,3 +1,4 @@
+import dataclasses
 import shlex
 import tomllib
 
@@ -13,6 +14,9 @@ import nextpix.xarray
 from nextpix import Noise
 from nextpix.convert import convert, open_arrays
 from nextpix.convert.advice.advising import advise
+from nextpix.convert.advice.kinds import kinds_among
+from nextpix.convert.batch.tree import Item, ItemKind
+from nextpix.convert.options import Options
 
 CAMERA = Noise(2.2, 100, 3.5)
 Y, X = np.mgrid[:96, :96]
@@ -162,6 +166,7 @@ def test_a_tree_gets_a_line_for_each_kind_of_file(tmp_path, target):
         tifffile.imwrite(tree / f"well{well}_w1.tif", exposures(2, seed=well))
         tifffile.imwrite(tree / f"well{well}_w2.tif", exposures(2, quiet, seed=well))
     tifffile.imwrite(tree / "well1_mask.tif", LABELS)
+    Image.fromarray(exposures(1)[0]).save(tree / "preview.png")
     (tree / "notes.txt").write_text("no image")
     advise(tree, tmp_path / "b.toml")
     written = tomllib.loads((tmp_path / "b.toml").read_text())
@@ -200,8 +205,39 @@ def test_noise_finds_the_time_axis_and_reads_a_folder(tmp_path, capsys):
     stack = np.random.default_rng(1).poisson(speckle, (3, 2, *X.shape)).astype("uint16")
     tifffile.imwrite(tmp_path / "a.ome.tif", stack, metadata={"axes": "ZTYX"})
     (tmp_path / "frames").mkdir()
-    for number, frame in enumerate(exposures(4, Noise(1, 0, 0))):
+    for number, frame in enumerate(exposures(2, Noise(1, 0, 0))):
         tifffile.imwrite(tmp_path / "frames" / f"f{number}.tif", frame)
     for source in ("a.ome.tif", "frames"):
         result = strict_json(run(capsys, "noise", tmp_path / source, "--json")[1])
         assert result["from_repeats"] and result["gain"] == pytest.approx(1, rel=0.1)
+
+
+def test_an_acquisition_that_stopped_early(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("frames", (10**5, *X.shape), "uint16", chunks=(1, *X.shape))[7:11] = exposures()
+    (only,) = advise(tmp_path / "a.h5").arrays
+    assert only.setting["noise"].gain == pytest.approx(2.2, rel=0.1)
+    assert only.lossless_bytes == pytest.approx(len(nextpix.encode(exposures())), rel=0.1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_odd_arrays_stay_exact(tmp_path):
+    odd = {"vast": WAVES * 1e300, "gaps": WAVES * np.nan, "waves": WAVES + 1j, "none": np.zeros((0, 9, 9))}
+    source = hdf5_file(tmp_path / "a.h5", unscaled=field(), **odd)
+    with h5py.File(source, "a") as file:
+        file["unscaled"].attrs["scale_factor"] = 0
+    assert [(one.setting, bool(one.reason)) for one in advise(source).arrays] == [({}, True)] * 5
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["a1.h5", "a2.h5", "a1_dark.h5"], ["a*[0-9].h5", "a1_dark.h5"]),
+        (["a[1].h5", "a[22].h5"], ["a[[][0-9]*].h5"]),
+        (["d1/x.h5", "d22/x.h5", "d1b/x.h5"], ["d*[0-9]/x.h5", "d1b/x.h5"]),
+    ],
+)
+def test_a_pattern_matches_only_the_files_of_its_kind(names, expected):
+    items = [Item(f"/tree/{name}", name, ItemKind.DATA) for name in names]
+    kinds = kinds_among(items, dataclasses.replace(Options.of(), roots=("/tree",)))
+    assert [kind.name for kind in kinds] == expected

@@ -9,6 +9,7 @@ from nextpix import grid
 from nextpix.grid import Region, Shape
 from nextpix.stores.conventions import Variable, no_data_values
 
+_LARGEST = 1e100  # so that squares stay finite
 _GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this spread evenly, and miss any period in the data
 
 
@@ -26,10 +27,12 @@ def spread(shape: Shape, cell: Shape, most: int) -> Iterator[Region]:
 
 
 def measurements(variable: Variable, stored: np.ndarray) -> np.ndarray:
-    """As float64, with NaN for all that is masked, no-data or not finite."""
+    """As float64, with NaN for all that is masked, no-data or absurdly large."""
     values = np.asarray(stored)
     with np.errstate(all="ignore"):
         kind = values.dtype if values.dtype.kind == "f" else float
         marks = np.array([*no_data_values(variable.attributes), -999, -9999], kind)
-        is_missing = np.isin(values, marks) | ~np.isfinite(values) | np.ma.getmask(stored)
+        is_missing = (
+            np.isin(values, marks) | ~(np.abs(values.astype(np.float64)) < _LARGEST) | np.ma.getmask(stored)
+        )
         return np.where(is_missing, np.nan, values.astype(np.float64))

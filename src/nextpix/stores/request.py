@@ -213,7 +213,8 @@ class Request:
         return lossy.keeping(*no_data_values(variable.attributes), *kept)
 
     def _noise_of(self, variable: Variable) -> Noise:
-        for rules, applies in product(self._ranked(variable), ("names", "names_file_of", "reaches")):
+        direct, from_file = self._ranked(variable)
+        for rules, applies in product([direct, list[Rule](from_file)], ("names", "names_file_of", "reaches")):
             found = {
                 rule.value for rule in rules if rule.setting == "noise" and getattr(rule, applies)(variable)
             }

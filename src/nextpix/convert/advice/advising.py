@@ -3,24 +3,28 @@
 import dataclasses
 import glob
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+
+import numpy as np
 
 from nextpix.convert import formats, lossy, places
 from nextpix.convert.advice import findings
 from nextpix.convert.advice.findings import Findings
 from nextpix.convert.advice.kinds import FileKind, kinds_among
 from nextpix.convert.advice.suggestion import Suggestion, Tryout, suggest
+from nextpix.convert.batch import deciding
 from nextpix.convert.batch.tree import Item, Location, locations
 from nextpix.convert.content.nodes import Array, Note, Source
 from nextpix.convert.estimate import items_of
 from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.options import Options
 from nextpix.errors import NextpixError, SettingsError
+from nextpix.grid import Region
 from nextpix.stores.bounds_file import NamedBound, line_of, quoted
-from nextpix.stores.conventions import Variable
+from nextpix.stores.conventions import Variable, packing
 from nextpix.stores.images import candidate_images, doubt_about
 
 _FILES_OF_A_KIND = 4
@@ -64,7 +68,7 @@ def abridged(names: list[str]) -> str:
 
 
 def advise(
-    sources: Location | list[Location],
+    sources: Location | Sequence[Location],
     output: Path | None = None,
     *,
     information: float = 0.99,
@@ -85,6 +89,8 @@ def advise(
         plots.check_target(plot, locations(sources))
     options = dataclasses.replace(Options.of(raw=raw), roots=tuple(locations(sources)))
     items = readable_items(options)
+    # `convert` copies a tree's pictures, so a line for them would match nothing. Alone they become one store.
+    items = [item for item in items if not (item.name and deciding.reason_to_copy(item, options))] or items
     adviser = _Adviser(options, information, noise_error, plot is not None)
     kinds = kinds_among(items, options)
     # Without the file's name, the advice also serves for others like it, and in xarray.
@@ -124,7 +130,24 @@ def arrays_of(source: Source, options: Options) -> Iterator[tuple[Array, Variabl
     images = {image.name for image in candidate_images(variables)}
     for array, variable in zip((one for one in source.arrays if one.numeric), variables, strict=True):
         attributes = lossy.with_units(array) | {"no_data": lossy.no_data(array)}
-        yield array, dataclasses.replace(variable, attributes=attributes), variable.name in images
+        variable = dataclasses.replace(variable, attributes=attributes)
+        is_candidate = variable.name in images
+        yield array, _written_part(array, variable) if is_candidate else variable, is_candidate
+
+
+def _written_part(array: Array, variable: Variable) -> Variable:
+    """An acquisition that stopped early leaves most of its array blank."""
+    cell = array.written_grain
+    if not (written := array.list_chunks()):
+        return variable
+    starts = np.min(list(written), 0) * cell
+    stops = np.minimum((np.max(list(written), 0) + 1) * cell, array.shape)
+
+    def read(region: Region) -> np.ndarray:
+        moved = zip(region, starts.tolist(), strict=True)
+        return array.read(tuple(slice(part.start + start, part.stop + start) for part, start in moved))
+
+    return dataclasses.replace(variable, shape=tuple((stops - starts).clip(0).tolist()), read=read)
 
 
 class _Adviser:
@@ -173,10 +196,12 @@ def _reason_to_spare(array: Array, variable: Variable, is_candidate: bool) -> st
         return "it is no image"
     if not is_candidate:
         return "it holds coordinates, labels or flags"
-    if array.tiny:
+    if array.tiny or 0 in variable.shape:
         return "it is tiny"
     if array.dtype.kind == "c":
         return "it is complex, for which there is no measure here"
+    if not (packing(variable.attributes)[0] and np.isfinite(packing(variable.attributes)).all()):
+        return "its scale_factor or add_offset is unusable"
     return findings.earlier_loss(array) or doubt_about(variable)
 
 

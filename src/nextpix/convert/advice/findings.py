@@ -62,10 +62,10 @@ def earlier_loss(array: Array) -> str | None:
     return None
 
 
-def axis_of_repeats(array: Array) -> int:
+def axis_of_repeats(array: Array, shape: grid.Shape) -> int:
     """Time, or else the first axis that is not of channels. -1 if only those are left."""
     names = array.dims or (None,) * len(array.shape)
-    axes = [n for n in range(image_axes(array.shape).start) if array.shape[n] > 1 and names[n] != "c"]
+    axes = [n for n in range(image_axes(shape).start) if shape[n] > 1 and names[n] != "c"]
     return next((n for n in axes if _TIME.fullmatch(str(names[n]))), axes[0] if axes else -1)
 
 
@@ -82,7 +82,7 @@ def sample_of(variable: Variable) -> list[np.ndarray]:
 
 def find(array: Array, variable: Variable, sample: list[np.ndarray], share: float) -> Findings:
     """For a measured image. `variable` must declare all of its no-data values."""
-    image = image_axes(array.shape)
+    image = image_axes(variable.shape)
     stacked = (np.moveaxis(piece, image, (-2, -1)) for piece in sample)
     stored = (piece.reshape(-1, *piece.shape[-2:]) for piece in stacked)
     planes = [Planes(piece, windows.measurements(variable, piece)) for piece in stored]
@@ -95,7 +95,7 @@ def find(array: Array, variable: Variable, sample: list[np.ndarray], share: floa
     informed = informed_bound(planes, share, are_counts)
     if could_be_a_sensor:
         with contextlib.suppress(noise.UnmeasurableError):
-            measured = noise.measure(variable, axis_of_repeats(array))
+            measured = noise.measure(variable, axis_of_repeats(array, variable.shape))
             return Findings(None, measured.noise, measured.from_repeats, informed, fills)
     reason = None if informed else "no bit stands out: it is pure noise, or has been rounded before"
     return Findings(reason, informed=informed, fills=fills)

@@ -4,7 +4,7 @@ import glob
 import re
 from dataclasses import dataclass
 from fnmatch import filter as matching
-from itertools import takewhile
+from os.path import commonprefix
 
 from nextpix.convert import lossy, places
 from nextpix.convert.batch.tree import Item
@@ -55,8 +55,8 @@ def _patterns(names: list[str]) -> list[str]:
     """Each matches all of them. The most readable come first."""
     split = [_NUMBER.split(name) for name in names]
     if len({tuple(parts[::2]) for parts in split}) > 1:
-        start = _shared_start(names)
-        end = _shared_start([name[len(start) :][::-1] for name in names])[::-1]
+        start = commonprefix(names)  # noqa: RUF071
+        end = commonprefix([name[len(start) :][::-1] for name in names])[::-1]  # noqa: RUF071
         return [f"{glob.escape(start)}*{glob.escape(end)}"]
 
     def spelled(column: tuple[str, ...], loose: str, counts_digits: bool) -> str:
@@ -71,9 +71,3 @@ def _patterns(names: list[str]) -> list[str]:
         for counts_digits in (False, True)
         for loose in ("[0-9]*", "*[0-9]")
     ]
-
-
-def _shared_start(names: list[str]) -> str:
-    return "".join(
-        column[0] for column in takewhile(lambda one: len(set(one)) == 1, zip(*names, strict=False))
-    )

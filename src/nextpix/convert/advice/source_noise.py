@@ -1,15 +1,21 @@
 """`nextpix noise`: which array of a source to measure, and its noise."""
 
+import contextlib
 import dataclasses
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from nextpix.convert import formats
 from nextpix.convert.advice import findings
 from nextpix.convert.advice.advising import arrays_of, readable_items
+from nextpix.convert.advice.kinds import kinds_among
 from nextpix.convert.batch.tree import Location, locations
+from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.formats.series import finding
 from nextpix.convert.options import Options
-from nextpix.errors import SettingsError
+from nextpix.errors import NextpixError, SettingsError
 from nextpix.measuring import noise
 from nextpix.stores.images import doubt_about
 from nextpix.stores.request import Rule
@@ -40,8 +46,8 @@ def measure_source(
         plots.check_target(plot, locations(location))
     options = dataclasses.replace(Options.of(raw=raw), roots=tuple(locations(location)))
     wanted, seen = Rule(array, "noise", True), list[str]()
-    for item in sorted(readable_items(options), key=lambda item: -(item.size or 0)):
-        with formats.open_source(item.source, alone=bool(item.name)) as source:
+    for place, is_in_a_tree in _largest_first(options):
+        with formats.open_source(place, alone=is_in_a_tree) as source:
             found = sorted(arrays_of(source, options), key=lambda one: -one[0].nbytes)
             names = {one.name: one.file if one.is_alone else one.name for _, one, _ in found}
             images = [(own, one) for own, one, is_candidate in found if is_candidate]
@@ -57,7 +63,7 @@ def measure_source(
             if reason := findings.earlier_loss(own):
                 raise SettingsError(f"cannot measure the noise of {names[variable.name]!r}, as {reason}")
             try:
-                measured = noise.measure(variable, findings.axis_of_repeats(own))
+                measured = noise.measure(variable, findings.axis_of_repeats(own, variable.shape))
             except SettingsError as error:
                 raise SettingsError(f"{names[variable.name]!r}: {error}") from None
         if plot:
@@ -69,3 +75,26 @@ def measure_source(
         )
     listed = ", ".join([*map(repr, seen[:_MOST_LISTED]), *["..."] * (len(seen) > _MOST_LISTED)])
     raise SettingsError(f"{array!r} matches no array. The images are: {listed}" if seen else "found no image")
+
+
+def _largest_first(options: Options) -> Iterator[tuple[str, bool]]:
+    """Numbered exposures are stacked, even where they are too few for `convert` to join them."""
+    kinds = kinds_among(readable_items(options), options)
+    for kind in sorted(kinds, key=lambda kind: -sum(item.size or 0 for item in kind.items)):
+        paths = [
+            item.source for item in kind.items if not (item.members or isinstance(item.format, StoreFormat))
+        ]
+        if (
+            len(paths) > 1
+            and len(set(map(os.path.dirname, paths))) == 1
+            and _opens(stack := finding.named(paths))
+        ):
+            yield stack, True
+        yield from ((item.source, bool(item.name)) for item in kind.items)
+
+
+def _opens(stack: str) -> bool:
+    """It does not if its files are no planes of one kind."""
+    with contextlib.suppress(NextpixError), formats.open_source(stack):
+        return True
+    return False

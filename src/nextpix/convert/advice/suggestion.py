@@ -55,14 +55,14 @@ class Tryout:
     def outcome(self, setting: dict[str, Any]) -> Outcome:
         no_data, scale = [*lossy.no_data(self.array), *setting.get("keep", ())], lossy.scale_of(self.array)
         settings = in_stored_units(Settings.of(**setting).keeping(*no_data), self.variable)
-        seen, size = Distortion(), 0
+        seen, size = Distortion(), 0.0
         for piece in self.sample:
             blob = api.encode_chunk(piece, settings if settings.loss else settings.lossless())
             seen.add(piece, api.decode(blob) if settings.loss else piece, no_data)
             size += len(blob)
         size *= self.copies * blocks.written_bytes(self.array) / sum(piece.nbytes for piece in self.sample)
         rms, top = math.sqrt(seen.mse), peak(self.array.dtype, seen)
-        psnr = 20 * math.log10(top / rms) if rms and top else math.inf
+        psnr = 20 * (math.log10(top) - math.log10(rms)) if rms and top else math.inf
         return Outcome(round(size), seen.largest * scale, rms * scale, psnr)
 
 
