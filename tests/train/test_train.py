@@ -130,3 +130,10 @@ def test_shipping_writes_the_model_its_card_and_its_entry(tmp_path):
     assert nextpix.load_model(tmp_path / "new.onnx") == trained.model
     assert "nextpix train corpus/train/rings" in card and "| drawn | CC0 | us |" in card
     assert trained.model.sha256 in card and "unused" not in card
+
+
+def test_a_model_is_measured_under_the_noise_error_that_it_was_trained_for():
+    frames = np.random.default_rng(0).poisson(900, (10, 48, 48)).astype("u2")
+    exact = train(frames, level="fast", seconds=0.2).gain
+    rounded = train(frames, level="fast", seconds=0.2, noise_error=0.5, noise=(1, 0, 0)).gain
+    assert rounded.shipped < 0.5 * exact.shipped

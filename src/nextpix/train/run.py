@@ -89,7 +89,7 @@ def train(
         torch.manual_seed(seed)
         budget = Budget(seconds, seed, progress, time.process_time if cpu_clock else time.monotonic)
         model = trainer.fit(arrays, first, budget, **fit_options)
-    settings = {name: options[name] for name in (*BOUNDS, "bottleneck") if options.get(name)}
+    settings = {name: options[name] for name in (*BOUNDS, "noise", "bottleneck") if options.get(name)}
     measured = gain.measure(unseen, model, shipped, {"level": level, **settings}) if unseen else None
     return Trained(load_model(model), measured)
 

@@ -14,6 +14,7 @@ from nextpix.encoder.levels import LEVELS
 from nextpix.errors import SettingsError
 from nextpix.format.models import Model
 from nextpix.format.models.roles.intensity import DEPTHS, OUTPUTS
+from nextpix.format.noise import Noise
 from nextpix.settings import Settings
 from nextpix.train.intensity import design, examples
 from nextpix.train.intensity.adaptation import Adaptation
@@ -34,6 +35,8 @@ def fit(
     level: str = "default",
     abs_error: float | None = None,
     rel_error: float | None = None,
+    noise_error: float | None = None,
+    noise: Noise | None = None,
     variety: float = 0.0,
     rate: float | None = None,
     batch: int = 4096,
@@ -42,7 +45,7 @@ def fit(
     """Give the bound that the model will be used with, if any. `variety=1` trains for all sorts of data."""
     if type(batch) is not int or batch < examples.BUNDLE:
         raise SettingsError(f"batch must be a whole number of at least {examples.BUNDLE}, not {batch!r}")
-    settings = Settings.of(abs_error=abs_error, rel_error=rel_error)
+    settings = Settings.of(abs_error=abs_error, rel_error=rel_error, noise_error=noise_error, noise=noise)
     rate = rate or (6e-3 if start is None else 2e-3)
     start = start or _untrained(design.DESIGNS[level], arrays, settings)
     stack = QuantisedStack.from_model(start).to(budget.device)
