@@ -160,7 +160,10 @@ def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
             or _are_counts(distinct, counts)
             or (not could_be_classes and steps.mean() < _mean_step_at_random(counts) / 2)
         )
-    return None if is_measured else "its values look like labels or quality bits"
+    if is_measured:
+        return None
+    is_sparse = counts.max() > 0.9 * len(values) and np.median(counts) == 1
+    return "it is nearly blank where sampled" if is_sparse else "its values look like labels or quality bits"
 
 
 def _are_gains(values: np.ndarray) -> bool:
