@@ -81,14 +81,14 @@ def test_each_field_gets_its_own_bound_and_the_figures_hold(tmp_path, weather, c
         for name in written:
             outcome = advised[name]["outcome"]
             assert outcome["bytes"] == pytest.approx(file[name].id.get_storage_size(), rel=0.1)
-            assert 45 < outcome["psnr"] < 70
+            assert 45 < outcome["psnr"] < 80
 
 
 def test_an_existing_file_is_replaced_only_when_asked(tmp_path, weather, capsys):
     (bounds := tmp_path / "b.toml").write_text("# mine")
     status, output = run(capsys, "advise", weather, "-o", bounds)
     assert status == 1 and "--overwrite" in output and bounds.read_text() == "# mine"
-    status, output = run(capsys, "advise", weather, "-o", bounds, "--overwrite", "--information", "0.999")
+    status, output = run(capsys, "advise", weather, "-o", bounds, "--overwrite", "--information", "0.9999")
     assert status == 0 and "lossless" in output and "exact: regions" in output
     default = next(one for one in advise(weather).arrays if one.name == "temp")
     assert tomllib.loads(bounds.read_text())["temp"]["abs_error"] < default.setting["abs_error"]
@@ -144,6 +144,33 @@ def test_packed_counts_and_sparse_photons_get_no_noise_error(tmp_path):
     advised = {one.name: one for one in advise(source).arrays}
     assert advised["counts"].setting["noise"].sigma(1000) == pytest.approx(CAMERA.sigma(1000), rel=0.05)
     assert "noise_error" not in advised["packed"].setting and "next to nothing" in advised["photons"].reason
+
+
+def test_counts_in_coarse_steps_stay_exact(tmp_path, capsys):
+    arrays = {"shifted": exposures() * 8, "noisy": exposures(noise=Noise(20, 500, 60)) & ~np.uint16(1)}
+    source = hdf5_file(tmp_path / "a.h5", **arrays)
+    advised = {one.name: one for one in advise(source).arrays}
+    assert not advised["shifted"].setting and "steps of 8" in advised["shifted"].reason
+    assert "noise_error" in advised["noisy"].setting  # its sigma is 30 steps
+    assert "steps of 8" in run(capsys, "noise", source, "--array", "shifted")[1]
+
+
+def test_a_field_loses_no_more_than_its_noise(tmp_path):
+    smooth = 1e5 + 2000 * np.sin(X / 25) * np.cos(Y / 30)
+    noisy = smooth + np.random.default_rng(0).normal(0, 0.5, X.shape)
+    source = hdf5_file(tmp_path / "a.h5", noisy=noisy.astype("float32"), smooth=smooth.astype("float32"))
+    bounds = {one.name: one.setting["abs_error"] for one in advise(source).arrays}
+    assert 0.15 < bounds["noisy"] < 0.275 and bounds["smooth"] > 1
+
+
+def test_a_sparse_packed_field_is_not_called_labels(tmp_path):
+    cloud = np.full((4, 27, 8, 10), 32766, "int16")
+    cloud[:, 5:8, 2:4, 3:6] = np.random.default_rng(0).integers(-32766, 32766, (4, 3, 2, 3))
+    source = hdf5_file(tmp_path / "a.h5", cloud=cloud)
+    with h5py.File(source, "a") as file:
+        file["cloud"].attrs.update(scale_factor=-1e-8, add_offset=32766e-8, units="kg-1")
+    (only,) = advise(source).arrays
+    assert not only.setting and "nearly blank" in only.reason
 
 
 def test_a_fill_value_that_no_attribute_declares_is_kept(tmp_path):

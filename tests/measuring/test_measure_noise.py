@@ -4,6 +4,8 @@ from skimage import data
 
 import nextpix
 from nextpix import Noise, SettingsError, measure_noise
+from nextpix.measuring.noise import measure
+from nextpix.stores.conventions import Variable
 
 CAMERA = Noise(2.2, 100, 3.5)
 Y, X = np.mgrid[:192, :192]
@@ -113,6 +115,50 @@ def test_texture_is_not_taken_for_noise(name, scale):
 def test_a_picture_without_noise_is_refused(picture):
     with pytest.raises(SettingsError, match="exposures of one still scene"):
         measure_noise(picture)
+
+
+@pytest.mark.parametrize("scale", [0.5, 2.5])
+@pytest.mark.parametrize("texture", ["pattern", "uniform", "lognormal", "added"])
+def test_texture_as_fine_as_a_pixel_is_not_taken_for_noise(texture, scale):
+    rng, smooth = np.random.default_rng(3), (X * 10.0 + 200) * scale
+    scene = {
+        "pattern": smooth * rng.normal(1, 0.05, X.shape),
+        "uniform": smooth * rng.uniform(0.7, 1.3, X.shape),
+        "lognormal": smooth * rng.lognormal(0, 0.1, X.shape),
+        "added": smooth + rng.uniform(0, 200 * scale, X.shape),
+    }[texture]
+    assert is_low_or_refused(exposed(scene), scene)
+
+
+def test_the_noise_of_bright_parts_does_not_leak_into_a_few_dark_ones():
+    camera, scene = Noise(8, 500, 10), X[:64, :64] * 60.0
+    sigmas = [measure_noise(exposed([scene] * 30, camera, seed=seed)).sigma(500) for seed in range(4)]
+    assert sigmas == pytest.approx([10] * 4, rel=0.1)
+
+
+def test_more_exposures_show_the_gain_of_a_faint_speckle():
+    scene = SPECKLE[:64, :64] / 600
+    assert measure_noise(exposed([scene] * 31)).gain == pytest.approx(2.2, rel=0.15)
+
+
+@pytest.mark.parametrize("peak", [6, 2000])
+@pytest.mark.parametrize(
+    ("noise", "dtype", "factor", "step"),
+    [
+        (CAMERA, "uint16", 1, None),
+        (CAMERA, "float32", 1, None),
+        (Noise(1, 0, 0), "float32", 1, None),
+        (Noise(6, 100, 3), "uint16", 1, None),
+        (CAMERA, "uint16", 8, 8),
+        (CAMERA, "uint16", 0.01, 0.01),
+        (Noise(2.2, 0, 0), "uint16", 1, 2.2),
+        (Noise(12, 100, 2), "uint16", 1, 12),
+    ],
+)
+def test_coarse_steps_are_found(noise, dtype, factor, step, peak):
+    frames = exposed([X[:96, :96] / 96 * peak] * 4, noise, dtype) * factor
+    found = measure(Variable("a", frames.shape, frames.dtype, {}, read=frames.__getitem__)).coarse_step
+    assert found == (step and pytest.approx(step, rel=0.03))
 
 
 def test_one_smooth_image_gives_a_little_less():

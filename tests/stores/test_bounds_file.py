@@ -72,6 +72,7 @@ def test_any_name_survives(losses, name):
     [
         ("temp = { abs_eror = 1 }", "'temp': unknown key 'abs_eror'; did you mean abs_error"),
         ("temp = { Abs-Error = 1 }", "did you mean abs_error"),
+        ("temp = { noise_error = 1, noise = '2,100,3' }", "noise must be a list"),
         ("temp = { level = 'max' }", "the keys are abs_error"),
         ("Temp = { abs_error = 1 }", "'Temp' in the bounds file matches no array. Did you mean 'temp'"),
         ("counts = { abs_error = 1 }", "Did you mean 'raw/counts'"),

@@ -40,6 +40,11 @@ def noise(
     say(f"  seen from {result.levels[0]:.4g} to {result.levels[-1]:.4g} counts")
     if result.gain and not result.read:
         say("  no dark level was found, so the offset is where the variance would reach zero")
+    if result.coarse_step:
+        say(
+            f"  the values come in steps of {result.coarse_step:g}, so --noise-error can shift a region's "
+            "mean by up to 0.2 sigma. Divide them by the step first, or keep them exact."
+        )
     if result.other_images:
         say(f"  --array chooses among {len(result.other_images)} more, such as {result.other_images[0]}")
     say(f"For convert: {flags}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.format.noise import Noise
-from nextpix.measuring.variances import VarianceCurve, surroundings
+from nextpix.measuring.variances import VarianceCurve
 
 _MODEL_ERROR = 0.02  # no sensor is more linear, so no bin counts for more
 _MOST_PHOTONS = 50  # that a dark level may be uncertain by
@@ -54,7 +54,7 @@ def fit_line(curve: VarianceCurve) -> tuple[NoiseLine, float]:
 
 def safe_beyond(line: NoiseLine, curve: VarianceCurve) -> NoiseLine | None:
     """The line, tilted so that its error overstates little beyond the levels seen; None if it cannot be."""
-    if line.gain > 5 * line.gain_error:
+    if line.gain > 3 * line.gain_error:
         # The more photons the darkest bin holds, the more an error grows on the way down to none.
         far = min(max(float(line.at(curve.level[0])) / line.gain**2 / 100, 0), 1)
         if line.gain > 15 * far * line.gain_error:
@@ -81,13 +81,13 @@ def below(line: NoiseLine, ceilings: VarianceCurve, seen: np.ndarray) -> NoiseLi
     return max(options, key=lambda option: np.sqrt(np.clip(option.at(seen) / wanted, 0, 1)).sum())
 
 
-def dark_level(pairs: list[np.ndarray], line: NoiseLine) -> float:
+def dark_level(pairs: list[np.ndarray], guides: list[np.ndarray], line: NoiseLine) -> float:
     """A level that the offset is not below, from pairs of exposures, each (2, H, W).
 
     Variance cannot tell read noise from the shot noise of a faint background, but skew can: the third
-    cumulant is gain^2 (x - offset). Pixels are chosen by their surroundings, so that their own noise is fair.
+    cumulant is gain^2 (x - offset). Pixels are chosen by `guides`, which their own noise is no part of.
     """
-    columns = [np.stack([surroundings(pair.mean(0)), *pair]).reshape(3, -1) for pair in pairs]
+    columns = [np.stack([guide, *pair]).reshape(3, -1) for guide, pair in zip(guides, pairs, strict=True)]
     around, first, second = (table := np.hstack(columns))[:, np.isfinite(table).all(0)]
     best, darkest, gain = -math.inf, math.inf, line.gain
     for limit in np.quantile(around, [0.002, 0.005, 0.02, 0.08, 0.3, 0.7]) if len(around) > 1000 else ():

@@ -14,6 +14,7 @@ _BLOCK = 8
 _BUSY = 2.5  # a block with this much more variance three pixels apart shows the scene
 _OVERLAP = 3.8  # neighbouring residuals overlap, so this many count as one
 _LEAST_IN_A_BIN = 80
+_DRIFT_BINS = np.geomspace(0.01, 0.7, 12)  # their edges, as shares of the pixels
 _MOST_TEXTURE = 0.15  # excess of variance two pixels apart
 
 
@@ -70,21 +71,28 @@ def detail_of_difference(change: np.ndarray, level: np.ndarray) -> Detail:
     return _detail(change, filtered(level, _CURVATURE**2))
 
 
-def whole_difference(change: np.ndarray, level: np.ndarray, by_surroundings: bool = False) -> Detail:
-    """For a still scene, where every pixel counts by itself. `far` is then the whole variance.
-
-    Where the range is hardly wider than the noise, a pixel's own level would sort it by that noise.
-    """
+def whole_difference(change: np.ndarray, level: np.ndarray, key: np.ndarray) -> Detail:
+    """For a still scene, where every pixel counts by itself. `far` is then the whole variance."""
     is_valid = change == change
-    basis = np.c_[np.ones(is_valid.sum()), level[is_valid]]
     rest = np.full_like(change, np.nan)
-    rest[is_valid] = change[is_valid] - basis @ np.linalg.lstsq(basis, change[is_valid])[0]
+    rest[is_valid] = _without_drift(change[is_valid], level[is_valid])
     fine = filtered(rest, _CURVATURE) ** 2
     near, far = _block_means(fine), _block_means(np.where(fine == fine, rest**2, np.nan))
     is_valid &= _block_means(np.abs(change)) > 1e-13 * np.abs(level)
-    key = surroundings(level) if by_surroundings else level
     is_valid &= key == key
     return Detail(*(np.nan_to_num(column[is_valid]) for column in (key, level, rest**2, near, far)))
+
+
+def _without_drift(change: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Less its line against the level. Unweighted, that line would carry the bright noise into the dark."""
+    if not change.any():
+        return change
+    basis = np.c_[np.ones(len(level)), level - level.mean()]
+    bins = np.quantile(level, _DRIFT_BINS).searchsorted(level)
+    squares = (change - basis @ np.linalg.lstsq(basis, change)[0]) ** 2
+    variance = np.bincount(bins, squares)[bins] / np.bincount(bins)[bins]
+    weights = (variance + np.mean(change**2) / 1e4) ** -0.5
+    return change - basis @ np.linalg.lstsq(basis * weights[:, None], change * weights)[0]
 
 
 def surroundings(plane: np.ndarray) -> np.ndarray:
@@ -95,6 +103,15 @@ def surroundings(plane: np.ndarray) -> np.ndarray:
         for one in (np.nan_to_num(padded), 1.0 * (padded == padded))
     )
     return sums / np.where(counts > 2, counts, np.nan)
+
+
+def expected_level(level: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
+    """What each pixel's neighbours and its `others` exposures predict for it, free of its own noise."""
+    around = surroundings(level)
+    if not others:
+        return around
+    surprise, hint = np.nan_to_num(level - around), np.nan_to_num(np.mean(others, 0) - around)
+    return around + hint * np.clip(np.vdot(surprise, hint) / (np.vdot(hint, hint) or 1), 0, 1)
 
 
 def has_moved(first: np.ndarray, second: np.ndarray) -> bool:
@@ -145,6 +162,14 @@ def curve_of(details: Sequence[Detail], sigmas: float = 2, overlap: float = _OVE
     texture = np.sign(excess) * np.maximum(np.abs(excess) - 1.5 * np.sqrt(2 * _OVERLAP / counts) - 0.03, 0)
     curve = VarianceCurve(means[0], means[1], np.sqrt(2 * overlap / counts), texture)
     return curve.where(curve.variance > 0)
+
+
+def least_noise(planes: Sequence[np.ndarray]) -> float | None:
+    """Sigma where it is lowest, whatever law it follows. None unless most of the finest detail is noise."""
+    curve = curve_of([detail_of_plane(plane) for plane in planes]).of_noise()
+    pixels = sum(np.count_nonzero(plane == plane) for plane in planes)
+    is_noisy = 2 * _OVERLAP * (curve.error**-2).sum() > pixels / 2
+    return float(np.sqrt(curve.variance.min())) if is_noisy else None
 
 
 def _in_a_valley(key: np.ndarray, end: int, sigma: float) -> int:

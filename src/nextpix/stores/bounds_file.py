@@ -66,8 +66,9 @@ def _bound(name: str, table: Any) -> NamedBound:
         raise SettingsError(f"unknown key {key!r}; {hint}")
     if not isinstance(is_literal := table.get("literal", False), bool):
         raise SettingsError(f"literal must be true or false, not {is_literal!r}")
-    if not isinstance(table.get("keep", []), list):
-        raise SettingsError(f"keep must be a list, such as [-1e20], not {table['keep']!r}")
+    for key, example in (("keep", "[-1e20]"), ("noise", "[2.2, 100, 3.5]")):
+        if not isinstance(table.get(key, []), (list, dict)):
+            raise SettingsError(f"{key} must be a list, such as {example}, not {table[key]!r}")
     loss = {key: checked(key, value) for key, value in table.items() if key != "literal"}
     kinds = [key for key in BOUNDS if key in loss]
     if len(kinds) > 1:

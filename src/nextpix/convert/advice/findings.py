@@ -13,7 +13,7 @@ from nextpix import grid
 from nextpix.convert import lossy
 from nextpix.convert.content.nodes import Array
 from nextpix.format.noise import Noise
-from nextpix.measuring import flaws, noise, windows
+from nextpix.measuring import flaws, noise, variances, windows
 from nextpix.measuring.information import InformedBound, Planes, informed_bound
 from nextpix.stores import image_values
 from nextpix.stores.chunk_shape import choose_chunks, image_axes
@@ -35,6 +35,7 @@ class Findings:
     from_repeats: bool = False
     informed: InformedBound | None = None
     fills: tuple[float, ...] = ()  # that no attribute declares
+    sigma: float | None = None  # the least noise within its planes, if `noise` is not known
 
     def with_those_of(self, other: Findings) -> Findings:
         """What holds for the same array in two files."""
@@ -48,7 +49,8 @@ class Findings:
             strictest = min(self.informed, other.informed)
         reason = None if quietest or strictest else "its files are too unlike for one bound"
         fills = tuple(sorted({*self.fills, *other.fills}))
-        return Findings(reason, quietest, self.from_repeats and other.from_repeats, strictest, fills)
+        sigma = min(filter(None, (self.sigma, other.sigma)), default=None)
+        return Findings(reason, quietest, self.from_repeats and other.from_repeats, strictest, fills, sigma)
 
 
 def earlier_loss(array: Array) -> str | None:
@@ -96,9 +98,13 @@ def find(array: Array, variable: Variable, sample: list[np.ndarray], share: floa
     if could_be_a_sensor:
         with contextlib.suppress(noise.UnmeasurableError):
             measured = noise.measure(variable, axis_of_repeats(array, variable.shape))
+            if step := measured.coarse_step:
+                return Findings(f"its values come in steps of {step:g}, so rounding would shift means")
             return Findings(None, measured.noise, measured.from_repeats, informed, fills)
-    reason = None if informed else "no bit stands out: it is pure noise, or has been rounded before"
-    return Findings(reason, informed=informed, fills=fills)
+    if not informed:
+        return Findings("no bit stands out: it is pure noise, or has been rounded before")
+    sigma = variances.least_noise([one.values[len(one.values) // 2] for one in planes])
+    return Findings(informed=informed, fills=fills, sigma=sigma)
 
 
 def _fills(values: np.ndarray) -> tuple[float, ...]:

@@ -33,6 +33,7 @@ class SourceNoise:
     from_repeats: bool  # or else from single images, and on the low side
     levels: list[float]
     variances: list[float]
+    coarse_step: float | None
     other_images: list[str]  # in the same file
 
 
@@ -69,7 +70,7 @@ def measure_source(
         if plot:
             plots.noise_curve(measured, names[variable.name], plot)
         others = [names[one.name] for _, one in images if one is not variable]
-        curve = measured.levels, measured.variances
+        curve = measured.levels, measured.variances, measured.coarse_step
         return SourceNoise(
             names[variable.name], own.shape, *measured.noise, measured.from_repeats, *curve, others
         )

@@ -1,6 +1,7 @@
 """From findings to one bound, with its size and error measured on a sample."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import ROUND_DOWN, Context
 from typing import Any
@@ -17,6 +18,9 @@ from nextpix.settings import Settings
 from nextpix.stores.conventions import Variable, in_stored_units, packing
 
 _LEAST_SAVING = 0.1  # of the lossless size
+_AMPLE_SAVING = (
+    1 / 3
+)  # noise that holds less of a field's size is hardly more than the rounding of its last bits
 _LEAST_SAVED_BYTES = 1000
 _OTHER_BOUNDS = (1 / 16, 1 / 4, 4, 16)  # times the one suggested, for the plot
 
@@ -69,11 +73,11 @@ class Tryout:
 def suggest(into: Suggestion, found: Findings, tryout: Tryout, sigmas: float, with_curve: bool) -> None:
     lossless = tryout.outcome({})
     into.lossless_bytes = lossless.bytes
-    for setting, basis in _candidates(found, tryout, sigmas):
+    for setting, basis, least_saving in _candidates(found, tryout, sigmas):
         setting |= {"keep": found.fills} if found.fills else {}
         outcome = tryout.outcome(setting)
         saved = lossless.bytes - outcome.bytes
-        if saved >= max(_LEAST_SAVING * lossless.bytes, _LEAST_SAVED_BYTES):
+        if saved >= max(least_saving * lossless.bytes, _LEAST_SAVED_BYTES):
             into.setting, into.reason, into.outcome = setting, basis, outcome
             name, value = next(iter(setting.items()))
             others = [
@@ -84,25 +88,32 @@ def suggest(into: Suggestion, found: Findings, tryout: Tryout, sigmas: float, wi
     into.reason = "a safe bound would save next to nothing"
 
 
-def _candidates(found: Findings, tryout: Tryout, sigmas: float) -> list[tuple[dict[str, Any], str]]:
-    candidates: list[tuple[dict[str, Any], str]] = []
+def _candidates(
+    found: Findings, tryout: Tryout, sigmas: float
+) -> Iterator[tuple[dict[str, Any], str, float]]:
+    """The strictest first: a setting, its basis, and the share of the lossless size that it must save."""
     is_integer = tryout.array.dtype.kind in "iu"
     if found.noise:
         basis = "noise between frames" if found.from_repeats else "noise within images"
-        candidates.append(({"noise_error": sigmas, "noise": found.noise}, basis))
+        yield {"noise_error": sigmas, "noise": found.noise}, basis, _LEAST_SAVING
     # In a smooth field of floats, the only noise may be the rounding of its last bit.
-    if found.informed and not (found.noise and is_integer):
-        name, value, bits = found.informed
-        scale = lossy.scale_of(tryout.array)
-        if name == "abs_error" and is_integer:
-            # Unpacking rounds too, so a packed bound needs room above its last whole step.
-            value = math.floor(value) + (0.5 if packing(tryout.variable.attributes) != (1, 0) else 0)
-        if name == "abs_error" or not packing(tryout.variable.attributes)[1]:
-            value = _two_digits(value * scale if name == "abs_error" else value)
-            candidates.append(
-                ({name: value}, f"information in {bits} {'' if is_integer else 'mantissa '}bits")
-            )
-    return candidates
+    if not found.informed or (found.noise and is_integer):
+        return
+    name, value, bits = found.informed
+    basis = f"information in {bits} {'' if is_integer else 'mantissa '}bits"
+    if name == "abs_error":
+        if found.sigma and sigmas * found.sigma < value:
+            yield _abs_error(sigmas * found.sigma, tryout), "noise within images", _AMPLE_SAVING
+        yield _abs_error(value, tryout), basis, _LEAST_SAVING
+    elif not packing(tryout.variable.attributes)[1]:
+        yield {name: _two_digits(value)}, basis, _LEAST_SAVING
+
+
+def _abs_error(stored: float, tryout: Tryout) -> dict[str, Any]:
+    if tryout.array.dtype.kind in "iu":
+        # Unpacking rounds too, so a packed bound needs room above its last whole step.
+        stored = math.floor(stored) + (0.5 if packing(tryout.variable.attributes) != (1, 0) else 0)
+    return {"abs_error": _two_digits(stored * lossy.scale_of(tryout.array))}
 
 
 def _two_digits(value: float) -> float:
