@@ -28,12 +28,12 @@ class IntensityDesign(NamedTuple):
 
 # For the same time, an output layer that learns from the inputs gains more than more inputs or hidden units.
 DESIGNS = {
-    "fast": IntensityDesign(32, (16,), 20, 0, (0.9, 4, 0.55), 0, (4e-6, 1.2, 1.2), 256, 5, 1, 300, 32, 48, 0),
+    "fast": IntensityDesign(32, (16,), 20, 0, (0.9, 4, 0.55), 0, (6e-6, 1.2, 1.2), 256, 5, 1, 300, 32, 48, 0),
     "default": IntensityDesign(
-        32, (32, 32), 30, 5, (0.89, 2.5, 0.55), 32, (4e-6, 1.3, 1.3), 128, 6, 3, 80, 32, 40, 1
+        32, (24, 32), 30, 5, (0.89, 2.5, 0.55), 32, (6e-6, 1.3, 1.3), 128, 6, 3, 120, 32, 40, 1
     ),
     "max": IntensityDesign(
-        112, (160, 96, 128), 48, 16, (0.92, 4, 0.55), 112, (2.5e-6, 0.9, 0.9), 48, 8, 5, 24, 64, 6, 2
+        112, (160, 96, 128), 48, 16, (0.92, 4, 0.55), 112, (4e-6, 0.9, 0.9), 48, 8, 5, 24, 64, 6, 2
     ),
 }
 PARAMETERS = IntensityDesign._fields[7:]
@@ -64,7 +64,7 @@ def tensors_for(size: IntensityDesign) -> dict[str, np.ndarray]:
         "scale_floor": [0.12],
         "trail_rates": [rate for _, rate, _ in trails],
         "learning_rates": size.learning_rates,
-        "learning_priors": [3e-6] * size.hidden[-1] + [4e-7] * size.learning_inputs,
+        "learning_priors": [2e-6] * size.hidden[-1] + [2.5e-7] * size.learning_inputs,
     }
     return {name: np.array(items, np.int8) for name, items in places.items()} | {
         name: np.array(items, np.float32) for name, items in numbers.items()
