@@ -172,12 +172,13 @@ def lossy_modes():
 
 def model_modes():
     for level in LEVELS:
-        yield f"intensity-{level}", image((3, *SMALL)), {"level": level, "model": f"intensity-{level}"}
         yield f"category-{level}", labels((2, *SMALL)), {"level": level, "model": f"category-{level}"}
         yield f"category-{level}-mask", field(SMALL) > 0.3, {"level": level, "model": f"category-{level}"}
         yield f"category-{level}-drawing", drawing(SMALL), {"level": level}
         yield f"autoencoder-{level}", field((40, 48), noise=0), {"level": level, "rms_error": 0.02}
     for name in INDEX:
+        if name.startswith("intensity"):
+            yield name, image((3, *SMALL)), {"level": name.split("-")[1], "model": name}
         if "mnist" in name:
             yield name, digits() >= 128 if "binary" in name else digits(), {"model": name}
     yield "own-model", image(SMALL), {"model": own_model()}

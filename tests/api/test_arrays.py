@@ -166,7 +166,7 @@ def test_info_describes_the_chunk():
     assert about["settings"] == {"level": "fast", "abs_error": 0.01, "keep": (-3, 1e20)}
     assert (about["format"], about["models"]) == (2, [])
     about = nextpix.info(nextpix.encode(field((40, 50))))
-    assert (about["format"], [entry["name"] for entry in about["models"]]) == (1, ["intensity-default"])
+    assert (about["format"], [entry["name"] for entry in about["models"]]) == (1, ["intensity-default-2"])
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,14 @@ from nextpix.encoder import intensity as encoder
 from nextpix.encoder.levels import LEVELS
 from nextpix.format import models
 from nextpix.format.fields import Reader
+from nextpix.format.models.shipped_names import INDEX
 from nextpix.format.predictors import intensity
 from nextpix.format.predictors.intensity.preamble import Preamble
 
 
-@pytest.fixture(params=LEVELS)
+@pytest.fixture(params=[name for name in INDEX if name.startswith("intensity")])
 def model(request):
-    return models.shipped(f"intensity-{request.param}")
+    return models.shipped(request.param)
 
 
 SHAPES = [(1, 1, 1), (1, 1, 70), (1, 70, 1), (1, 2, 2), (7, 1, 1), (2, 33, 3), (3, 17, 31), (1, 300, 260)]
@@ -53,7 +54,7 @@ def test_gaps_cost_nothing_and_their_content_does_not_matter(model):
 
 def test_each_level_is_smaller_than_the_one_before():
     picture = data.camera()[None].astype(np.int32)
-    sizes = [len(encoder.encode(picture, 255, models.shipped(f"intensity-{level}"))) for level in LEVELS]
+    sizes = [len(encoder.encode(picture, 255, models.shipped(level.intensity))) for level in LEVELS.values()]
     assert 123_000 > sizes[0] > sizes[1] > sizes[2]
 
 
@@ -80,7 +81,7 @@ def test_halved_chroma_gets_weights_by_phase(monkeypatch):
     picture = data.astronaut()[:200, :200].transpose(2, 0, 1).astype(np.int32)
     planes, model = (
         picture[1] + (picture - picture[1])[:, ::2, ::2].repeat(2, 1).repeat(2, 2),
-        models.shipped("intensity-default"),
+        models.shipped(LEVELS["default"].intensity),
     )
     planes = np.ascontiguousarray(planes[[1, 0, 2]].clip(0, 255))
     payload = encoder.encode(planes, 255, model)

@@ -23,14 +23,15 @@ def test_every_chunk_is_listed():
     assert {*SMALL.glob("*.bin"), *LARGE.glob("*.bin")} == set(CHUNKS)
 
 
-def test_shipped_models_keep_their_ids_and_hashes():
+def test_released_models_keep_their_ids_and_hashes():
     expected = expected_in(SMALL)["models"]
-    assert expected == json.loads((Path(__file__).parents[2] / "exported_models/index.json").read_bytes())
+    index = json.loads((Path(__file__).parents[2] / "exported_models/index.json").read_bytes())
     for name, entry in expected.items():
+        assert index[name] == entry
         assert nextpix.load_model(name).sha256 == entry["sha256"]
 
 
-def test_every_shipped_model_has_a_chunk():
+def test_every_released_model_has_a_chunk():
     chunks = [nextpix.info(path.read_bytes()) for path in SMALL.glob("*.bin")]
     used = {entry["name"] for about in chunks for entry in about["models"]}
     assert used == {*expected_in(SMALL)["models"], None}

@@ -21,7 +21,7 @@ class Level(NamedTuple):
 LEVELS = {
     "fast": Level(2, "intensity-fast", "category-fast", "autoencoder-fast", True, False, 0.02, 6 << 20),
     "default": Level(
-        1, "intensity-default", "category-default", "autoencoder-default", False, False, 0.004, 6 << 20
+        1, "intensity-default-2", "category-default", "autoencoder-default", False, False, 0.004, 6 << 20
     ),
     "max": Level(1, "intensity-max", "category-max", "autoencoder-max", False, True, 0.001, 1 << 20),
 }
