@@ -96,6 +96,15 @@ def test_halved_chroma_gets_weights_by_phase(monkeypatch):
     )
 
 
+def test_a_small_plane_stores_fewer_weights_than_a_large_one():
+    model = models.shipped(LEVELS["default"].intensity)
+    noise = np.random.default_rng(0).integers(200, size=(1, 202, 200))
+    planes = (noise[:, 2:] + 3 * noise[:, 1:-1] + noise[:, :-2]).astype(np.int32)
+    payloads = [encoder.encode(planes[:, :side, :side], 1000, model) for side in (48, 200)]
+    few, many = (Preamble.read(Reader(payload), model, 1000).corrections.shape[2] for payload in payloads)
+    assert 0 < few <= 10 < many
+
+
 def test_a_very_smooth_field_takes_few_bits_at_every_level(model):
     y, x = np.indices((200, 200)) / 200
     planes = np.rint(4e6 * (np.sin(x + y / 2) + y * y))[None].astype(np.int32)

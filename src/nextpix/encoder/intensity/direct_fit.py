@@ -17,6 +17,9 @@ _MOST_CHANNELS = 6  # up to this many planes may be unlike each other, and each 
 _SAMPLES_PER_TAP = 40
 _MOST_SAMPLES = 400_000  # before `fit_stride` thins them
 _BITS_PER_WEIGHT = 9
+_PIXELS_PER_SQUARED_WEIGHT = 22
+_DEPTH_WORTH = (1, 2, 3)  # the taps are shared among the planes in sight
+_FEWEST_WEIGHTS = 6
 _SMOOTH = 16  # neighbours that differ by this many residuals
 _LEAST_PHASED_AREA = 1 << 14
 _PHASES_MUST_SAVE = 0.01  # bits a pixel
@@ -40,12 +43,21 @@ class _Sampler:
     def pixels(self, plane: int) -> int:
         return self.planes[0].size * (len(self.planes) - plane if plane == self.sets - 1 else 1)
 
+    def affordable(self, plane: int) -> int:
+        """How many weights are worth fitting: few pixels cannot pay for many."""
+        pixels = self.pixels(plane) * _DEPTH_WORTH[min(plane, DEPTHS - 1)]
+        return max(math.isqrt(pixels // _PIXELS_PER_SQUARED_WEIGHT), _FEWEST_WEIGHTS)
+
     def draw(self, plane: int, phase: int, salt: int = 0) -> tuple[np.ndarray, int]:
         """(weights + 1, samples): what the weights multiply, then the target; and the columns in use."""
         cells, stride = _pairs(self.model, min(plane, DEPTHS - 1)), self.model.params["fit_stride"]
         pixels, width = self.pixels(plane), 1 + len(cells) // 2
         own = pixels if phase < 0 else pixels // PHASES
-        count = min(own, max(own // stride, _SAMPLES_PER_TAP * width), _MOST_SAMPLES // stride)
+        count = min(
+            own,
+            max(own // stride, _SAMPLES_PER_TAP * min(width, self.affordable(plane))),
+            _MOST_SAMPLES // stride,
+        )
         table = np.zeros((width + 1, (-(-count // LANES) | 1) * LANES), np.float32)
         first = plane * self.planes[0].size
         steps = np.array([cells @ [-self.planes[0].size, self.planes.shape[2], 1]] * 2)
@@ -58,7 +70,12 @@ class _Sampler:
 
     def fit(self, plane: int, phase: int, prior: np.ndarray) -> _Fit:
         table, count = self.draw(plane, phase)
-        return _fit_set(table, count, prior, self.pixels(plane) // (1 if phase < 0 else PHASES))
+        width = min(self.affordable(plane), len(prior))
+        if width < len(prior):  # the later weights stay as they are, so their part leaves the target
+            table[width] = table[-1] - np.einsum("k,kn", prior[width:], table[width:-1])
+        pixels = self.pixels(plane) // (1 if phase < 0 else PHASES)
+        fit = _fit_set(table[: width + 1], count, prior[:width], pixels)
+        return fit._replace(weights=np.concatenate([fit.weights, prior[width:]]))
 
     def bits_saved(self, plane: int, phase: int, old: _Fit, new: _Fit) -> float:
         """On other pixels than those that were fitted."""
