@@ -201,7 +201,7 @@ def chunks():
         }
     with (
         mock.patch.object(channels, "_SMALLEST", 1),
-        mock.patch.multiple(glyphs, _SMALLEST=1, _SMALLEST_SIDE=16, _FEWEST_STAMPS=8),
+        mock.patch.multiple(glyphs, _SMALLEST_SIDE=16, _FEWEST_STAMPS=8),
     ):
         for name, array, settings in structure_modes():
             made[name] = array, encode_chunk(array, Settings.of(**settings))

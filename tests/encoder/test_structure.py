@@ -78,6 +78,14 @@ def test_clusters_of_events_need_no_network_either(level):
     assert share(array, level=level) < 1 and not nextpix.info(nextpix.encode(array, level=level))["models"]
 
 
+@pytest.mark.parametrize(("dtype", "flag"), [("u1", 255), ("u2", 65535), ("f4", np.nan)])
+def test_dead_pixels_are_paid_for_once(dtype, flag):
+    array, dead = made.events((8, 200, 200), 1e-3).astype(dtype), made.events((200, 200), 3e-3, 1) > 0
+    alone = len(nextpix.encode(array))
+    array[:, dead] = flag
+    assert len(round_trip(array)) < alone + 2 * entropy(dead)
+
+
 def test_events_around_a_bright_spot_need_no_network():
     radius = np.hypot(*np.mgrid[-48:48, -48:48])
     array = made.events((40, 96, 96), 5e-4 + 2 * (radius < 4)).astype("u2")
@@ -199,6 +207,12 @@ def test_clipped_colours_from_jpeg_as_programs_hand_them_on(change):
     assert share(change(made.decoded_jpeg((128, 160), contrast=110))) < 0.85
 
 
+def test_a_blank_tile_does_not_hide_the_colours_of_the_others():
+    tile = made.decoded_jpeg((64, 80))
+    for blank in range(3):
+        assert share(np.insert(np.stack([tile, tile[::-1]]), blank, 255, 0)) < 0.85
+
+
 @pytest.mark.parametrize("phase", [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_a_mosaic_is_under_jpeg_xl_on_its_four_planes(phase):
     array = made.mosaic((200, 220)).astype("u2")[phase[0] :, phase[1] :]
@@ -211,7 +225,8 @@ def test_a_mosaic_is_under_jpeg_xl_on_its_four_planes(phase):
 
 @pytest.mark.parametrize("dtype", ["u2", "i8", "f4"])
 def test_stacks_of_mosaics_come_back_and_keep_a_bound(dtype):
-    array = sprinkled(made.mosaic((3, 41, 37)).astype(dtype), np.random.default_rng(0))
+    frames = np.stack([made.mosaic((41, 37), seed) for seed in range(3)])
+    array = sprinkled(frames.astype(dtype), np.random.default_rng(0))
     assert nextpix.info(round_trip(array))["format"] == 2
     assert_within(nextpix.decode(nextpix.encode(array, abs_error=3)), array, abs_error=3)
 
@@ -251,6 +266,12 @@ ORDINARY = {
     "diffused": np.uint8(255) * np.asarray(Image.fromarray(image((300, 300), "u1")).convert("1")),
     "slanted lines": np.indices((300, 300)).sum(0) % 97 + field((300, 300), noise=0).round() == 3,
     "counts": made.events((150, 160), 0.4).astype("u2"),
+    "grid of dots": np.tile(np.pad([[True]], (0, 15)), (20, 20)),
+    "tiled dots": np.tile(made.events((64, 64), 0.005).astype("u1"), (6, 6)),
+    "one JPEG among others": np.stack(
+        [made.decoded_jpeg((64, 80)), *(made.photograph((64, 80), seed=seed) for seed in (1, 2))]
+    ),
+    "still mosaic": (made.mosaic((60, 60)) + made.events((4, 60, 60), 9)).astype("u2"),
 }
 
 

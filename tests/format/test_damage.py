@@ -22,7 +22,7 @@ from nextpix.format.predictors import intensity
 from nextpix.settings import Settings
 
 FAULTS = Path(__file__).parents[2] / "benchmarks" / "faults.py"
-U1, PREDICTED, CUT = 1, 2, 16
+U1, F8, PREDICTED, CUT = 1, 11, 2, 16
 
 
 def sealed(rest):
@@ -31,6 +31,13 @@ def sealed(rest):
 
 def forged(shape, body, models=()):
     return sealed(bytes(4) + varint(U1, len(shape) << 5 | len(models), *shape, *models) + body)
+
+
+def test_mirrors_cannot_nest_without_end():
+    """Folded into rows of 16, 17 samples have a near half of 18, which could be folded again."""
+    folded_mirror = bytes([PREDICTED, 3 | 8 | 64, 16, 3, 4 * 2 + 2])
+    with pytest.raises(CorruptDataError, match="stacking does not fit"):
+        nextpix.decode(sealed(bytes(4) + varint(F8, 1 << 5, 17) + folded_mirror))
 
 
 def test_every_truncation_and_every_flipped_byte_is_refused():

@@ -13,7 +13,7 @@ def mosaic(shape, read_values):
     depth, height, width = shape
     split = read_values((4 * depth, (height + 1) // 2, (width + 1) // 2))
     z, y, x = np.indices(shape)
-    return split[(2 * (y % 2) + x % 2) * depth + z, y // 2, x // 2]
+    return split[4 * z + 2 * (y % 2) + x % 2, y // 2, x // 2]
 
 
 def colours(points, blue_first):

@@ -10,7 +10,7 @@ from nextpix.encoder.levels import LEVELS, format_for
 from nextpix.encoder.reductions import reduce
 from nextpix.encoder.stacking import choose_stacking, has_colour_axis, has_drawn_colours, looks_drawn
 from nextpix.encoder.structure.drafts import draft_decoded_jpeg, draft_probed
-from nextpix.encoder.structure.glyphs import with_glyphs
+from nextpix.encoder.structure.glyphs import finish_page
 from nextpix.encoder.values.mapping import draft_colours, draft_values
 from nextpix.format.body import LARGEST_SEGMENT, real_view
 from nextpix.format.codes import CUT, PREDICTED
@@ -40,7 +40,10 @@ def draft_segment(segment: np.ndarray, settings: Settings, rounded_to: Scale | N
     ):
         return draft
     planes = stacking.stack(segment)
-    if judge.finds_structure and (draft := draft_probed(planes, stacking, rounded_to, judge, encode_part)):
+    is_padded = planes.size > segment.size
+    if judge.finds_structure and (
+        draft := draft_probed(planes, stacking, is_padded, rounded_to, judge, encode_part)
+    ):
         return draft
     if stacking.colours:
         return [stacking.to_bytes(), *draft_colours(pack_colours(planes))]
@@ -70,9 +73,8 @@ def encode_segment(
 
     def attempt(judge: Judge) -> Coded:
         draft = draft_segment(segment, settings, rounded_to, judge)
-        coded = finish_draft(draft, settings)
         may_be_text = judge.finds_structure and not judge.hurried and not judge.reversed_choice
-        return with_glyphs(draft, coded, settings) if may_be_text else coded
+        return (finish_page if may_be_text else finish_draft)(draft, settings)
 
     # A user's own model codes the samples as it saw them in training.
     finds_structure = settings.model is None

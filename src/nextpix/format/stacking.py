@@ -84,6 +84,8 @@ def read_stacking(reader: Reader, shape: Shape, dtype: np.dtype) -> Stacking:
         or (stacking.swapped and len(shape) < 3)
         or (stacking.colours and arrangement)
         or (arrangement == "mosaic" and min(stacking.stack_shape(shape)[1:]) < SMALLEST_MOSAIC)
+        # With padding, mirrors could nest without end.
+        or (arrangement == "mirror" and width and math.prod(shape) % width)
         or (has_triples and (dtype != np.uint8 or stacking.stack_shape(shape)[0] % 3))
     ):
         raise damaged("its stacking does not fit its shape")
@@ -111,10 +113,10 @@ def mosaic_shape(shape: Shape) -> Shape:
 
 
 def split_mosaic(planes: np.ndarray) -> np.ndarray:
-    """The planes of each place in a cell of 2 by 2 in turn. A missing row or column repeats the last."""
+    """Each plane becomes four, by the place in a cell of 2 by 2. A missing row or column repeats the last."""
     split = np.empty(mosaic_shape(planes.shape), planes.dtype)
-    for phase, part in enumerate(np.split(split, 4)):
-        own = planes[:, phase // 2 :: 2, phase % 2 :: 2]
+    for phase in range(4):
+        own, part = planes[:, phase // 2 :: 2, phase % 2 :: 2], split[phase::4]
         _, height, width = own.shape
         part[:, :height, :width] = own
         part[:, :height, width:] = own[:, :, -1:]
@@ -124,7 +126,7 @@ def split_mosaic(planes: np.ndarray) -> np.ndarray:
 
 def join_mosaic(split: np.ndarray, shape: Shape) -> np.ndarray:
     planes = np.empty(shape, split.dtype)
-    for phase, part in enumerate(np.split(split, 4)):
+    for phase in range(4):
         own = planes[:, phase // 2 :: 2, phase % 2 :: 2]
-        own[...] = part[whole(own.shape)]
+        own[...] = split[phase::4][whole(own.shape)]
     return planes

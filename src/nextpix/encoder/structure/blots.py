@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpix.runtime.intrinsics import count_bits, trailing_zeros
-from nextpix.runtime.jit import inline, kernel
+from nextpix.runtime.jit import inline, int64, kernel
 from nextpix.runtime.simd import get
 
 ROWS, COLUMNS = 96, 63
-_MARGIN = 2  # of a canvas, so that a blot can be moved on it
+_ROUNDS = 3  # each may move a blot by a pixel, so a canvas has as wide a margin
 _LEAST_INK, _LEAST_SHARE = 8, 0.3  # pixels, and of the usual blot's
 _MOST_BLOTS, _MOST_SHAPES = 1 << 15, 2048
-_ROUNDS = 3
 _SHAPE_BITS, _MISMATCH_BITS = 20, 1.5  # beside a bit for each pixel of its outline; for each pixel
 # Pixels that may differ, for each of the outline: from the first blot of a shape, and from a known shape.
 _MOST_FROM_LEADER, _MOST_MISMATCH = 0.23, 0.4
+_BLOCK = 256  # pixels, whose runs can be counted in a byte
+_LEAST_FOLLOWING = 0.42  # of the page's runs, in blots that are like an earlier one
 _TRIAL = 600  # blots, after which a page with few repeats is given up
 
 
@@ -28,9 +29,18 @@ class Blots(NamedTuple):
     lefts: np.ndarray
 
 
-def count_runs(ink: np.ndarray) -> np.ndarray:
-    """Of each plane, but for those at its left edge."""
-    return np.array([np.count_nonzero(plane[:, 1:] > plane[:, :-1]) for plane in ink])
+@kernel
+def count_starts(page: np.ndarray, width: int) -> tuple[int, int]:
+    """Of runs of ink, on a flat page; and of those that start with nothing above, as each blot does."""
+    runs = corners = 0
+    for start in range(width + 1, len(page), _BLOCK):
+        new = bare = np.uint8(0)
+        for at in range(start, min(start + _BLOCK, len(page))):
+            begins = get(page, at) & ~get(page, at - 1)
+            above = get(page, at - width - 1) | get(page, at - width) | get(page, at - width + 1)
+            new, bare = np.uint8(new + begins), np.uint8(bare + (begins & ~above))
+        runs, corners = runs + int64(new), corners + int64(bare)
+    return runs, corners
 
 
 def find_blots(page: np.ndarray, fewest: int) -> Blots | None:
@@ -48,7 +58,7 @@ def find_blots(page: np.ndarray, fewest: int) -> Blots | None:
     tops, lefts = (2 * rows + ink) // (2 * ink) - ROWS // 2, (columns + ink) // (2 * ink) - COLUMNS // 2
     room = np.minimum.reduce([top - tops, left - lefts, tops + ROWS - bottom, lefts + COLUMNS - right])
     # Dots and specks cost less where they stand.
-    fits = (ink >= max(_LEAST_INK, _LEAST_SHARE * np.median(ink))) & (room >= _MARGIN)
+    fits = (ink >= max(_LEAST_INK, _LEAST_SHARE * np.median(ink))) & (room >= _ROUNDS)
     if not fewest <= np.count_nonzero(fits) <= _MOST_BLOTS:
         return None
     blots = Blots(np.zeros((np.count_nonzero(fits), ROWS), np.int64), tops[fits], lefts[fits])
@@ -56,12 +66,12 @@ def find_blots(page: np.ndarray, fewest: int) -> Blots | None:
     return blots
 
 
-def sort_blots(blots: Blots) -> tuple[np.ndarray, np.ndarray] | None:
+def sort_blots(blots: Blots, runs: int) -> tuple[np.ndarray, np.ndarray] | None:
     """The canvases of the shapes that recur, and each blot's shape or -1. Blots are moved to fit them."""
     facts, ids = _facts_of(blots.canvases), np.empty(len(blots.canvases), np.int64)
     leaders = np.empty(_MOST_SHAPES, np.int64)
     count = _follow_leaders(blots.canvases, facts, leaders, ids)
-    if count < 0:
+    if count < 0 or facts[:, 4].sum() - facts[leaders[:count], 4].sum() < _LEAST_FOLLOWING * runs:
         return None
     for _ in range(_ROUNDS):
         shapes, ids = _average(blots.canvases, ids)
@@ -73,8 +83,8 @@ def sort_blots(blots: Blots) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _facts_of(canvases: np.ndarray) -> np.ndarray:
-    """(canvases, 4): the ink, the outline's length, the first row, and the row after the last."""
-    facts = np.zeros((len(canvases), 4), np.int64)
+    """(canvases, 5): the ink, the outline's length, the first row, the row after the last, and the runs."""
+    facts = np.zeros((len(canvases), 5), np.int64)
     _note_facts(canvases, facts)
     return facts
 
@@ -151,6 +161,7 @@ def _note_facts(canvases: np.ndarray, facts: np.ndarray) -> None:
         for y in range(1, ROWS):
             ink += count_bits(rows[y])
             outline += count_bits(rows[y] ^ rows[y - 1]) + count_bits(rows[y] ^ rows[y] >> 1)
+            facts[number, 4] += count_bits(rows[y] & ~(rows[y] << 1))
             first, end = (min(first, y), y + 1) if rows[y] else (first, end)
         facts[number, 0], facts[number, 1], facts[number, 2], facts[number, 3] = ink, outline, first, end
 

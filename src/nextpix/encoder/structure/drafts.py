@@ -18,11 +18,13 @@ from nextpix.format.values.words import as_words
 from nextpix.runtime.buffers import read_only
 
 _SMALLEST = 1 << 10  # samples
+_STRAYS_IN = 24  # more than one in so many samples cost more than the points save
 
 
 def draft_probed(
     planes: np.ndarray,
     stacking: Stacking,
+    is_padded: bool,
     rounded_to: Scale | None,
     judge: Judge,
     encode_part: Callable[[np.ndarray, Scale | None], Coded],
@@ -30,7 +32,8 @@ def draft_probed(
     """None unless the planes are events, mirror images or a mosaic."""
     if planes.size < _SMALLEST:
         return None
-    (lowest_flag, may_mirror), (_, height, width) = _traits(planes.dtype), planes.shape
+    (lowest_flag, is_float), (_, height, width) = _traits(planes.dtype), planes.shape
+    may_mirror = is_float and not is_padded
     found, detail = probe(read_only(as_words(planes)), height, width, lowest_flag, may_mirror)
     if found == NOTHING or (found == MOSAIC and (stacking.width or stacking.colours)):
         return None
@@ -54,6 +57,8 @@ def draft_decoded_jpeg(segment: np.ndarray, stacking: Stacking, judge: Judge) ->
     stacking = Stacking(stacking.axes)
     planes = stacking.stack(segment)
     points, strays = points_of(planes, arrangement != "ycbcr")
+    if strays is not None and _STRAYS_IN * np.count_nonzero(strays) > strays.size:
+        return None
     exceptions = [b"\0"] if strays is None else [b"\1", *draft_exceptions(planes, strays)]
     return [_arranged(stacking, arrangement), *exceptions, *draft_values(points, None, judge)]
 

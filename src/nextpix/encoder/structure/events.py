@@ -24,6 +24,7 @@ _DENSEST, _DENSEST_HURRIED = 0.03, 0.06
 # Shares of the events that touch another, or last from the plane before.
 _MOST_JOINED, _LEAST_CLAIMED = 0.8, 0.04  # the second is beyond chance
 _LEAST_UNEVEN, _SMALL_COUNT = 0.12, 128
+_MOST_REGULAR, _RHYTHMS = 0.6, 1021  # of the distances, which the two before foretell; such pairs remembered
 _CLAIMED = 32  # a flag above the claims
 _LUCK = 16  # nats
 _LEAST_MEMORY = 2
@@ -45,6 +46,8 @@ def draft_events(values: np.ndarray, background: int, lowest_flag: int | None, j
     if not judge.decide("events", math.log2(densest * values.size / count)):
         return None
     places = places[:count]
+    if _count_regular(places, np.zeros(_RHYTHMS, np.int64)) > _MOST_REGULAR * count:
+        return None
     ways = [_line_up(places, values.shape, places[:0])]
     if (touching + lasting) / count > _LEAST_CLAIMED + 5 * count / values.size:
         ways.append(_as_clusters(words, values.shape, background, places))
@@ -144,6 +147,18 @@ def _find(
         uneven += (east != background) & (east != word) & (0 < word < _SMALL_COUNT)
         places[count], count, at = at, count + 1, next_other(words, at + 1, len(words), background)
     return count, touching, lasting, uneven
+
+
+@kernel
+def _count_regular(places: np.ndarray, followers: np.ndarray) -> int:
+    """Events on a grid or in a pattern that recurs, which this coder would take for chance."""
+    count = before = rhythm = 0
+    for event in range(1, len(places)):
+        distance = places[event] - places[event - 1]
+        count += (distance > 1) & (followers[rhythm] == distance)
+        followers[rhythm] = distance
+        rhythm, before = (distance + 397 * before) % _RHYTHMS, distance
+    return count
 
 
 @kernel

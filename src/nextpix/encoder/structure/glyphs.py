@@ -1,52 +1,55 @@
-"""Codes a page of text by its letters, if that is smaller."""
+"""Codes a page of text by its letters."""
 
 import numpy as np
 
 from nextpix.encoder.draft import Coded, Draft, Pending, finish_draft
-from nextpix.encoder.levels import model_for
-from nextpix.encoder.structure.blots import COLUMNS, count_runs, find_blots, sort_blots
+from nextpix.encoder.levels import LEVELS, model_for
+from nextpix.encoder.structure.blots import COLUMNS, count_starts, find_blots, sort_blots
 from nextpix.format.codes import METHOD_CODES
 from nextpix.format.predictors import glyphs
 from nextpix.format.predictors.glyphs import Glyphs, Stamps
+from nextpix.runtime.buffers import read_only
 from nextpix.runtime.jit import kernel
 from nextpix.settings import Settings
 
-_SMALLEST = 1000  # bytes
 _SMALLEST_SIDE = 200  # smaller planes are slices of a volume or single letters
 _FEWEST_STAMPS = 150
 _LEAST_STAMPED = 0.5  # of the runs of ink, beyond those that the sheet has
 _RUNS_IN_A_STAMP, _MOST_RUNS = 10, 1 / 12  # at least; and for each pixel, where dithering has more
-_LEAST_BITS = 12  # that a blot costs now; a stamp costs nearly as many
+_SURE_BYTES = 2  # for each stamp; cheaper pages are so regular that the predictor alone may do better
 
 
-def with_glyphs(draft: Draft, coded: Coded, settings: Settings) -> Coded:
-    """`coded` is the finished draft."""
+def finish_page(draft: Draft, settings: Settings) -> Coded:
+    """As `finish_draft`, for a draft that may end in a page of text."""
     page = draft[-1]
-    if not isinstance(page, Pending) or (page.role, page.top) != ("category", 1) or coded.size < _SMALLEST:
-        return coded
-    if min(page.planes.shape[1:]) < _SMALLEST_SIDE or not (
-        found := _find_glyphs(page.planes, 8 * coded.size)
-    ):
-        return coded
+    if not isinstance(page, Pending) or (page.role, page.top) != ("category", 1):
+        return finish_draft(draft, settings)
+    if min(page.planes.shape[1:]) < _SMALLEST_SIDE or not (found := _find_glyphs(page.planes)):
+        return finish_draft(draft, settings)
     model = model_for("category", settings)
     payload = Coded(
         [bytes([METHOD_CODES["glyphs"]]), glyphs.encode(page.planes, *found, model)], frozenset([model]), 2
     )
-    return min(coded, finish_draft([*draft[:-1], payload], settings), key=lambda each: each.size)
+    coded = finish_draft([*draft[:-1], payload], settings)
+    if payload.size > _SURE_BYTES * len(found[2].glyphs) and not LEVELS[settings.level].tries_close_calls:
+        return coded
+    return min(finish_draft(draft, settings), coded, key=lambda each: each.size)
 
 
-def _find_glyphs(planes: np.ndarray, bits: int) -> tuple[Glyphs, np.ndarray, Stamps] | None:
+def _find_glyphs(planes: np.ndarray) -> tuple[Glyphs, np.ndarray, Stamps] | None:
     if len(planes) > 1 and 2 * np.count_nonzero(planes[0] & planes[1]) > np.count_nonzero(planes[0]):
         return None  # a volume, whose planes foretell each other
-    page, runs = planes.reshape(-1, planes.shape[2]), count_runs(planes).sum()
-    if not _RUNS_IN_A_STAMP * _FEWEST_STAMPS <= runs <= _MOST_RUNS * page.size:
+    page = planes.reshape(-1, planes.shape[2])
+    runs, corners = count_starts(read_only(page, np.uint8), page.shape[1])
+    if corners < _FEWEST_STAMPS or not _RUNS_IN_A_STAMP * _FEWEST_STAMPS <= runs <= _MOST_RUNS * page.size:
         return None
     blots = find_blots(page, _FEWEST_STAMPS)
-    if not blots or bits < _LEAST_BITS * len(blots.tops) or not (found := sort_blots(blots)):
+    if not blots or not (found := sort_blots(blots, runs)):
         return None
     canvases, ids = found
     pictures = np.unpackbits(canvases[..., None].view(np.uint8), -1, COLUMNS, "little")
-    if not len(pictures) or count_runs(pictures) @ (np.bincount(ids[ids >= 0]) - 1) < _LEAST_STAMPED * runs:
+    glyph_runs = np.count_nonzero(pictures[..., 1:] > pictures[..., :-1], (1, 2))
+    if not len(pictures) or glyph_runs @ (np.bincount(ids[ids >= 0]) - 1) < _LEAST_STAMPED * runs:
         return None
     (above, heights), (beside, widths) = _extents(pictures.max(2)), _extents(pictures.max(1))
     tops, lefts = blots.tops + above[ids], blots.lefts + beside[ids]

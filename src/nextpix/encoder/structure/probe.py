@@ -5,6 +5,7 @@ import numpy as np
 from nextpix.encoder.sampling import PRIME_STRIDE
 from nextpix.format.mirrors import SHORTEST_MIRRORED
 from nextpix.format.stacking import SMALLEST_MOSAIC
+from nextpix.format.values.words import wrapping_sum
 from nextpix.runtime.bit_masks import SPAN, other_than
 from nextpix.runtime.intrinsics import bit_length, trailing_zeros
 from nextpix.runtime.jit import inline, int64, kernel
@@ -16,10 +17,11 @@ _UNEVEN = 0.1  # what a run weighs that joins other values, as in a bright spot 
 _REACH = 3  # from a pixel of a cluster to the square
 _MIRROR_PLACES, _MIRROR_BITS = 64, 8  # what the image must be nearer by than the neighbour
 _MOSAIC_PLACES, _MOSAIC_BITS = 256, 0.4  # what the second neighbour must be nearer by than the first
+_STILL_BITS = 0.25  # what the plane before must be nearer by than the second neighbour
 
 
 @kernel
-def probe(words: np.ndarray, height: int, width: int, lowest_flag: int, is_float: bool) -> tuple[int, int]:
+def probe(words: np.ndarray, height: int, width: int, lowest_flag: int, may_mirror: bool) -> tuple[int, int]:
     """What the words seem to be; and the background or a mirror's code. Negative words may be flags too."""
     background, lead, alike = 0, 0, 0
     for turn in range(_STRETCHES):
@@ -28,18 +30,19 @@ def probe(words: np.ndarray, height: int, width: int, lowest_flag: int, is_float
         lead += 1 if word == background else -1
     for turn in range(_STRETCHES if lead else 0):
         alike += get(words, place_of(turn, len(words))) == background
-    found = _look_for_events(words, width, background, lowest_flag) if 2 * alike > _STRETCHES else NOTHING
-    if found != NOTHING:
-        return found, background
-    axes = (len(words) // (height * width), height * width), (height, width), (width, 1)
-    for code in range(0, 12 if is_float else 0, 2):
+    area = height * width
+    if 2 * alike > _STRETCHES:
+        found = _look_for_events(words, area, width, background, lowest_flag)
+        if found != NOTHING:
+            return found, background
+    axes = (len(words) // area, area), (height, width), (width, 1)
+    for code in range(0, 12 if may_mirror else 0, 2):
         length, stride = axes[code // 4]
         sign = _mirror_sign(words, length, stride, code // 2 % 2) if length >= SHORTEST_MIRRORED else 0
         if sign:
             return MIRROR, code + (sign < 0)
-    return MOSAIC if min(height, width) >= SMALLEST_MOSAIC and _is_mosaic(
-        words, width
-    ) else NOTHING, background
+    is_mosaic = min(height, width) >= SMALLEST_MOSAIC and _is_mosaic(words, area, width)
+    return MOSAIC if is_mosaic else NOTHING, background
 
 
 @inline
@@ -88,8 +91,8 @@ def _stands_alone(words: np.ndarray, at: int, width: int, background: int) -> bo
 
 
 @inline
-def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag: int) -> int:
-    """Events stand alone, where masks and labels have regions. A detector's gaps do not count."""
+def _look_for_events(words: np.ndarray, area: int, width: int, background: int, lowest_flag: int) -> int:
+    """Events stand alone, where masks and labels have regions. Gaps and dead pixels do not count."""
     lone, joined, flags = 0, 0.0, 0
     for stretch in range(_STRETCHES):
         at, end = stretch * len(words) // _STRETCHES, (stretch + 1) * len(words) // _STRETCHES
@@ -98,9 +101,11 @@ def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag
             if at == end:
                 break
             word, after = int64(get(words, at)), at + 1
-            if _stands_alone(words, at, width, background):
+            is_flag = word < 0 or word >= lowest_flag
+            is_dead = is_flag and area < len(words) and get(words, (at + area) % len(words)) == word
+            if not is_dead and _stands_alone(words, at, width, background):
                 lone += 1
-            elif word < 0 or word >= lowest_flag:
+            elif is_flag:
                 flags += 1
             else:
                 is_solid = (
@@ -119,7 +124,7 @@ def _look_for_events(words: np.ndarray, width: int, background: int, lowest_flag
 def _mirror_sign(words: np.ndarray, length: int, stride: int, skipped: int) -> int:
     """1 or -1 if floats are far nearer to their images than to their neighbours, and else 0."""
     signs = strays = 0
-    size = (1 << 8 * words.itemsize - 1) - 1
+    size = ~(-1 << 8 * words.itemsize - 1)
     for turn in range(_MIRROR_PLACES):
         at = place_of(turn, len(words))
         index = at // stride % length
@@ -141,21 +146,26 @@ def _mirror_sign(words: np.ndarray, length: int, stride: int, skipped: int) -> i
 
 
 @inline
-def _length(step: int) -> int:
-    return bit_length(abs(step))
+def _length(here: int, there: int) -> int:
+    return bit_length(wrapping_sum(max(here, there), min(here, there), -1))
 
 
 @inline
-def _is_mosaic(words: np.ndarray, width: int) -> bool:
-    across = down = changes = 0
+def _is_mosaic(words: np.ndarray, area: int, width: int) -> bool:
+    """Not if the scene stands still, since the plane before then shows the pattern, and more."""
+    across = down = changes = stillness = 0
     for turn in range(_MOSAIC_PLACES):
         at = place_of(turn, len(words) - 2 * width)
         here = int64(get(words, at))
-        near, far = get(words, at + 1) - here, get(words, at + 2) - here
-        across += _length(near) - _length(far)
-        down += _length(get(words, at + width) - here) - _length(get(words, at + 2 * width) - here)
-        changes += near != 0 and far != 0 and far != near
+        near, far = int64(get(words, at + 1)), int64(get(words, at + 2))
+        below, further = int64(get(words, at + width)), int64(get(words, at + 2 * width))
+        across += _length(here, near) - _length(here, far)
+        down += _length(here, below) - _length(here, further)
+        changes += near != here and far != here and far != near
+        stillness += _length(here, far) - _length(here, int64(get(words, at - area))) if at >= area else 0
         if min(across, down) < _MOSAIC_BITS * turn - 16:
             return False
+    if stillness > _STILL_BITS * _MOSAIC_PLACES * (1 - area / len(words)):
+        return False
     # Patterns and dithering have few values, and are left to the category predictor.
     return min(across, down) > _MOSAIC_BITS * _MOSAIC_PLACES and changes > _MOSAIC_PLACES // 3

@@ -1,7 +1,10 @@
 """Finds the Y, Cb and Cr from which a JPEG decoder made the colours."""
 
+import math
+
 import numpy as np
 
+from nextpix.encoder.sampling import scattered
 from nextpix.encoder.structure.probe import place_of
 from nextpix.format.values.ycbcr import as_byte, offsets_of
 from nextpix.runtime.buffers import read_only
@@ -12,15 +15,21 @@ from nextpix.runtime.simd import get, put
 Triple = tuple[int, int, int]
 
 _SAMPLE, _FEWEST_COLOURS = 1024, 24
+_IMAGES, _UNSURE = 4, 3  # a blank image says nothing, so a stack's next is tried
+_MOST_CLIPPED = 4  # for each other colour; nearly any clipped colour has a point, wherever it came from
 _STRAYS_IN = 16  # one colour in so many may have no point; each costs several times what a point saves
 _REACH = 2  # from the neighbours' Cb and Cr, for a clipped colour
 
 
 def find_arrangement(pixels: np.ndarray) -> str:
     """For uint8 (..., 3, H, W) of any strides. Empty unless nearly all colours have a point."""
-    middle = pixels[tuple(length // 2 for length in pixels.shape[:-3])]
-    middle.flags.writeable = False  # of the view, so that it is one type to numba
-    return ("", "ycbcr", "ycbcr, blue first")[_test(middle)]
+    counts = pixels.shape[:-3]
+    for number in scattered(math.prod(counts), _IMAGES):
+        image = pixels[np.unravel_index(number, counts) if counts else ()]
+        image.flags.writeable = False  # of the view, so that it is one type to numba
+        if (found := _test(image)) != _UNSURE:
+            return ("", "ycbcr", "ycbcr, blue first")[found]
+    return ""
 
 
 def points_of(planes: np.ndarray, blue_first: bool) -> tuple[np.ndarray, np.ndarray | None]:
@@ -54,23 +63,28 @@ def _is_clipped(colour: Triple) -> bool:
 @kernel
 def _test(image: np.ndarray) -> int:
     """1 or 2 for the order that fits. Greys always do, and a drawing's few colours may by luck."""
+    found = 0
     for order in range(2):
-        seen = misses = hits = 0
+        seen = misses = hits = clipped = 0
         for turn in range(_SAMPLE):
             y, x = divmod(place_of(turn, image[0].size), image.shape[2])
             red, blue = int64(image[2 * order, y, x]), int64(image[2 - 2 * order, y, x])
             colour = red, int64(image[1, y, x]), blue
-            if _is_clipped(colour) or min(colour) == max(colour):
+            if min(colour) == max(colour):
                 continue
-            if _colour_of(_nearest(*colour)) == colour:
+            if _is_clipped(colour):
+                clipped += 1
+            elif _colour_of(_nearest(*colour)) == colour:
                 hits, seen = hits + 1, seen | 1 << (red + 7 * colour[1] + 19 * blue) % 63
             else:
                 misses += 1
             if misses > 6 + hits // 4 or hits == _SAMPLE // 4:
                 break
-        if _STRAYS_IN * misses <= hits and count_bits(seen) >= _FEWEST_COLOURS:
-            return 1 + order
-    return 0
+        if _STRAYS_IN * misses <= hits:
+            if count_bits(seen) >= _FEWEST_COLOURS and clipped <= _MOST_CLIPPED * hits:
+                return 1 + order
+            found = _UNSURE
+    return found
 
 
 @inline

@@ -25,9 +25,7 @@ class Events(NamedTuple):
     """An event is a *seed*, or a neighbour that an earlier one claims, as where pixels share a charge."""
 
     seeds: np.ndarray  # their rising places along the line
-    claims: (
-        np.ndarray
-    )  # a bit for each of `neighbours`: of the seeds, then of the others as claimed; or empty
+    claims: np.ndarray  # a bit for each of `neighbours`: the seeds', then the others' as claimed; or empty
     period: int  # the line takes every so many samples
     memory: int  # the running mean covers two to this power of events
 

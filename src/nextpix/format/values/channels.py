@@ -37,7 +37,7 @@ def read_channel_tables(reader: Reader, size: int) -> ChannelTables:
     stride = read_number(reader, 1, size, "stride of channels")
     count = read_number(reader, 1, size // stride, "count of channels")
     lengths, starts, firsts = read_list(reader, count), read_list(reader, count), read_steps(reader, count)
-    if lengths.min() < 1 or lengths.max() > size or lengths.sum() > size or starts.min() < 0:
+    if lengths.min() < 1 or starts.min() < 0 or max(lengths.max(), starts.max(), lengths.sum()) > size:
         raise damaged("its channels' tables do not fit its shape")
     entries = np.empty(int(lengths.sum()), np.int64)
     _unbend(lengths, firsts, read_list(reader, len(entries) - count), entries)

@@ -55,7 +55,7 @@ def _read_numbered(
     predict: Predict,
 ) -> np.ndarray:
     size = math.prod(shape)
-    top = read_number(reader, 0, size - 1 if numbering == TABLE else LARGEST_TOP, "top")
+    top = read_number(reader, 0, {TABLE: size - 1, DIFFERENCES: 0}.get(numbering, LARGEST_TOP), "top")
     if numbering == DIFFERENCES:
         return scale.restore(read_differences(reader, shape, gaps), gaps)
     base = read_int64(reader) if numbering in (LINEAR, SPLIT) else 0
