@@ -140,6 +140,16 @@ def test_a_virtual_dataset_whose_source_has_gone_is_not_fill(url):
     response = ask(url + "virtual.h5/x/c/0/0/0")
     assert response.status == UNREADABLE and b"a.h5 is missing" in response.body
     assert np.array_equal(fetched(url + "virtual.h5/own"), IMAGE)
+    assert set(zarr.open_consolidated(url + "virtual.h5", mode="r")) == {"own", "x"}
+
+
+@pytest.mark.parametrize("length", [0, 2000])
+def test_a_file_that_is_cut_short_under_a_reader_is_not_fill(url, length):
+    write("a.h5")
+    served = opened(url + "a.h5/x")
+    os.truncate("a.h5", length)
+    with pytest.raises(ValueError, match=str(UNREADABLE)):
+        served.read().result(60)
 
 
 def test_a_replaced_file_is_read_anew(url):

@@ -25,6 +25,10 @@ class OutsideError(NextpixError):
     """A link leads out of the served path."""
 
 
+class DanglingError(NextpixError):
+    """A link leads nowhere. That must not pass for an absent chunk, which reads as fill."""
+
+
 @dataclass(frozen=True)
 class StoredFile:
     """It equals another only while the file is unchanged, so it can be a cache's key."""
@@ -67,6 +71,8 @@ def within(root: str, path: str) -> str:
     real = os.path.realpath(path)
     if not places.is_inside(real, root):
         raise OutsideError("it leads outside the served path")
+    if not os.path.exists(real):
+        raise DanglingError(f"the file {os.path.basename(real)} is missing")
     return real
 
 
@@ -79,7 +85,6 @@ class DiskFolder:
         return sorted(os.listdir(self.path), key=places.in_natural_order)
 
     def get(self, name: str) -> DiskFolder | StoredFile | None:
-        """A link that leads nowhere is an error, since a chunk that is absent reads as fill."""
         path = os.path.join(self.path, name)
         try:
             about = os.lstat(path)

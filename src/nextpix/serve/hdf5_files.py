@@ -28,8 +28,8 @@ from nextpix.convert.formats.zarr.target import description_of
 from nextpix.errors import NextpixError
 from nextpix.grid import Index, Shape
 from nextpix.serve.branches import Branch, Documents, PlainArray, group_documents
-from nextpix.serve.files import MOST_OPEN_FILES, StoredFile, within
-from nextpix.serve.hdf5_links import DanglingError, LinkFollower
+from nextpix.serve.files import MOST_OPEN_FILES, DanglingError, StoredFile, within
+from nextpix.serve.hdf5_links import LinkFollower
 from nextpix.stores.chunk_shape import choose_chunks
 
 
@@ -47,14 +47,21 @@ class _CheckedDatasets(Datasets):
             with reading(f"array {path}"):
                 chunks = self.follower.check(self._location, dataset)
         except NextpixError as error:
-            self.refusals[path] = copy.copy(error)
-            return NamedType(path)  # which the mapping leaves out
+            self.refusals[path], chunks = copy.copy(error), None
+            if not isinstance(error, DanglingError) or dataset.dtype.kind not in "biufc":
+                return NamedType(path)  # which the mapping leaves out
         array = super().describe(path, dataset, creation)
         if array.virtual and chunks:  # those of its sources, so that each is decoded about once
             padded = ((1,) * len(array.shape) + chunks)[len(chunks) :]
             array.chunks = tuple(max(min(pair), 1) for pair in zip(padded, array.shape, strict=True))
+        if path in self.refusals:  # it stays listed, and each chunk says what is missing
+            array.reader = lambda _: self.refuse(path)
         array.virtual = False
         return array
+
+    def refuse(self, path: str) -> Any:
+        if path in self.refusals:
+            raise copy.copy(self.refusals[path])
 
 
 class _OpenFile:
@@ -85,11 +92,10 @@ class _OpenFile:
             return False
 
     def branch(self, origin: str) -> Branch | None:
-        if error := self.datasets.refusals.get(origin):
-            raise copy.copy(error)
         if isinstance(self.source.nodes[origin], Link):
             return self._followed(origin)
         if origin not in self.shown:
+            self.datasets.refuse(origin)
             return None
         node = self.view.nodes[self.shown[origin]]
         if not isinstance(node, Array):
@@ -100,10 +106,7 @@ class _OpenFile:
 
     def _followed(self, origin: str) -> Branch | None:
         with LinkFollower(self.root) as follower:
-            try:
-                path, found = follower.follow(self.file.path, origin)
-            except DanglingError:
-                return None
+            path, found = follower.follow(self.file.path, origin)
             other = _opened(self.root, StoredFile.at(within(self.root, path)), self.zarr_format)
             return other.branch(other.source.paths[datatypes.address(found)])
 

@@ -12,13 +12,9 @@ from nextpix.convert.formats.hdf5.datatypes import raw, text
 from nextpix.errors import CorruptDataError
 from nextpix.grid import Shape
 from nextpix.hdf5.virtual import with_number
-from nextpix.serve.files import StoredFile, within
+from nextpix.serve.files import DanglingError, StoredFile, within
 
 _MOST_LINKS = 16  # in a row, as in HDF5
-
-
-class DanglingError(CorruptDataError):
-    """HDF5 would read such a source of a virtual dataset as fill."""
 
 
 class LinkFollower(contextlib.ExitStack):
@@ -64,8 +60,15 @@ class LinkFollower(contextlib.ExitStack):
             (creation.get_virtual_filename(k), creation.get_virtual_dsetname(k))
             for k in range(creation.get_virtual_count())
         )
-        chunks = [self._check_source(file, *source, depth + 1) for source in sources]
-        return chunks[0] if chunks else None
+        chunks, missing = None, ""
+        for source in sources:
+            try:
+                chunks = self._check_source(file, *source, depth + 1)
+            except DanglingError as error:
+                missing = str(error)  # a later one may lead outside, which matters more
+        if missing:
+            raise DanglingError(missing)  # HDF5 would read it as fill
+        return chunks
 
     def _check_source(self, holder: str, file: str, name: str, depth: int) -> Shape | None:
         """With %b it is a series, which ends at the first that is missing."""

@@ -12,10 +12,10 @@ from urllib.parse import quote
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import SideFile, reading
-from nextpix.errors import NextpixError, SettingsError
+from nextpix.errors import CorruptDataError, NextpixError, SettingsError
 from nextpix.grid import Index
 from nextpix.serve.branches import Branch, Documents, PlainArray, attributes_in, is_group
-from nextpix.serve.files import DiskFolder, OutsideError, StoredFile
+from nextpix.serve.files import DanglingError, DiskFolder, OutsideError, StoredFile
 from nextpix.serve.folders import Served
 
 _MOST_CONSOLIDATED = 20_000  # members; clients list a larger group, rather than wait for all of it
@@ -89,6 +89,10 @@ class Site:
             if is_last and (file := branch.file(name)):
                 return Page(file)
             if (member := branch.member(name)) is None:
+                if (
+                    branch.file(name) and names[-1] not in _METADATA
+                ):  # it may have been a store when the client began
+                    raise CorruptDataError(f"{name} is damaged, or is no store")
                 return None
             branch = member
         return _listing(branch) if wants_listing else AddSlash()
@@ -135,13 +139,13 @@ def _all_members(group: Branch) -> list[tuple[Names, Documents]]:
 def _members(
     branch: Branch, path: Names = (), around: tuple[Hashable, ...] = ()
 ) -> Iterator[tuple[Names, Documents]]:
-    """Itself and all below it, but for what leads outside, or back to a group around it."""
+    """Itself and all below it, but for what leads outside, nowhere, or back to a group around it."""
     documents = branch.documents()
     yield path, documents
     around += (branch.identity,)
     for name in branch.names() if is_group(documents) else ():
         member = None
-        with suppress(OutsideError):
+        with suppress(OutsideError, DanglingError):
             member = branch.member(name)
         markers = {"zarr.json"} if "zarr.json" in documents else {".zgroup", ".zarray"}
         if member and member.identity not in around and markers & member.documents().keys():

@@ -16,8 +16,8 @@ from nextpix.serve.site import AddSlash, ChunkRequest, Page, Site, address_of
 
 # Clients take 403, 404 and 410 for fill, and tensorstore tries 500, 502, 503 and 504 again for ten minutes.
 _UNREADABLE = 520
-_MOST_BYTES = 128 << 20  # of chunks that are being decoded or sent
-_PIECE = 1 << 20
+_MOST_BYTES = 128 << 20  # that are being decoded or sent
+_PIECE = 1 << 21
 _PATIENCE = 30  # seconds for a client to take a piece; one that has stalled would hold up the others
 _METHODS = "GET, HEAD, OPTIONS"
 _HEADERS = {
@@ -82,7 +82,8 @@ class _Handler:
             if isinstance(found, ChunkRequest):
                 await self._send_chunk(request, response, found)
             elif found:
-                await _send_page(request, response, found)
+                async with self._budget.holding(min(found.content.size, _PIECE)):
+                    await _send_page(request, response, found)
         except Exception as error:
             why = f"cannot serve /{'/'.join(names)}: {str(error) or type(error).__name__}"
             if not isinstance(error, (ConnectionError, TimeoutError)):  # those are the client's doing
