@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import hdf5plugin
 import numpy as np
+import psutil
 import pytest
 import xarray
 import zarr
@@ -15,6 +16,8 @@ from stores.kit import users_model
 
 import nextpix.hdf5
 from nextpix import convert
+from nextpix.serve.files import MOST_OPEN_FILES
+from nextpix.serve.site import Site
 
 CHUNKS = (1, 32, 32)
 
@@ -197,3 +200,13 @@ def test_a_file_that_is_served_alone_gives_no_way_to_its_neighbours(folder):
         assert np.array_equal(fetched(address + "own"), IMAGE)
         assert ask(address + "virtual/zarr.json").status == 403
         assert ask(address + "../neighbour.h5").status == 404
+
+
+def test_few_files_stay_open(folder):
+    site = Site(str(folder), 3)
+    for number in range(3 * MOST_OPEN_FILES):
+        with h5py.File(f"{number}.h5", "w") as file:
+            virtual(file, "x", "gone.h5")
+        assert site.find((f"{number}.h5", "x", "zarr.json"), False)
+    held = [file for file in psutil.Process().open_files() if Path(file.path).parent == folder]
+    assert len(held) == MOST_OPEN_FILES

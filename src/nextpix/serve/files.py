@@ -92,7 +92,7 @@ class DiskFolder:
             if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
                 return None
             raise
-        if stat.S_ISLNK(about.st_mode) or getattr(about, "st_reparse_tag", 0):  # a junction, on Windows
+        if stat.S_ISLNK(about.st_mode) or getattr(about, "st_reparse_tag", False):  # a junction, on Windows
             path = within(self.root, path)
             about = os.stat(path)
         return DiskFolder(self.root, path) if stat.S_ISDIR(about.st_mode) else StoredFile.at(path)

@@ -46,7 +46,7 @@ class _FolderBranch(Branch):
 
     def member(self, name: str) -> Branch | None:
         found = self._folder.get(name)
-        return found and self._served.branch(found, self.is_store)
+        return None if found is None else self._served.branch(found, self.is_store)
 
     def is_branch(self, name: str) -> bool:
         found = self._folder.get(name)

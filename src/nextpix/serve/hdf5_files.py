@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import gc
 import json
 import threading
 import weakref
@@ -180,14 +181,19 @@ _open_files: OrderedDict[tuple[str, str, int], _OpenFile] = OrderedDict()
 def _opened(root: str, file: StoredFile, zarr_format: int) -> _OpenFile:
     key = root, file.path, zarr_format
     with _lock:
-        found = _open_files.pop(key, None)
-        if found is None or found.file != file or not found.is_current():
-            found = None  # closed first, or HDF5 would hand back what it has cached
-            found = _OpenFile(root, file, zarr_format)
-        _open_files[key] = found
+        if key in _open_files and not (_open_files[key].file == file and _open_files[key].is_current()):
+            _release(key)  # first, or HDF5 would hand back what it has cached
+        if key not in _open_files:
+            _open_files[key] = _OpenFile(root, file, zarr_format)
+        _open_files.move_to_end(key)
         if len(_open_files) > MOST_OPEN_FILES:
-            _open_files.popitem(last=False)
-        return found
+            _release(next(iter(_open_files)))
+        return _open_files[key]
+
+
+def _release(key: tuple[str, str, int]) -> None:
+    if weakref.ref(_open_files.pop(key))():  # held by a request, or only by some error's traceback
+        gc.collect()
 
 
 def root_group(root: str, file: StoredFile, zarr_format: int) -> Branch:

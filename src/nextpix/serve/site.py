@@ -152,24 +152,23 @@ def _members(
             yield from _members(member, (*path, name), around)
 
 
+def _as_strict_json(value: Any) -> Any:
+    return json.loads(json.dumps(value), parse_constant=str)
+
+
 def _strict(documents: Documents) -> Documents:
     """A copy that browsers can parse, with NaN and infinities as text, and without a stored summary."""
-    stored = {
-        name: {
-            key: value for key, value in one.items() if name == ".zattrs" or key != "consolidated_metadata"
-        }
-        for name, one in documents.items()
-    }
-    strict = json.loads(json.dumps(stored), parse_constant=str)
+    strict = _as_strict_json(documents)
+    for name in ("zarr.json", ".zgroup"):
+        strict.get(name, {}).pop("consolidated_metadata", None)
+    attrs = attributes_in(strict)
     for name in ("missing_value", "_FillValue"):  # NaN masks nothing more, and as text it would break xarray
         marks = attributes_in(documents).get(name)
         marks = marks if isinstance(marks, list) else [marks]
         kept = [mark for mark in marks if not (isinstance(mark, float) and math.isnan(mark))]
         if len(kept) < len(marks):
-            del attributes_in(strict)[name]
-            attributes_in(strict).update(
-                {name: json.loads(json.dumps(kept), parse_constant=str)} if kept else {}
-            )
+            del attrs[name]
+            attrs |= {name: _as_strict_json(kept)} if kept else {}
     return strict
 
 

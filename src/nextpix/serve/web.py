@@ -14,7 +14,7 @@ from nextpix.runtime.threads import thread_count
 from nextpix.serve.files import OutsideError
 from nextpix.serve.site import AddSlash, ChunkRequest, Page, Site, address_of
 
-# Clients take 403, 404 and 410 for fill, and tensorstore tries 500, 502, 503 and 504 again for ten minutes.
+# Neuroglancer takes 403 for fill, as all take 404, and after a 500 tensorstore keeps trying in silence.
 _UNREADABLE = 520
 _MOST_BYTES = 128 << 20  # that are being decoded or sent
 _PIECE = 1 << 21

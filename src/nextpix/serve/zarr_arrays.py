@@ -85,7 +85,8 @@ class ZarrArray(PlainArray):
             return decode_chunk(blob, model=settings.model, expected=(self.chunks, self.dtype))
         buffer = zarr.buffer.default_buffer_prototype().buffer.from_bytes(blob)
         store = zarr.storage.MemoryStore({self.key_of((0,) * len(index)): buffer})
-        return np.asarray(zarr.Array(zarr.AsyncArray(array.metadata, zarr.storage.StorePath(store)))[...])
+        holder: Any = zarr.AsyncArray(array.metadata, zarr.storage.StorePath(store))
+        return np.asarray(zarr.Array(holder)[...])
 
     def _stored(self, index: Index) -> SideFile | None:
         found: Any = self._folder
