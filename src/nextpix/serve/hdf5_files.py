@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import gc
 import json
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import hdf5plugin  # noqa: F401  (a virtual dataset does not say which filters its sources need)
@@ -41,14 +40,14 @@ class _CheckedDatasets(Datasets):
         super().__init__(source)
         self._location = source.location
         self.follower = LinkFollower(root)
-        self.refusals: dict[str, NextpixError] = {}  # copies, since a traceback would keep the file open
+        self.refusals: dict[str, Callable[[], NextpixError]] = {}  # a traceback would keep the file open
 
     def describe(self, path: str, dataset: h5d.DatasetID, creation: h5p.PropDCID) -> Any:
         try:
             with reading(f"array {path}"):
                 chunks = self.follower.check(self._location, dataset)
         except NextpixError as error:
-            self.refusals[path], chunks = copy.copy(error), None
+            self.refusals[path], chunks = functools.partial(type(error), str(error)), None
             if not isinstance(error, DanglingError) or dataset.dtype.kind not in "biufc":
                 return NamedType(path)  # which the mapping leaves out
         array = super().describe(path, dataset, creation)
@@ -62,7 +61,7 @@ class _CheckedDatasets(Datasets):
 
     def refuse(self, path: str) -> Any:
         if path in self.refusals:
-            raise copy.copy(self.refusals[path])
+            raise self.refusals[path]()
 
 
 class _OpenFile:
@@ -79,9 +78,8 @@ class _OpenFile:
         self.members: dict[str, dict[str, str]] = {}  # by group and name, each one's path in the source
         for origin, node in source.nodes.items():
             folder, _, name = origin.rpartition("/")
-            if origin and (
-                origin in self.shown or origin in self.datasets.refusals or isinstance(node, Link)
-            ):
+            is_member = origin in self.shown or origin in self.datasets.refusals or isinstance(node, Link)
+            if origin and is_member:
                 self.members.setdefault(folder, {})[self.shown.get(origin, name).rpartition("/")[2]] = origin
         self.arrays: dict[str, _DatasetLayout] = {}
 

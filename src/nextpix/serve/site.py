@@ -59,18 +59,11 @@ class Site:
 
     def only_array(self) -> Names:
         """The path of the store's one array, unless OME's readers or xarray would want its group."""
-        found = []
+        found: list[Names] = []
         with suppress(Exception):  # a request will meet the same fault, and name it
             for path, documents in _members(root) if (root := self._root()).is_store else ():
-                attrs = attributes_in(documents)
-                if not is_group(documents):
-                    found.append(path)
-                has_dimensions = documents.get("zarr.json", {}).get("dimension_names")
-                if (
-                    len(found) > 1
-                    or has_dimensions
-                    or attrs.keys() & {"ome", "multiscales", "_ARRAY_DIMENSIONS"}
-                ):
+                found += [] if is_group(documents) else [path]
+                if len(found) > 1 or _needs_its_group(documents):
                     return ()
             return found[0] if found else ()
         return ()
@@ -89,9 +82,7 @@ class Site:
             if is_last and (file := branch.file(name)):
                 return Page(file)
             if (member := branch.member(name)) is None:
-                if (
-                    branch.file(name) and names[-1] not in _METADATA
-                ):  # it may have been a store when the client began
+                if branch.file(name) and names[-1] not in _METADATA:  # a client may know it as a store
                     raise CorruptDataError(f"{name} is damaged, or is no store")
                 return None
             branch = member
@@ -100,6 +91,11 @@ class Site:
 
 def address_of(names: Sequence[str]) -> str:
     return "".join(quote(name, safe="", errors="surrogateescape") + "/" for name in names)
+
+
+def _needs_its_group(documents: Documents) -> bool:
+    marks = attributes_in(documents).keys() & {"ome", "multiscales", "_ARRAY_DIMENSIONS"}
+    return bool(marks or documents.get("zarr.json", {}).get("dimension_names"))
 
 
 def _metadata(branch: Branch, name: str) -> Page | None:
