@@ -124,6 +124,12 @@ def test_a_fresh_process_does_not_run_the_script_again(tmp_path):
 
 
 @on_windows
+def test_a_source_in_other_letters_is_not_the_target(tmp_path):
+    with pytest.raises(SettingsError, match="never changed"):
+        convert(hdf5_file(tmp_path / "a.h5", x=PLANE), tmp_path / "A.H5", overwrite=True)
+
+
+@on_windows
 def test_wildcards_and_file_urls_name_sources(tmp_path, capsys):
     for name in ("[a].npy", "b.npy"):
         np.save(tmp_path / name, PLANE)

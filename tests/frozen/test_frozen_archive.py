@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import h5py
 import pytest
@@ -19,10 +20,6 @@ STORES = {"scan.h5", "climate/model.nc", "format2.zarr", "format3.zarr", "stack.
 @pytest.fixture
 def archive(tmp_path):
     shutil.unpack_archive(ARCHIVE, tmp_path, filter="data")
-    if not (link := tmp_path / "latest.h5").is_symlink():  # Windows lets few users make one
-        link.unlink(missing_ok=True)
-        with open(tmp_path / ".nextpix-contents", "ab") as file:
-            file.write(b'\n["latest.h5","dropped"]')
     return tmp_path
 
 
@@ -53,8 +50,6 @@ def change_an_attribute(path):
 
 
 def lead_elsewhere(link):
-    if not link.is_symlink():
-        pytest.skip("needs symbolic links")
     link.unlink()
     link.symlink_to("climate/model.nc")
 
@@ -82,11 +77,9 @@ def test_damage_is_noticed(archive, name, damage, blamed):
 
 @pytest.mark.filterwarnings("ignore:Object at METADATA.xml")
 def test_the_specification_gives_its_digests_and_its_list(archive):
-    listed = {name: state for name, state in plain.listed_in(archive).items() if state != "dropped"}
+    listed = plain.listed_in(archive)
     assert listed == dict.fromkeys(STORES, "store") | {
-        name: plain.state_of(archive / name)
-        for name in ("latest.h5", "notes.txt")
-        if (archive / name).exists()
+        name: plain.state_of(archive / name) for name in ("latest.h5", "notes.txt")
     }
     for name in STORES:
         stored, computed = (plain.of_zarr if name.endswith(".zarr") else plain.of_hdf5)(archive / name)
@@ -97,4 +90,13 @@ def test_it_restores(archive, tmp_path_factory):
     back = tmp_path_factory.mktemp("back")
     assert restore(archive, back).ok and verify(archive, back).ok
     assert not any(store.needs_nextpix for store in info(back))
+    assert digests_in_archive(back) == json.loads(ARCHIVE_VALUES.read_bytes())
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="is about what Windows lacks")
+def test_on_windows_only_its_link_and_its_long_doubles_are_in_doubt(archive, tmp_path_factory):
+    problems = [note for file in verify(archive, jobs=1).files for note in file.problems]
+    assert {note.path for note in problems} - {"latest.h5"} == {"long"}
+    assert any("long doubles" in note.text for note in problems)
+    restore(archive, back := tmp_path_factory.mktemp("back"), as_is=True, jobs=1)
     assert digests_in_archive(back) == json.loads(ARCHIVE_VALUES.read_bytes())

@@ -15,12 +15,20 @@ from nextpix.runtime.subnormals import are_flushed
 from nextpix.runtime.threads import limit_threads
 
 pytestmark = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets a register of x86"
+    (sys.platform, platform.machine()) not in (("linux", "x86_64"), ("win32", "AMD64")),
+    reason="sets a register of x86",
 )
 
 
 @contextmanager
 def flushing():
+    if sys.platform == "win32":
+        ctypes.cdll.ucrtbase._controlfp(0x1000000, 0x3000000)
+        try:
+            yield
+        finally:
+            ctypes.cdll.ucrtbase._controlfp(0, 0x3000000)
+        return
     library, mode = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
     library.fegetenv(mode)
     library.fesetenv((ctypes.c_uint32 * 8)(*mode[:7], mode[7] | 0x8040))

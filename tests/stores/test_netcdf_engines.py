@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from stores.kit import picture, run_python, users_model
 
+import nextpix.xarray  # noqa: F401
 from nextpix.convert import convert
 
 netCDF4 = pytest.importorskip("netCDF4")

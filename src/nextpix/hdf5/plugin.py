@@ -32,8 +32,8 @@ def path() -> Path:
     if _LIBRARY not in installed:
         raise NextpixError(
             "the native HDF5 plugin was not built: that takes Linux and a C compiler (cc, or $CC) when "
-            "nextpix is installed. Install gcc or clang, then reinstall nextpix without pip's cache. "
-            "h5py and zarr work without the plugin."
+            "nextpix is installed. There, install gcc or clang, then reinstall nextpix without pip's cache. "
+            "h5py, xarray and zarr work without the plugin."
         )
     for name in (_LIBRARY, _WORKER):
         if name not in installed or not installed[name].exists():

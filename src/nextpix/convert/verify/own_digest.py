@@ -9,7 +9,7 @@ import numpy as np
 
 from nextpix import grid
 from nextpix.convert.content import blocks, digest, record
-from nextpix.convert.content.nodes import Array, Note, Source, show
+from nextpix.convert.content.nodes import Array, Node, Note, Source, show
 from nextpix.convert.content.origin import Origin
 from nextpix.convert.content.record import Record
 from nextpix.convert.formats.format import Format
@@ -50,11 +50,18 @@ def changed_objects(store: Source, stored: Record) -> list[Note]:
             if files.get(name) != stored.files[name]
         ),
         *(
-            Note(path, "has other metadata than when it was converted")
+            Note(path, "has other metadata than when it was converted" + _innocent_cause(node))
             for path, node in store.nodes.items()
             if path in stored.objects and stored.objects[path].partition(":")[0] != digest.entry(node)
         ),
     ]
+
+
+def _innocent_cause(node: Node) -> str:
+    kinds = [node.traits.get("type"), *node.traits.get("attribute types", {}).values()]
+    if any(kind is not None and kind.has_long_doubles for kind in kinds):
+        return ", or only has long doubles, which can be checked only on the kind of system that converted it"
+    return ""
 
 
 def unlike_the_list(stored: Record | None, listed_checksum: str) -> list[Note]:

@@ -60,6 +60,12 @@ class Type:
         is_enumeration = self.stored.get_class() == h5t.ENUM and self.dtype.kind != "b"
         return is_enumeration or any(Type.of(member).has_labels for member in _members(self.stored))
 
+    @functools.cached_property
+    def has_long_doubles(self) -> bool:
+        """Which numpy reads on some systems, and not on others."""
+        is_long = self.stored.get_class() == h5t.FLOAT and self.stored.get_size() > 8
+        return is_long or any(Type.of(member).has_long_doubles for member in _members(self.stored))
+
     @staticmethod
     def of(stored: h5t.TypeID) -> Type:
         key = stored.encode()
