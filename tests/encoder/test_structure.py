@@ -86,6 +86,11 @@ def test_dead_pixels_are_paid_for_once(dtype, flag):
     assert len(round_trip(array)) < alone + 2 * entropy(dead)
 
 
+def test_hot_pixels_among_events_of_255_are_no_flags():
+    hits = made.events((8, 200, 200), 2e-3) + made.events((200, 200), 1e-3, 1) > 0
+    assert not nextpix.info(round_trip(hits * np.uint8(255)))["models"]
+
+
 def test_events_around_a_bright_spot_need_no_network():
     radius = np.hypot(*np.mgrid[-48:48, -48:48])
     array = made.events((40, 96, 96), 5e-4 + 2 * (radius < 4)).astype("u2")

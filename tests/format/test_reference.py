@@ -27,14 +27,14 @@ FEATURES = {
     *(f"form {form}" for form in range(4)),
     *(f"numbering {code}" for code in range(4)),
     *(f"exceptions {form}" for form in range(3)),
-    *(f"scale {code} of integers" for code in (0, 2, 5, 6)),
-    *(f"scale {code} of floats" for code in (1, 2, 3, 4, 6)),
+    *(f"scale {code} of integers" for code in (0, 2, 5)),
+    *(f"scale {code} of floats" for code in (1, 2, 3, 4)),
     *("shuffled", "cropped", "repeated", "cut", "permuted", "folded", "swapped", "colours"),
     *("grid", "grid for each plane", "corrections", "other exceptions", "exceptions of a transform"),
     *("intensity", "category", "sweep"),
 }
 METHOD_FEATURES = {
-    "packed list",
+    *("packed list", "scale 6 of integers", "scale 6 of floats"),
     *(f"arrangement {code}" for code in range(4)),
     *("stray colours", "numbering 4", "numbering 5", "events: across", "events: clusters"),
     *("differences of floats", "differences of whole numbers", "differences: gap", "differences: far length"),

@@ -93,7 +93,7 @@ def _stands_alone(words: np.ndarray, at: int, width: int, background: int) -> bo
 @inline
 def _look_for_events(words: np.ndarray, area: int, width: int, background: int, lowest_flag: int) -> int:
     """Events stand alone, where masks and labels have regions. Gaps and dead pixels do not count."""
-    lone, joined, flags = 0, 0.0, 0
+    lone, joined, flags, dead, passing = 0, 0.0, 0, 0, 0
     for stretch in range(_STRETCHES):
         at, end = stretch * len(words) // _STRETCHES, (stretch + 1) * len(words) // _STRETCHES
         for _ in range(_RUNS_IN_A_STRETCH):
@@ -102,9 +102,9 @@ def _look_for_events(words: np.ndarray, area: int, width: int, background: int, 
                 break
             word, after = int64(get(words, at)), at + 1
             is_flag = word < 0 or word >= lowest_flag
-            is_dead = is_flag and area < len(words) and get(words, (at + area) % len(words)) == word
-            if not is_dead and _stands_alone(words, at, width, background):
-                lone += 1
+            if _stands_alone(words, at, width, background):
+                lasts = area < len(words) and get(words, (at + area) % len(words)) == word
+                lone, dead, passing = lone + 1, dead + (is_flag and lasts), passing + (is_flag and not lasts)
             elif is_flag:
                 flags += 1
             else:
@@ -117,7 +117,8 @@ def _look_for_events(words: np.ndarray, area: int, width: int, background: int, 
             return NOTHING
     if 2 * lone <= joined or 16 * lone < flags:
         return NOTHING
-    return EVENTS_AND_FLAGS if flags > 2 else EVENTS
+    # Words that look like flags but come and go are events, and those that last are then hot pixels.
+    return EVENTS_AND_FLAGS if flags > 2 or (dead > 2 and not passing) else EVENTS
 
 
 @inline
