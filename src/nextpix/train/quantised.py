@@ -74,7 +74,8 @@ class QuantisedStack(nn.Module):
     def hidden(self, inputs: Tensor) -> Tensor:
         x = centred(inputs)
         for k, layer in enumerate(self._layers[:-1]):
-            weight, bias = layer.weight, layer.bias
+            weight: Tensor = layer.weight
+            bias: Tensor = layer.bias
             if self.weight_units:
                 unit, sum_unit = self.weight_units[k], self.weight_units[k] * _input_unit(k)
                 weight, bias = rounded(weight * unit) / unit, rounded(bias * sum_unit) / sum_unit
