@@ -133,6 +133,27 @@ def test_the_mean_of_a_region_stays(dtype, are_whole, noise):
         assert abs(shift) < 0.02 * array.std(dtype=float), photons
 
 
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_counts_in_coarse_steps_keep_their_mean(dtype):
+    rng, noise, lossy = np.random.default_rng(0), Noise(8, 1600, 30), 0
+    for photons in np.geomspace(1, 5000, 20):
+        counts = rng.normal(noise.offset + noise.gain * rng.poisson(photons, (128, 128)), noise.read)
+        array = (np.rint(counts / 16) * 16).astype(dtype)
+        moves = (
+            nextpix.decode(nextpix.encode(array, level="fast", noise_error=0.5, noise=noise)) - 1.0 * array
+        )
+        assert abs(moves.mean()) < 0.035 * array.std(), photons
+        lossy += moves.any()
+    assert lossy > 4
+
+
+def test_regions_without_noise_do_not_keep_a_chunk_exact():
+    array = exposure(CAMERA, "u2")
+    for level in range(1000, 1010):
+        array[: len(array) // 2] = level
+        assert "noise_error" in str(nextpix.info(nextpix.encode(array, noise_error=0.5, noise=CAMERA)))
+
+
 def test_it_never_makes_a_chunk_larger():
     for noise, array in [
         (Noise(4, 0, 0), 4 * exposure(COUNTER, "u2") // 64 * 4),

@@ -42,8 +42,8 @@ def noise(
         say("  no dark level was found, so the offset is where the variance would reach zero")
     if result.coarse_step:
         say(
-            f"  the values come in steps of {result.coarse_step:g}, so --noise-error can shift a region's "
-            "mean by up to 0.2 sigma. Divide them by the step first, or keep them exact."
+            f"  the values come in steps of {result.coarse_step:g}, so --noise-error will leave many chunks "
+            "exact, to keep their means. Divide the values by the step first."
         )
     if result.other_images:
         say(f"  --array chooses among {len(result.other_images)} more, such as {result.other_images[0]}")

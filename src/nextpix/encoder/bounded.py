@@ -11,6 +11,7 @@ from nextpix.encoder.structure.rounding import hides_structure
 from nextpix.encoder.values.flags import find_flags
 from nextpix.encoder.values.floats import has_structure
 from nextpix.encoder.values.limits import Limits
+from nextpix.encoder.values.mean_shift import shifts_means
 from nextpix.format.body import real_view
 from nextpix.format.values.noise_lattice import NoiseLattice
 from nextpix.format.values.points import find_no_data, round_to_bound, rounding_scale
@@ -39,7 +40,7 @@ def limits_of(samples: np.ndarray, settings: Settings) -> Limits:
 
 
 def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None = None) -> Rounded | None:
-    """None if the bound lets no sample move."""
+    """None if no sample can move, or none should."""
     values = real_view(samples).reshape(-1)
     if samples.dtype.kind == "c" and settings.abs_error:
         settings = replace(settings, abs_error=math.nextafter(settings.abs_error * PART_OF_COMPLEX, 0))
@@ -68,6 +69,8 @@ def round_chunk(samples: np.ndarray, settings: Settings, limits: Limits | None =
     else:
         rounded = np.empty_like(values)
         stopped = sum(parallel_map(round_in_place, range(0, values.size, _SLAB)))
+    if isinstance(scale, NoiseLattice) and shifts_means(values, rounded, scale.error, scale.noise):
+        return None
     return Rounded(rounded.view(samples.dtype).reshape(samples.shape), scale, stopped)
 
 
