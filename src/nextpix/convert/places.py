@@ -131,7 +131,7 @@ def identity(path: str | os.PathLike[str]) -> Identity | None:
 def stays_below(name: str) -> bool:
     """Whether a stored name, with slashes between its parts, stays below the folder that it is put in."""
     parts = name.replace(os.sep, "/").split("/")
-    return not Path(name).anchor and "\0" not in name and {"", ".", ".."}.isdisjoint(parts)
+    return not os.path.splitdrive(name)[0] and "\0" not in name and {"", ".", ".."}.isdisjoint(parts)
 
 
 def with_suffix_added(target: Path, suffix: str) -> Path:

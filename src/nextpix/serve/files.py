@@ -39,8 +39,8 @@ class StoredFile:
     in_zip: zipfile.ZipInfo | None = None
 
     @classmethod
-    def at(cls, path: str) -> StoredFile:
-        about = os.stat(path)
+    def at(cls, path: str, about: os.stat_result | None = None) -> StoredFile:
+        about = about or os.stat(path)
         if not stat.S_ISREG(about.st_mode):  # opening a pipe would wait for ever
             raise NextpixError(f"{path} is not a regular file")
         return cls(path, (about.st_ino, about.st_mtime_ns, about.st_ctime_ns), about.st_size)
@@ -95,7 +95,11 @@ class DiskFolder:
         if stat.S_ISLNK(about.st_mode) or getattr(about, "st_reparse_tag", False):  # a junction, on Windows
             path = within(self.root, path)
             about = os.stat(path)
-        return DiskFolder(self.root, path) if stat.S_ISDIR(about.st_mode) else StoredFile.at(path)
+        return entry_at(self.root, path, about)
+
+
+def entry_at(root: str, path: str, about: os.stat_result) -> DiskFolder | StoredFile:
+    return DiskFolder(root, path) if stat.S_ISDIR(about.st_mode) else StoredFile.at(path, about)
 
 
 @dataclass(frozen=True)

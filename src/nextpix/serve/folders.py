@@ -10,7 +10,7 @@ from nextpix.convert.formats.format import Format
 from nextpix.serve import hdf5_files
 from nextpix.serve.branches import Branch, Documents, group_documents
 from nextpix.serve.files import FileFolder, StoredFile, ZipFolder
-from nextpix.serve.zarr_arrays import ZarrArray, document_in, is_decoded
+from nextpix.serve.zarr_arrays import ZarrArray, document_in, layout_in
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Served:
         files = _metadata_files(found)
         documents = {name: document_in(file) for name, file in files.items()}
         for name in ("zarr.json", ".zarray"):
-            if is_decoded(documents.get(name, {})):
-                return ZarrArray(found, documents, files[name])
+            if name in files and (layout := layout_in(files[name])):
+                return ZarrArray(found, documents, layout)
         return _FolderBranch(self, found, documents, is_in_store or bool(documents))
 
 

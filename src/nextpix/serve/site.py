@@ -15,7 +15,7 @@ from nextpix.convert.content.nodes import SideFile, reading
 from nextpix.errors import CorruptDataError, NextpixError, SettingsError
 from nextpix.grid import Index
 from nextpix.serve.branches import Branch, Documents, PlainArray, attributes_in, is_group
-from nextpix.serve.files import DanglingError, DiskFolder, OutsideError, StoredFile
+from nextpix.serve.files import DanglingError, OutsideError, entry_at
 from nextpix.serve.folders import Served
 
 _MOST_CONSOLIDATED = 20_000  # members; clients list a larger group, rather than wait for all of it
@@ -34,9 +34,18 @@ class ChunkRequest:
     array: PlainArray
     index: Index
 
+    def content(self) -> memoryview | None:
+        try:
+            return self.array.chunk(self.index)
+        except OutsideError as error:  # Neuroglancer would take its 403 for fill
+            raise CorruptDataError(str(error)) from error
+
 
 class AddSlash:
     """The address is a folder's, and the links in its listing are relative."""
+
+
+Found = Page | ChunkRequest | AddSlash | None
 
 
 class Site:
@@ -46,13 +55,12 @@ class Site:
             raise SettingsError(f"only a local file or folder can be served, not {location}")
         self._served = Served(os.path.realpath(location), zarr_format)
         with reading(location):
-            os.stat(location)
             self._root()
 
     def _root(self) -> Branch:
         """Anew for each request, so that a store may grow or be replaced while it is served."""
         path = self._served.root
-        root = self._served.branch(DiskFolder(path, path) if os.path.isdir(path) else StoredFile.at(path))
+        root = self._served.branch(entry_at(path, path, os.stat(path)))
         if root is None:
             raise SettingsError(f"{path} is not a zarr store, an HDF5 file or a folder; convert it first")
         return root
@@ -68,7 +76,7 @@ class Site:
             return found[0] if found else ()
         return ()
 
-    def find(self, names: Names, wants_listing: bool) -> Page | ChunkRequest | AddSlash | None:
+    def find(self, names: Names, wants_listing: bool) -> Found:
         if not all(places.stays_below(name) and "/" not in name and os.sep not in name for name in names):
             return None
         branch = self._root()

@@ -12,12 +12,13 @@ from aiohttp import web
 
 from nextpix.runtime.threads import thread_count
 from nextpix.serve.files import OutsideError
-from nextpix.serve.site import AddSlash, ChunkRequest, Page, Site, address_of
+from nextpix.serve.site import AddSlash, ChunkRequest, Found, Names, Page, Site, address_of
 
 # Neuroglancer takes 403 for fill, as all take 404, and after a 500 tensorstore keeps trying in silence.
 _UNREADABLE = 520
 _MOST_BYTES = 128 << 20  # that are being decoded or sent
 _PIECE = 1 << 21
+_SMALL_CHUNK = 1 << 19  # bytes, which each request holds before it is known what it asks for
 _PATIENCE = 30  # seconds for a client to take a piece; one that has stalled would hold up the others
 _METHODS = "GET, HEAD, OPTIONS"
 _HEADERS = {
@@ -72,40 +73,55 @@ class _Handler:
             return web.Response(status=204, headers=_HEADERS | _PREFLIGHT)
         if request.method not in ("GET", "HEAD"):
             return web.Response(status=405, text="it is read-only", headers=_HEADERS | {"Allow": _METHODS})
-        response, found = web.StreamResponse(headers=_HEADERS), None
+        response = web.StreamResponse(headers=_HEADERS)
         try:
-            found = await asyncio.to_thread(self._site.find, tuple(names), path.endswith("/"))
-            if isinstance(found, AddSlash):
+            if isinstance(await self._send(request, response, tuple(names)), AddSlash):
                 return web.Response(
                     status=307, headers=_HEADERS | {"Location": f"/{token}/{address_of(names)}"}
                 )
-            if isinstance(found, ChunkRequest):
-                await self._send_chunk(request, response, found)
-            elif found:
-                async with self._budget.holding(min(found.content.size, _PIECE)):
-                    await _send_page(request, response, found)
         except Exception as error:
             why = f"cannot serve /{'/'.join(names)}: {str(error) or type(error).__name__}"
             if not isinstance(error, (ConnectionError, TimeoutError)):  # those are the client's doing
                 self._complain(why)
             if not response.prepared:
-                status = 403 if isinstance(error, OutsideError) and not found else _UNREADABLE
+                status = 403 if isinstance(error, OutsideError) else _UNREADABLE
                 text = why.encode(errors="replace").decode()
                 return web.Response(status=status, reason="Cannot Be Served", text=text, headers=_HEADERS)
             if request.transport:
                 request.transport.abort()  # so that the client cannot take a part for the whole
         return response if response.prepared else web.Response(status=404, headers=_HEADERS)
 
-    async def _send_chunk(
-        self, request: web.Request, response: web.StreamResponse, chunk: ChunkRequest
-    ) -> None:
-        async with self._budget.holding(chunk.array.chunk_bytes):
-            content = await asyncio.wrap_future(self._decoders.submit(chunk.array.chunk, chunk.index))
-            if content is not None:
-                response.content_type = "application/octet-stream"
-                for piece in _pieces(request, response, len(content)):
-                    await _write(request, response, content[piece.start : piece.stop])
-                await response.prepare(request)
+    async def _send(self, request: web.Request, response: web.StreamResponse, names: Names) -> Found:
+        """A trip to a thread costs a tenth as much as a small chunk, so one trip finds it and decodes it."""
+        path, in_thread = request.rel_url.raw_path, asyncio.get_running_loop().run_in_executor
+
+        def find() -> Found | memoryview:
+            found = self._site.find(names, path.endswith("/"))
+            if isinstance(found, ChunkRequest) and found.array.chunk_bytes <= _SMALL_CHUNK:
+                return found.content()
+            return found
+
+        async with self._budget.holding(_SMALL_CHUNK):
+            # Metadata and files need not queue behind chunks, whose names end in a digit.
+            found = await in_thread(self._decoders if path[-1].isdigit() else None, find)
+            if isinstance(found, memoryview):
+                await _send_chunk(request, response, found)
+                return None
+        if isinstance(found, ChunkRequest):
+            async with self._budget.holding(found.array.chunk_bytes):
+                await _send_chunk(request, response, await in_thread(self._decoders, found.content))
+        elif isinstance(found, Page):
+            async with self._budget.holding(min(found.content.size, _PIECE)):
+                await _send_page(request, response, found)
+        return found
+
+
+async def _send_chunk(request: web.Request, response: web.StreamResponse, content: memoryview | None) -> None:
+    if content is not None:
+        response.content_type = "application/octet-stream"
+        for piece in _pieces(request, response, len(content)):
+            await _write(request, response, content[piece.start : piece.stop])
+        await response.prepare(request)
 
 
 async def _send_page(request: web.Request, response: web.StreamResponse, page: Page) -> None:

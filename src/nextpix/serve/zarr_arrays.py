@@ -4,10 +4,13 @@ zarr is only given bytes to decode. Left to itself it would follow any symbolic 
 that is cut short for fill.
 """
 
+from __future__ import annotations
+
 import copy
 import functools
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import google_crc32c
@@ -37,7 +40,7 @@ def document_in(file: StoredFile) -> dict[str, Any]:
     return document
 
 
-def is_decoded(document: dict[str, Any]) -> bool:
+def _is_decoded(document: dict[str, Any]) -> bool:
     """Text and objects are served as stored. nextpix never codes them, and a pickle could run code."""
     codecs = json.dumps([document.get(name) for name in ("filters", "compressor")])
     is_object = document.get("dtype") == "|O" or '"pickle"' in codecs
@@ -48,47 +51,73 @@ def is_decoded(document: dict[str, Any]) -> bool:
     )
 
 
-class ZarrArray(PlainArray):
-    def __init__(self, folder: FileFolder, documents: Documents, marker: StoredFile) -> None:
-        self.identity, self._folder, self._documents, self._marker = folder, folder, documents, marker
-        stored = document_in(marker)
-        self._sharding = _sharding_of(stored)
-        self.shape, self.chunks = tuple(stored["shape"]), _chunks_of(stored)
+@functools.lru_cache(_MOST_DOCUMENTS)
+def layout_in(file: StoredFile) -> ArrayLayout | None:
+    """None for a group, and for an array that is served as stored."""
+    document = document_in(file)
+    return ArrayLayout(document) if _is_decoded(document) else None
+
+
+class ArrayLayout:
+    """What is worked out once for each array. Its codecs are loaded only for a chunk."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.document, self.sharding = document, _sharding_of(document)
+        self.shape, self.chunks = tuple(document["shape"]), _chunks_of(document)
 
     @functools.cached_property
-    def _one_chunk(self) -> zarr.Array:
-        return _array_of_one_chunk(self._marker)
+    def one_chunk(self) -> zarr.Array:
+        document = _rechunked(self.document, self.sharding["codecs"]) if self.sharding else self.document
+        document = copy.deepcopy(document | {"shape": self.chunks})
+        with quietly():
+            return zarr.Array.from_dict(zarr.storage.StorePath(zarr.storage.MemoryStore()), document)
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype:
+        dtype = np.dtype(self.one_chunk.dtype)
+        return dtype if self.one_chunk.metadata.zarr_format == 2 else dtype.newbyteorder("<")
+
+    @functools.cached_property
+    def decode(self) -> Callable[[bytes], np.ndarray]:
+        array = self.one_chunk
+        codecs = [codec for codec in (*array.filters, array.serializer, *array.compressors) if codec]
+        if len(codecs) == 1 and (settings := settings_of(array)):  # without a trip to zarr's event loop
+            return functools.partial(decode_chunk, model=settings.model, expected=(self.chunks, self.dtype))
+        return functools.partial(_decode_with_zarr, array.metadata)
+
+
+def _decode_with_zarr(metadata: Any, blob: bytes) -> np.ndarray:
+    buffer = zarr.buffer.default_buffer_prototype().buffer.from_bytes(blob)
+    store = zarr.storage.MemoryStore({metadata.encode_chunk_key((0,) * metadata.ndim): buffer})
+    holder: Any = zarr.AsyncArray(metadata, zarr.storage.StorePath(store))
+    return np.asarray(zarr.Array(holder)[...])
+
+
+class ZarrArray(PlainArray):
+    def __init__(self, folder: FileFolder, documents: Documents, layout: ArrayLayout) -> None:
+        self.identity, self._folder, self._documents, self._layout = folder, folder, documents, layout
+        self.shape, self.chunks = layout.shape, layout.chunks
 
     @property
     def dtype(self) -> np.dtype:  # type: ignore[override]
-        dtype = np.dtype(self._one_chunk.dtype)
-        return dtype if ".zarray" in self._documents else dtype.newbyteorder("<")
+        return self._layout.dtype
 
     def documents(self) -> Documents:
-        stored = document_in(self._marker)
+        stored = self._layout.document
         if ".zarray" in self._documents:
             return self._documents | {".zarray": stored | {"compressor": None, "filters": None, "order": "C"}}
         return {"zarr.json": _rechunked(stored, [{"name": "bytes", "configuration": {"endian": "little"}}])}
 
     def key_of(self, index: Index) -> str:
-        return self._one_chunk.metadata.encode_chunk_key(index)
+        return self._layout.one_chunk.metadata.encode_chunk_key(index)
 
     def values(self, index: Index) -> np.ndarray | None:
-        blob = self._in_shard(index) if self._sharding else self._whole(index)
-        if blob is None:
-            return None
-        if not blob:
+        blob = self._in_shard(index) if self._layout.sharding else self._whole(index)
+        if blob == b"":
             raise CorruptDataError("it is empty")
-        array = self._one_chunk
-        codecs = [codec for codec in (*array.filters, array.serializer, *array.compressors) if codec]
-        if len(codecs) == 1 and (settings := settings_of(array)):  # without a trip to zarr's event loop
-            return decode_chunk(blob, model=settings.model, expected=(self.chunks, self.dtype))
-        buffer = zarr.buffer.default_buffer_prototype().buffer.from_bytes(blob)
-        store = zarr.storage.MemoryStore({self.key_of((0,) * len(index)): buffer})
-        holder: Any = zarr.AsyncArray(array.metadata, zarr.storage.StorePath(store))
-        return np.asarray(zarr.Array(holder)[...])
+        return None if blob is None else self._layout.decode(blob)
 
-    def _stored(self, index: Index) -> SideFile | None:
+    def _stored(self, index: Index) -> StoredFile | None:
         found: Any = self._folder
         for name in self.key_of(index).split("/"):
             if isinstance(found, StoredFile):
@@ -97,19 +126,19 @@ class ZarrArray(PlainArray):
                 return None
         if not isinstance(found, StoredFile):
             raise CorruptDataError("it is a folder; the array's metadata may name the wrong separator")
-        return found.content(seeks=bool(self._sharding))
+        return found
 
     def _whole(self, index: Index) -> bytes | None:
         stored = self._stored(index)
-        return None if stored is None else read(stored)
+        return None if stored is None else read(stored.content())
 
     def _in_shard(self, index: Index) -> bytes | None:
-        shard_shape = document_in(self._marker)["chunk_grid"]["configuration"]["chunk_shape"]
-        shard = self._stored(grid.parent(index, self.chunks, shard_shape))
-        if shard is None:
+        shard_shape = self._layout.document["chunk_grid"]["configuration"]["chunk_shape"]
+        stored = self._stored(grid.parent(index, self.chunks, shard_shape))
+        if stored is None:
             return None
-        counts = grid.counts(shard_shape, self.chunks)
-        table = _shard_index(shard, math.prod(counts), self._sharding).reshape(*counts, 2)
+        shard, counts = stored.content(seeks=True), grid.counts(shard_shape, self.chunks)
+        table = _shard_index(shard, math.prod(counts), self._layout.sharding).reshape(*counts, 2)
         start, size = table[tuple(at % n for at, n in zip(index, counts, strict=True))].tolist()
         return None if start == size == _UNWRITTEN else read(shard, start, size)
 
@@ -145,13 +174,3 @@ def _chunks_of(document: dict[str, Any]) -> grid.Shape:
 def _rechunked(document: dict[str, Any], codecs: list[Any]) -> dict[str, Any]:
     chunk_grid = {"name": "regular", "configuration": {"chunk_shape": list(_chunks_of(document))}}
     return document | {"chunk_grid": chunk_grid, "codecs": codecs}
-
-
-@functools.lru_cache(_MOST_DOCUMENTS)
-def _array_of_one_chunk(marker: StoredFile) -> zarr.Array:
-    document = document_in(marker)
-    if sharding := _sharding_of(document):
-        document = _rechunked(document, sharding["codecs"])
-    document = copy.deepcopy(document | {"shape": _chunks_of(document)})
-    with quietly():
-        return zarr.Array.from_dict(zarr.storage.StorePath(zarr.storage.MemoryStore()), document)

@@ -169,19 +169,25 @@ class Datasets:
         stored = array.list_chunks() if thread_count() > 1 and array.ordinary else set()
         if stored is not None and not stored.issuperset(cells):
             return self._read(array, region)
-        dataset, values = self._source.open(array.path), np.empty(grid.extent(region), array.dtype)
+        dataset = self._source.open(array.path)
 
         def model(name: str) -> bytes | None:
             return array.attrs[name].tobytes() if name in array.attrs else None
 
-        def decode(index: Index) -> None:
-            cell = grid.region_of(index, array.grain, array.shape)
+        def decode(index: Index) -> np.ndarray:
             skipped, blob = dataset.read_direct_chunk(corner(index, array.grain))
-            samples = np.frombuffer(blob if skipped else filter.decode(words, blob, model), array.dtype)
-            shared = grid.intersection(cell, region)
-            values[grid.within(shared, region)] = samples.reshape(array.grain)[grid.within(shared, cell)]
+            content = bytearray(blob) if skipped else filter.decode(words, blob, model)
+            return np.frombuffer(content, array.dtype).reshape(array.grain)
 
-        parallel_map(decode, cells)
+        def put(index: Index) -> None:
+            cell = grid.region_of(index, array.grain, array.shape)
+            shared = grid.intersection(cell, region)
+            values[grid.within(shared, region)] = decode(index)[grid.within(shared, cell)]
+
+        if len(cells) == 1 and grid.extent(region) == array.grain:
+            return decode(cells[0])
+        values = np.empty(grid.extent(region), array.dtype)
+        parallel_map(put, cells)
         return values
 
     def _first_chunk(self, array: Array) -> bytes | None:
