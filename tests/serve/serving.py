@@ -9,10 +9,10 @@ import sys
 from urllib.parse import urlsplit
 
 import numpy as np
-import tensorstore
 
 IMAGE = np.random.default_rng(0).poisson(np.arange(70) + 50, (3, 50, 70)).astype("u2")
 UNREADABLE = 520
+ON_WINDOWS = sys.platform == "win32"  # where Ctrl-C cannot be sent to one process
 
 
 @contextlib.contextmanager
@@ -23,8 +23,8 @@ def serving(path, *options, **arguments):
         try:
             yield process.stdout.readline().removesuffix("\n")
         finally:
-            process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+            process.send_signal(signal.SIGTERM if ON_WINDOWS else signal.SIGINT)
+    assert ON_WINDOWS or process.returncode == 0
 
 
 def ask(address, method="GET", **headers):
@@ -48,6 +48,8 @@ def document(address):
 
 
 def opened(address, zarr_format=3):
+    import tensorstore  # not under wine, where its threads crash
+
     driver = "zarr3" if zarr_format == 3 else "zarr"
     return tensorstore.open({"driver": driver, "kvstore": address.rstrip("/") + "/"}, read=True).result(60)
 

@@ -35,7 +35,12 @@ def test_the_first_line_is_the_address_of_the_one_array(server, tmp_path):
 
 @pytest.mark.parametrize(
     ("attributes", "array", "count", "expected"),
-    [({}, {}, 1, ("0",)), ({}, {}, 2, ()), ({"ome": {}}, {}, 1, ()), ({}, {"dimension_names": "zyx"}, 1, ())],
+    [
+        ({}, {}, 1, ("0",)),
+        ({}, {}, 2, ()),
+        ({"ome": {}}, {}, 1, ()),
+        ({}, {"dimension_names": "zyx"}, 1, ("0",)),
+    ],
 )
 def test_a_group_keeps_the_address_where_its_readers_need_it(tmp_path, attributes, array, count, expected):
     group = zarr.create_group(tmp_path, attributes=attributes)
@@ -43,6 +48,13 @@ def test_a_group_keeps_the_address_where_its_readers_need_it(tmp_path, attribute
         group.create_array(str(number), data=IMAGE, **array)
     assert Site(str(tmp_path), 3).only_array() == expected
     assert Site(str(tmp_path / "0"), 3).only_array() == ()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_image_that_was_converted_to_hdf5_is_one_array(tmp_path, zarr_format):
+    tifffile.imwrite(tmp_path / "a.tif", IMAGE, imagej=True, metadata={"axes": "ZYX"})
+    convert.convert(tmp_path / "a.tif", tmp_path / "a.h5", level="fast", jobs=1)
+    assert Site(str(tmp_path / "a.h5"), zarr_format).only_array() == ("data",)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +139,13 @@ def test_no_spelling_of_a_name_leads_outside(server, url):
     ups = ("../", "%2e%2e/", "..%2f", "%2e%2e%2f", "%252e%252e/", "..%5c", "..\\", "%c0%ae%c0%ae/", "..%00/")
     for name in [*(up * 2 + "private.txt" for up in ups), str(private), quote(str(private), ""), "x" * 300]:
         assert ask(url + name).status == 404, name
+
+
+def test_a_name_that_the_system_cannot_hold_is_absent(url):
+    Path("a").write_text("there")
+    assert ask(url + "a").status == 200
+    for name in ("a.", "a ", "a::$DATA", "a*", "nul", "aux.txt", ".. /", ".../"):
+        assert ask(url + quote(name)).status == 404, name
 
 
 def test_no_symbolic_link_leads_outside(server, url, tmp_path):

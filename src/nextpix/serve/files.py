@@ -16,6 +16,7 @@ from nextpix.convert import places
 from nextpix.convert.content.nodes import SideFile
 from nextpix.convert.formats.zarr import zip_file
 from nextpix.errors import NextpixError
+from nextpix.runtime import system
 
 MOST_OPEN_FILES = 32
 _ZIP_HEADER = struct.Struct("<26x2H")  # the lengths of the name and the extra field, which follow it
@@ -85,6 +86,8 @@ class DiskFolder:
         return sorted(os.listdir(self.path), key=places.in_natural_order)
 
     def get(self, name: str) -> DiskFolder | StoredFile | None:
+        if system.NAME_RULES.forbidden.search(name):  # Windows would take it for a device, or another name
+            return None
         path = os.path.join(self.path, name)
         try:
             about = os.lstat(path)

@@ -66,12 +66,12 @@ class Site:
         return root
 
     def only_array(self) -> Names:
-        """The path of the store's one array, unless OME's readers or xarray would want its group."""
+        """The path of the store's one array, unless it is OME-Zarr, whose readers want the group."""
         found: list[Names] = []
         with suppress(Exception):  # a request will meet the same fault, and name it
             for path, documents in _members(root) if (root := self._root()).is_store else ():
                 found += [] if is_group(documents) else [path]
-                if len(found) > 1 or _needs_its_group(documents):
+                if len(found) > 1 or attributes_in(documents).keys() & {"ome", "multiscales"}:
                     return ()
             return found[0] if found else ()
         return ()
@@ -99,11 +99,6 @@ class Site:
 
 def address_of(names: Sequence[str]) -> str:
     return "".join(quote(name, safe="", errors="surrogateescape") + "/" for name in names)
-
-
-def _needs_its_group(documents: Documents) -> bool:
-    marks = attributes_in(documents).keys() & {"ome", "multiscales", "_ARRAY_DIMENSIONS"}
-    return bool(marks or documents.get("zarr.json", {}).get("dimension_names"))
 
 
 def _metadata(branch: Branch, name: str) -> Page | None:
