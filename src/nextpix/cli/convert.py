@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from nextpix.convert.reports import ArrayReport, FileReport, Report
 
 Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files, zarr stores, URLs or folders.")]
-Target = Annotated[str, Argument(help="A name that ends in .h5, .nc, .zarr or the like, or a folder.")]
+Target = Annotated[
+    str, Argument(help="A name that ends in .h5, .nc, .zarr or the like, or a folder; or an s3:// URL.")
+]
 
 _MOST_ROWS = 40  # beyond this, copied arrays are only named
 

@@ -12,6 +12,7 @@ from nextpix.convert.content.nodes import Array, Note, show
 from nextpix.convert.content.origin import Origin
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.errors import NextpixError
@@ -49,7 +50,11 @@ class StoreInfo:
 
 def info(location: Location) -> list[StoreInfo]:
     """For a file or store, or for each one in a tree. No pixels are decoded."""
-    location = places.plain(location)
+    with listing.pinned([location := places.plain(location)]):
+        return _info(location)
+
+
+def _info(location: str) -> list[StoreInfo]:
     if not is_tree(location):
         item = item_for(location)
         return [_with_verdict(item, _describe(location, False))]

@@ -1,21 +1,32 @@
-"""Paths and fsspec URLs: opening, listing and noticing change."""
+"""Paths, objects and other fsspec URLs: opening, listing and noticing change.
 
+An object store has files and folders, as a disk has. Any other URL is one source, and can only be read.
+"""
+
+import errno
 import hashlib
 import json
 import os
 import re
 import stat
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
 import xxhash
 
+from nextpix.convert.objects import listing, reading, requests, urls
+from nextpix.convert.objects.path import ObjectPath
 from nextpix.errors import SettingsError
 
 LONGEST_NAME = 255  # bytes
-Identity = tuple[int, int]
+Identity = tuple[int, int] | str
+Place = Path | ObjectPath  # where a target can be
+AnyPlace = str | Place
+SomePlace = TypeVar("SomePlace", bound=Place)
+
+is_object = urls.is_object
 
 
 class Series(str):
@@ -31,9 +42,7 @@ class Series(str):
 
     @property
     def paths(self) -> list[str]:
-        return [
-            with_raw_layout(os.path.join(os.path.dirname(self), name), self.layout) for name in self.names
-        ]
+        return [with_raw_layout(join(os.path.dirname(self), name), self.layout) for name in self.names]
 
 
 class RawBinary(str):
@@ -60,11 +69,69 @@ def files_of(location: str) -> list[str]:
     return location.paths if isinstance(location, Series) else [location]
 
 
-def exists(location: str) -> bool:
-    return all(map(os.path.exists, files_of(location)))
+def place(location: str) -> Place:
+    return ObjectPath(location.rstrip("/")) if is_object(location) else Path(location)
+
+
+def spelled_out(location: AnyPlace, follow_links: bool = False) -> Place:
+    text = str(location)
+    return place(text if is_object(text) else (os.path.realpath if follow_links else os.path.abspath)(text))
+
+
+def join(folder: AnyPlace, name: str) -> str:
+    return str(place(str(folder)) / name) if is_object(folder) else os.path.join(str(folder), name)
+
+
+def below(path: AnyPlace, folder: AnyPlace) -> str:
+    """With slashes, and `.` for the folder itself."""
+    return Path(str(path)).relative_to(str(folder)).as_posix()
+
+
+def exists(location: AnyPlace) -> bool:
+    if isinstance(location, Series):
+        return all(map(exists, location.paths))
+    return place(str(location)).exists() if is_object(location) else os.path.exists(str(location))
+
+
+def lexists(location: AnyPlace) -> bool:
+    return place(str(location)).exists() if is_object(location) else os.path.lexists(str(location))
+
+
+def is_file(location: AnyPlace) -> bool:
+    return place(str(location)).is_file() if is_object(location) else os.path.isfile(str(location))
+
+
+def is_dir(location: AnyPlace) -> bool:
+    return place(str(location)).is_dir() if is_object(location) else os.path.isdir(str(location))
+
+
+def lstat(location: str) -> os.stat_result:
+    return listing.as_stat(_found(location, listing.find)) if is_object(location) else os.lstat(location)
+
+
+def _stat(location: str) -> os.stat_result:
+    return lstat(location) if is_object(location) else os.stat(location)
+
+
+def _found(url: str, find: Any = listing.whole) -> Any:
+    if (found := find(url)) is None:
+        raise missing(url)
+    return found
+
+
+def missing(location: str) -> FileNotFoundError:
+    is_unfinished = is_object(location) and listing.has_workspace(location)
+    why = "its conversion is unfinished" if is_unfinished else "no such file or folder"
+    return FileNotFoundError(errno.ENOENT, why, location)
+
+
+def names_in(folder: AnyPlace) -> list[str]:
+    return list(_found(str(folder))) if is_object(folder) else os.listdir(str(folder))
 
 
 def absolute(location: str) -> str:
+    if is_object(location):
+        return location
     if isinstance(location, Series):
         return Series(os.path.abspath(location), location.names, location.layout)
     return (
@@ -79,16 +146,20 @@ def in_natural_order(name: str) -> tuple[list[Any], str]:
 
 
 def is_url(location: str) -> bool:
-    if isinstance(location, Series):
+    """Other than an object's."""
+    if isinstance(location, Series) or is_object(location):
         return False
     return re.match(r"[\w+]+(::|://)", location) is not None and not os.path.lexists(location)
 
 
-def plain(location: str | os.PathLike[str]) -> str:
+def plain(location: AnyPlace | os.PathLike[str]) -> str:
     """A path in place of a URL that only names a local file, and one that `abspath` does not misread."""
     if isinstance(location, (RawBinary, Series)):
         return location
-    text = _without_scheme(os.fspath(location))
+    text = urls.respelled(str(location) if isinstance(location, ObjectPath) else os.fspath(location))
+    if is_object(text):
+        return text
+    text = _without_scheme(text)
     parts = Path(text).parts
     if os.pardir not in parts or is_url(text):
         return text
@@ -112,17 +183,19 @@ def _without_scheme(text: str) -> str:
     return literal if os.path.lexists(literal) or "%" not in literal else urllib.parse.unquote(literal)
 
 
-def local_file(location: str) -> str | None:
-    """The path behind a location, even one such as `zip://cells.zarr::file:///data/all.zip`."""
+def file_behind(location: str) -> str | None:
+    """The path or object behind a location, even one such as `zip://cells.zarr::file:///data/all.zip`."""
     if not is_url(location):
         return location
     last = plain(location.rpartition("::")[2])
     return None if is_url(last) else os.path.expanduser(last)
 
 
-def identity(path: str | os.PathLike[str]) -> Identity | None:
+def identity(path: AnyPlace) -> Identity | None:
+    if is_object(path):
+        return str(path).rstrip("/")
     try:
-        about = os.stat(path)
+        about = os.stat(str(path))
     except OSError:
         return None
     return about.st_dev, about.st_ino
@@ -134,16 +207,16 @@ def stays_below(name: str) -> bool:
     return not os.path.splitdrive(name)[0] and "\0" not in name and {"", ".", ".."}.isdisjoint(parts)
 
 
-def with_suffix_added(target: Path, suffix: str) -> Path:
+def with_suffix_added(target: SomePlace, suffix: str) -> SomePlace:
     """A name may already be as long as the file system allows."""
     name = os.fsencode(target.name)
-    if len(name) + len(suffix) <= LONGEST_NAME:
-        return target.with_name(target.name + suffix)
-    return target.with_name(f"{target.name[:40]}-{xxhash.xxh3_64_hexdigest(name)}{suffix}")
+    fits = len(name) + len(suffix) <= LONGEST_NAME or is_object(target)
+    stem = target.name if fits else f"{target.name[:40]}-{xxhash.xxh3_64_hexdigest(name)}"
+    return target.with_name(stem + suffix)  # type: ignore[return-value]
 
 
 def name_of(location: str) -> str:
-    whole = location.rstrip("/") if is_url(location) else os.path.abspath(location)
+    whole = location.rstrip("/") if is_url(location) or is_object(location) else os.path.abspath(location)
     return os.path.basename(whole)
 
 
@@ -157,6 +230,8 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 
 def open_binary(location: str) -> IO[bytes]:
+    if is_object(location):
+        return reading.open_url(location)
     if not is_url(location):
         return open(location, "rb")
     system, path = filesystem(location)
@@ -165,6 +240,9 @@ def open_binary(location: str) -> IO[bytes]:
 
 def files_under(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Follows symbolic links, and raises where `os.walk` would skip: a missed chunk would read as fill."""
+    if is_object(folder):
+        yield from (pair for pair in everything_under(folder) if not stat.S_ISDIR(pair[1].st_mode))
+        return
     with os.scandir(folder) as entries:
         listed = sorted(entries, key=lambda entry: entry.name)
     for entry in listed:
@@ -176,6 +254,9 @@ def files_under(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_re
 
 def everything_under(folder: str, prefix: str = "", root: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Files, folders and links, parents first. A link is followed only if it leads out."""
+    if is_object(folder):
+        yield from ((name, listing.as_stat(found)) for name, found in listing.walk(_found(folder)))
+        return
     root = root or folder
     with os.scandir(folder) as entries:
         listed = sorted(entries, key=lambda entry: entry.name)
@@ -217,8 +298,8 @@ def remote_files(url: str) -> dict[str, dict[str, Any]]:
 def size_of(location: str) -> int:
     if is_url(location):
         return sum(about.get("size") or 0 for about in _remote(location).values())
-    if not os.path.isdir(location):
-        return sum(map(os.path.getsize, files_of(location)))
+    if not is_dir(location):
+        return sum(_stat(path).st_size for path in files_of(location))
     return sum(about.st_size for _, about in everything_under(location) if stat.S_ISREG(about.st_mode))
 
 
@@ -229,8 +310,16 @@ def size_if_known(location: str) -> int | None:
         return None
 
 
+def fingerprint_of(location: str) -> str:
+    """To tell whether a source is the one of an earlier run. Objects are not read for that."""
+    if not is_object(location):
+        return checksum_of(location)
+    marks = [(name, about.st_size, about.st_ino) for name, about in _all_of(location)]
+    return xxhash.xxh3_64_hexdigest(json.dumps(marks).encode())
+
+
 def checksum_of(location: str) -> str:
-    """Of a file's content, or the names and contents in a folder. A remote folder's tags are trusted."""
+    """Of a file's content, or the names and contents in a folder. A URL's folder goes by its tags."""
     if is_url(location):
         system, _ = filesystem(location)
         if (listed := _remote(location)).keys() == {""} and listed[""].get("type") == "file":
@@ -244,13 +333,15 @@ def checksum_of(location: str) -> str:
         ]
     elif isinstance(location, Series):
         marks = sorted(zip(location.names, map(checksum_of, location.paths), strict=True))
-    elif os.path.isdir(location):
-        marks = [
-            (name, _mark(os.path.join(location, name), about, location))
-            for name, about in everything_under(location)
-        ]
+    elif is_dir(location):
+        marks = list(
+            _map_for(location)(
+                lambda pair: (pair[0], _mark(join(location, pair[0]), pair[1], location)),
+                everything_under(location),
+            )
+        )
     else:
-        return _checksum(open(location, "rb"))
+        return _checksum(open_binary(location))
     return xxhash.xxh3_64_hexdigest(json.dumps(marks).encode())
 
 
@@ -258,12 +349,18 @@ def stamp_of(location: str) -> Any:
     """Quicker than a checksum, and changes with any ordinary write, even one that is undone."""
     if is_url(location):
         return None
-    found = (
-        everything_under(location)
-        if os.path.isdir(location)
-        else [(path, os.stat(path)) for path in files_of(location)]
-    )
+    found = _all_of(location)
     return hash(tuple(hash((about.st_ino, about.st_size, about.st_mtime_ns)) for _, about in found))
+
+
+def _all_of(location: str) -> Iterable[tuple[str, os.stat_result]]:
+    if isinstance(location, Series):
+        return zip(location.names, _map_for(location)(_stat, location.paths), strict=True)
+    return everything_under(location) if is_dir(location) else [("", _stat(location))]
+
+
+def _map_for(location: str) -> Any:
+    return requests.each if is_object(location) else map
 
 
 def _remote(url: str) -> dict[str, dict[str, Any]]:
@@ -276,7 +373,7 @@ def _mark(path: str, about: os.stat_result, root: str) -> str:
         return f"link {link_text(path, root)}"
     if not stat.S_ISDIR(about.st_mode) and not stat.S_ISREG(about.st_mode):
         raise SettingsError(f"{path} is not a regular file")
-    return "folder" if stat.S_ISDIR(about.st_mode) else _checksum(open(path, "rb"))
+    return "folder" if stat.S_ISDIR(about.st_mode) else _checksum(open_binary(path))
 
 
 def _checksum(file: Any) -> str:
@@ -288,5 +385,5 @@ def is_inside(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies under it, once symbolic links are followed."""
     if is_url(path) or is_url(folder):
         return False
-    real, wanted = Path(os.path.realpath(path)), identity(folder)
-    return wanted is not None and any(identity(place) == wanted for place in (real, *real.parents))
+    real, wanted = spelled_out(path, follow_links=True), identity(folder)
+    return wanted is not None and any(identity(one) == wanted for one in (real, *real.parents))

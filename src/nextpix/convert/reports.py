@@ -1,6 +1,5 @@
 """What `convert`, `restore` and `verify` return. `dataclasses.asdict` of each is what `--json` prints."""
 
-import os
 from dataclasses import dataclass, field
 
 from nextpix.convert import places
@@ -83,7 +82,7 @@ class Report:
         is_ok = not any(file.status == "failed" or file.differences for file in files)
         used = {name: one for name, one in totals.items() if one.files}
         waiting = [file for file in files if extra.is_the_reason(file.reason)]
-        paths = [file.source if os.path.exists(file.source) else file.target for file in waiting]
+        paths = [file.source if places.exists(file.source) else file.target for file in waiting]
         sizes = [file.bytes_before for file in waiting]
         needing = Total(len(waiting), sum(sizes), extra.likely_size(paths, sizes)) if waiting else None
         return cls(is_ok, files, seconds, used, list_bytes, needing)

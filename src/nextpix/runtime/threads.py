@@ -64,6 +64,10 @@ class OrderedPool:
     def __len__(self) -> int:
         return len(self._pending)
 
+    @property
+    def has_result(self) -> bool:
+        return bool(self._pending) and self._pending[0][0].done()
+
     def submit(self, function: Callable[..., Any], *arguments: Any, weight: int = 0) -> None:
         self._pending.append((self._executor.submit(self._context.copy().run, function, *arguments), weight))
         self.weight += weight

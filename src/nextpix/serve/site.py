@@ -51,7 +51,7 @@ Found = Page | ChunkRequest | AddSlash | None
 class Site:
     def __init__(self, location: str, zarr_format: int) -> None:
         location = places.plain(location)
-        if places.is_url(location):
+        if places.is_url(location) or places.is_object(location):
             raise SettingsError(f"only a local file or folder can be served, not {location}")
         self._served = Served(os.path.realpath(location), zarr_format)
         with reading(location):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nextpix import grid
+from nextpix.convert import places
 from nextpix.convert.formats import FOLDER, detect, open_arrays
 from nextpix.convert.formats.format import NoSamplesError
 from nextpix.convert.formats.plain.raw import checked_rules, with_layout
@@ -91,11 +92,11 @@ def _sources(item: Any, raw: Sequence[str]) -> Iterator[Any]:
     """Arrays, and the paths of files and stores. A folder's other files are passed over."""
     if not isinstance(item, (str, os.PathLike)):
         yield item if isinstance(getattr(item, "dtype", None), np.dtype) else np.asarray(item)
-    elif detect(os.fspath(item)) is not FOLDER:
-        yield with_layout(os.fspath(item), raw)
+    elif detect(item := places.plain(item)) is not FOLDER:
+        yield with_layout(item, raw)
     else:
-        for name in sorted(os.listdir(item)):
-            path = os.path.join(item, name)
+        for name in sorted(places.names_in(item)):
+            path = places.join(item, name)
             if not name.startswith(".") and detect(path := with_layout(path, raw, path)):
                 yield from _sources(path, raw)
 

@@ -81,10 +81,14 @@ def write_chunks(array: zarr.Array, blobs: Blobs) -> None:
 
     None leaves a chunk unwritten. With shards, `blobs` is the whole content of one shard.
     """
+    for key, content in as_objects(array, blobs).items():
+        put(array.store_path / key, None if content is None else cpu.Buffer.from_bytes(content))
+
+
+def as_objects(array: zarr.Array, blobs: Blobs) -> dict[str, bytes | None]:
+    """By their keys in the array."""
     objects = _as_shard(array, blobs) if array.shards else blobs
-    for index, content in objects.items():
-        path = array.store_path / array.metadata.encode_chunk_key(index)
-        put(path, None if content is None else cpu.Buffer.from_bytes(content))
+    return {array.metadata.encode_chunk_key(index): content for index, content in objects.items()}
 
 
 def put(place: StorePath, content: Buffer | None) -> None:

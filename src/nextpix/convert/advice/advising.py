@@ -20,6 +20,7 @@ from nextpix.convert.batch.tree import Item, Location, locations
 from nextpix.convert.content.nodes import Array, Note, Source
 from nextpix.convert.estimate import items_of
 from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
 from nextpix.errors import NextpixError, SettingsError
 from nextpix.grid import Region
@@ -88,6 +89,18 @@ def advise(
 
         plots.check_target(plot, locations(sources))
     options = dataclasses.replace(Options.of(raw=raw), roots=tuple(locations(sources)))
+    with listing.pinned(options.roots):
+        return _advise(options, output, information, noise_error, plot, overwrite)
+
+
+def _advise(
+    options: Options,
+    output: Path | None,
+    information: float,
+    noise_error: float,
+    plot: Path | None,
+    overwrite: bool,
+) -> Advice:
     items = readable_items(options)
     # `convert` copies a tree's pictures, so a line for them would match nothing. Alone they become one store.
     items = [item for item in items if not (item.name and deciding.reason_to_copy(item, options))] or items
@@ -104,6 +117,8 @@ def advise(
         with open(output, "w" if overwrite else "x", encoding="utf-8") as file:
             file.write(advice.as_toml())
     if plot:
+        from nextpix.convert.advice import plots
+
         plots.size_against_error(advice.arrays, plot)
     return advice
 

@@ -14,6 +14,7 @@ from nextpix.convert.advice.kinds import kinds_among
 from nextpix.convert.batch.tree import Location, locations
 from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.formats.series import finding
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
 from nextpix.errors import NextpixError, SettingsError
 from nextpix.measuring import noise
@@ -46,6 +47,11 @@ def measure_source(
 
         plots.check_target(plot, locations(location))
     options = dataclasses.replace(Options.of(raw=raw), roots=tuple(locations(location)))
+    with listing.pinned(options.roots):
+        return _measure(options, array, plot)
+
+
+def _measure(options: Options, array: str | None, plot: Path | None) -> SourceNoise:
     wanted, seen = Rule(array, "noise", True), list[str]()
     for place, is_in_a_tree in _largest_first(options):
         with formats.open_source(place, alone=is_in_a_tree) as source:
@@ -68,6 +74,8 @@ def measure_source(
             except SettingsError as error:
                 raise SettingsError(f"{names[variable.name]!r}: {error}") from None
         if plot:
+            from nextpix.convert.advice import plots
+
             plots.noise_curve(measured, names[variable.name], plot)
         others = [names[one.name] for _, one in images if one is not variable]
         curve = measured.levels, measured.variances, measured.coarse_step

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from nextpix.convert.batch.tree import BEING_REMOVED, Item, ItemKind, Tree
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.formats import open_source
 from nextpix.convert.options import Options
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.pairs import Pair
@@ -33,12 +33,12 @@ _NEEDED = "a file that is kept may need this link"
 
 class Archiving:
     def __init__(
-        self, sources: list[str], root: Path, options: Options, watch: Watch, workers: Workers
+        self, sources: list[str], root: Place, options: Options, watch: Watch, workers: Workers
     ) -> None:
         self.root, self.options, self.watch, self.workers = root, options, watch, workers
         self.books = Bookkeeper(root)
         self.gone = [
-            one for one in sources if self._is_settled(places.name_of(one)) and not os.path.lexists(one)
+            one for one in sources if self._is_settled(places.name_of(one)) and not places.lexists(one)
         ]
         self.tree = Tree(
             [one for one in sources if one not in self.gone],
@@ -170,7 +170,7 @@ class Archiving:
         for report in self.books.reports.values():  # only now is every file there that a link may lead to
             if report.links_to_other_files:
                 with open_source(report.target) as written:
-                    report.notes += pointer_notes(written, Path(report.target), self.root)
+                    report.notes += pointer_notes(written, places.place(report.target), self.root)
 
     def _write_wave(self, wave: list[list[Item]], side_by_side: bool) -> list[Item]:
         """Returns the series that cannot be converted as one."""
@@ -183,8 +183,13 @@ class Archiving:
             to_split.append(errand.item)
             return errand, errand.failed(report.reason or "")
 
-        reports = self.workers.map(errands.archive, firsts, self._after_crash, side_by_side)
-        self.books.confirm(itertools.starmap(settled, zip(firsts, reports, strict=True)))
+        waiting = [one for one in firsts if side_by_side and one.only_waits]
+        others = [one for one in firsts if not (side_by_side and one.only_waits)]
+        reports = itertools.chain(
+            self.workers.map_waiting(errands.archive, waiting),
+            self.workers.map(errands.archive, others, self._after_crash, side_by_side),
+        )
+        self.books.confirm(itertools.starmap(settled, zip(waiting + others, reports, strict=True)))
         self._link(links.hard, (item for unit in wave for item in unit if item.same_as))
         if self.options.remove_sources:
             removals = [list(map(self._removal, unit)) for unit in wave]

@@ -8,8 +8,8 @@ import os
 import posixpath
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
+from nextpix.convert import places
 from nextpix.convert.batch import deciding, joining, naming
 from nextpix.convert.batch.contents import ROOT, Contents, Entry, State
 from nextpix.convert.batch.errands import Errand
@@ -17,6 +17,7 @@ from nextpix.convert.batch.tree import Item, ItemKind
 from nextpix.convert.content.nodes import join
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.status import reachable, status_of
+from nextpix.convert.places import Place
 from nextpix.convert.reports import FileReport
 from nextpix.convert.write.task import UnfinishedError
 from nextpix.convert.write.workspace import discard_unfinished, remove
@@ -25,14 +26,14 @@ _SECONDS_BETWEEN_FLUSHES = 1  # a rerun finds a finished target even if the list
 
 
 class Bookkeeper:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Place) -> None:
         self.root, self.contents = root, Contents(root)
         self.listed = deciding.by_source(self.contents)  # as it was before this run
         self.holders = deciding.holders(self.listed)
         self.reports: dict[str, FileReport] = {}  # by the item's name
         self._waiting: dict[str, Entry] = {}
         self._still_held: dict[str, set[str]] = {}  # by an earlier source: its files that have no new target
-        self._flushed = time.monotonic()
+        self._flushed, self._pause = time.monotonic(), float(_SECONDS_BETWEEN_FLUSHES)
 
     def was_removed(self, name: str) -> bool:
         name = self.holders.get(name, name)
@@ -42,7 +43,7 @@ class Bookkeeper:
         return self.listed[self.holders.get(name, name)][0]
 
     def name_of(self, report: FileReport) -> str:
-        return Path(report.target).relative_to(self.root).as_posix()
+        return places.below(report.target, self.root)
 
     def announce(self, items: list[Item], errands: Mapping[str, Errand]) -> None:
         """Before the work, so that a batch that was stopped between two files does not look finished."""
@@ -87,7 +88,7 @@ class Bookkeeper:
                 self._drop_other_names(errand, name)
                 if report.status != "already done":
                     self._drop_regrouped(errand.item)
-            if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
+            if time.monotonic() - self._flushed > self._pause:
                 self._flush()
         self._flush()
 
@@ -105,8 +106,9 @@ class Bookkeeper:
         if item.kind is ItemKind.DATA and item.size is None:
             with contextlib.suppress(OSError):  # it may have been deleted since
                 status = status_of(item.source)
+        is_only_listed = places.is_object(self.root) and (item.kind is ItemKind.LINK or bool(item.same_as))
         entry = Entry(
-            State.LINK if os.path.islink(report.target) else state,
+            State.LINK if is_only_listed or os.path.islink(report.target) else state,
             posixpath.basename(item.name),
             format=item.format.name if item.format else "",
             checksum=report.checksum or "",
@@ -159,7 +161,11 @@ class Bookkeeper:
     def _flush(self) -> None:
         dropped = [name for name, entry in self._waiting.items() if entry.state == State.DROPPED]
         superseded = [name for name in dropped if self.contents.entries[name].is_finished]
+        started = time.monotonic()
         self.contents.append(self._waiting)
+        self._pause = max(
+            _SECONDS_BETWEEN_FLUSHES, 10 * (time.monotonic() - started)
+        )  # an object is sent whole
         for name in superseded:
             remove(self.root / name)
         self._waiting, self._flushed = {}, time.monotonic()

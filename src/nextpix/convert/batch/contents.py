@@ -7,12 +7,14 @@ docs/format/archives.md specifies it.
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import stat
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import IO
 
 import xxhash
 
@@ -20,6 +22,8 @@ from nextpix.convert import places
 from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import checked, without_defaults
+from nextpix.convert.objects import reading, writing
+from nextpix.convert.places import Place
 from nextpix.convert.recipes.members import Member
 from nextpix.errors import CorruptDataError
 from nextpix.runtime import system
@@ -68,17 +72,23 @@ class Entry:
 
 
 class Contents:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Place) -> None:
         self.root, self.path = root, root / CONTENTS
         self.entries: dict[str, Entry] = {}
         self.damage: list[Note] = []
         try:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError), open(self.path, "rb") as file:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), self._open() as file:
                 for number, line in enumerate(file, 1):
                     self._read(number, line.strip())
         except OSError as error:
             self.damage.append(Note("", f"cannot be read: {error.strerror}"))
         self.entries = {name: one for name, one in self.entries.items() if one.state != State.DROPPED}
+
+    def _open(self) -> IO[bytes]:
+        if isinstance(self.path, Path):
+            return open(self.path, "rb")
+        # In one request, since another command may replace it at any time.
+        return io.BytesIO((reading.read_if_there(str(self.path)) or [b""])[0])
 
     def _read(self, number: int, line: bytes) -> None:
         try:
@@ -126,15 +136,19 @@ class Contents:
                 self.entries.pop(name, None) if entry.state == State.DROPPED else self.entries.update(
                     {name: entry}
                 )
-        if lines:
-            with open(self.path, "ab") as file:
+        if lines and not isinstance(self.path, Path):
+            writing.append(str(self.path), "".join(lines).encode())
+        elif lines:
+            with open(str(self.path), "ab") as file:
                 file.write("".join(lines).encode())
                 file.flush()
                 os.fsync(file.fileno())
-            system.flush_to_disk(self.root)
+            system.flush_to_disk(Path(str(self.root)))
 
     def restrict(self, mode: int) -> None:
         """It tells names and checksums, so only those who can read all the files may read it."""
+        if not isinstance(self.path, Path):
+            return
         allowed = 0o600 | (mode & 0o444) | (mode & 0o444) >> 1
         os.close(os.open(self.path, os.O_CREAT | os.O_APPEND | os.O_WRONLY, allowed))
         if (now := stat.S_IMODE(self.path.stat().st_mode)) & ~allowed:

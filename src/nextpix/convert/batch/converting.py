@@ -7,7 +7,6 @@ import dataclasses
 import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from nextpix.convert import places
@@ -19,13 +18,15 @@ from nextpix.convert.batch.protection import links_in_the_way, links_of, protect
 from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.formats.plain.raw import with_layout
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
 from nextpix.convert.verify.pairs import Pair, check_pair
 from nextpix.convert.write import one
 from nextpix.convert.write.task import Task
-from nextpix.convert.write.workspace import discard_unfinished, refuse_existing, remove
+from nextpix.convert.write.workspace import discard_unfinished, has_workspace, refuse_existing, remove
 from nextpix.errors import SettingsError
 
 
@@ -50,7 +51,12 @@ def convert(
     started, given, text = time.monotonic(), locations(sources), places.plain(target)
     checked = dataclasses.replace(Options.of(**options), roots=tuple(given))
     path = naming.target_path(given, text)
-    with watching(progress) as watch, _on_the_cluster(checked) as checked:
+    if checked.remove_sources and (kept := next(filter(places.is_object, given), None)):
+        raise SettingsError(
+            f"--remove-sources deletes nothing in an object store, such as {kept}, where an object may be "
+            "replaced between its check and its deletion; convert, verify, and then delete it yourself"
+        )
+    with watching(progress) as watch, listing.pinned(given, watch.stop), _on_the_cluster(checked) as checked:
         if naming.is_one_target(given, text, checked.to):
             checked = checked.for_target(path.name)
             return Report.of(
@@ -59,7 +65,7 @@ def convert(
             )
         with Workers(checked, watch) as workers:
             files = Archiving(given, path, checked, watch, workers).run()
-    list_bytes = (path / CONTENTS).stat().st_size if not checked.dry_run else 0
+    list_bytes = places.size_of(str(path / CONTENTS)) if not checked.dry_run else 0
     return Report.of(files, time.monotonic() - started, list_bytes)
 
 
@@ -78,7 +84,7 @@ def _on_the_cluster(options: Options) -> Iterator[Options]:
             on_cluster.release_files(client)
 
 
-def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> FileReport:
+def _convert_one(source: str, target: Place, options: Options, watch: Watch) -> FileReport:
     if options.remove_sources and (report := _removed_before(source, target, options)):
         return report
     item, format = item_for(source), naming.format_of(source, target, options.to)
@@ -98,7 +104,7 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
     glance = refusals.glance(source, options) if refusals.needs_a_glance(options) else refusals.Glance()
     if refusals.needs_a_glance(options):
         refusals.check_arrays([glance], options)
-    checksum = places.checksum_of(source) if not options.dry_run or target.exists() else ""
+    checksum = places.fingerprint_of(source) if not options.dry_run or target.exists() else ""
     listed = item_for(str(target)).entry if target.exists() else None
     if options.overwrite:
         errands.refuse_the_only_copy(target, checksum, listed)
@@ -107,7 +113,8 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
     will_go &= not places.is_url(source) and (options.allow_loss or not glance.is_lossy)
     # A run may have been stopped between writing the target and deleting the source.
     report, wanted = None, one.conversion_id(source, checksum, options)
-    if options.remove_sources and not options.overwrite:
+    is_being_tidied = places.is_object(target) and has_workspace(target)  # which takes several requests
+    if (options.remove_sources or is_being_tidied) and not options.overwrite:
         report = errands.converted_before(source, target, lambda stored, _: stored.conversion == wanted)
     is_unmarked = report is not None and will_go and not options.dry_run and not errands.sole_copy_of(target)
     if is_unmarked and not check_pair(pair, options, watch).problems:  # its record must say what it now is
@@ -140,7 +147,7 @@ def _convert_one(source: str, target: Path, options: Options, watch: Watch) -> F
     return report
 
 
-def _removed_before(source: str, target: Path, options: Options) -> FileReport | None:
+def _removed_before(source: str, target: Place, options: Options) -> FileReport | None:
     if places.is_url(source) or os.path.lexists(source):
         return None
     leftover, name = removal.leftover_of(source), places.name_of(source)

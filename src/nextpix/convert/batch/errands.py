@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from nextpix.convert import places
 from nextpix.convert.batch.contents import CONTENTS, Entry, State
@@ -19,7 +17,9 @@ from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus, give_to_store, status_of
 from nextpix.convert.formats import detect, extra, open_source
 from nextpix.convert.formats.format import Format, StoreFormat
+from nextpix.convert.objects.session import StoreError
 from nextpix.convert.options import Options
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import FileReport
@@ -38,7 +38,7 @@ TO_SPLIT = "to split"  # the status of a series that cannot be converted as one;
 @dataclass(frozen=True)
 class Errand:
     item: Item
-    root: Path
+    root: Place
     name: str  # in the target, unless it is copied, which keeps the item's own
     format: Format | None = None
     reason: str | None = None  # if it is to be copied
@@ -47,7 +47,7 @@ class Errand:
     is_a_choice: bool = False  # `files` are not all that it has
 
     @property
-    def target(self) -> Path:
+    def target(self) -> Place:
         return self.root / self.name
 
     @property
@@ -58,6 +58,12 @@ class Errand:
     @property
     def is_file_by_file(self) -> bool:
         return self.is_series or self.is_a_choice
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether it is a plain copy, to or from an object store."""
+        is_far = places.is_object(self.root) or places.is_object(self.item.source)
+        return is_far and self.format is None and self.item.size is not None and not self.item.is_store
 
     def failed(self, error: str) -> FileReport:
         return FileReport(self.item.source, str(self.target), "failed", error)
@@ -90,17 +96,17 @@ def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
     item = errand.item
     if item.error or item.kind is ItemKind.LOST:
         return missing(errand, options)
-    checksum = places.checksum_of(item.source)
+    checksum = places.fingerprint_of(item.source)
     if item.is_remainder:
         return _rest_of_a_series(errand, checksum, options, watch)
-    differences = unlike_its_entry(item, checksum, options)
+    differences = unlike_its_entry(item, content_hash(item, checksum) if item.is_listed_copy else "", options)
     if _awaited_its_library(errand, checksum):
         options = replace(options, overwrite=True)
     report = _done_before(errand, checksum, options) or _write(errand, checksum, options, watch)
     report.differences += differences
     report.source_checksum = checksum
     if report.status != "converted":
-        for target in {errand.target, Path(report.target)}:
+        for target in {errand.target, places.place(report.target)}:
             discard_unfinished(target)
     return report
 
@@ -150,7 +156,7 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
         task = Task(item.source, errand.target, errand.format, True, must_gain, item.listed_checksum)
         try:
             return one.write(task, options, watch, options.scheduler, checksum)
-        except (AlteredStoreError, MissingLibraryError, OSError, UnfinishedError):
+        except (AlteredStoreError, MissingLibraryError, OSError, StoreError, UnfinishedError):
             raise
         except NextpixError as error:
             if type(error) is NextpixError and options.scheduler is not None:
@@ -162,17 +168,22 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
             reason = as_bug(error)
     if item.members:
         return FileReport(item.source, str(errand.target), TO_SPLIT, reason=reason)
+    checksum = content_hash(item, checksum)
     report = copied(item, errand.root / item.name, checksum, status_of(item.source), options, watch)
     report.reason, report.differences = reason, differences
     return report
 
 
+def content_hash(item: Item, fingerprint: str) -> str:
+    return places.checksum_of(item.source) if places.is_object(item.source) else fingerprint
+
+
 def copied(
-    item: Item, target: Path, checksum: str, status: FileStatus | None, options: Options, watch: Watch
+    item: Item, target: Place, checksum: str, status: FileStatus | None, options: Options, watch: Watch
 ) -> FileReport:
     refuse_existing(target, options.overwrite)
     copy(item.source, target, checksum, status, options.overwrite, watch)
-    size = places.size_of(str(target))
+    size = places.size_of(item.source)
     return FileReport(
         item.source, str(target), "copied", None, size, size, verdict=Verdict.COPIED, checksum=checksum
     )
@@ -185,7 +196,7 @@ def protect_the_only_copy(errand: Errand, checksum: str) -> None:
         )
 
 
-def sole_copy_of(target: Path, listed: Entry | None = None) -> str:
+def sole_copy_of(target: Place, listed: Entry | None = None) -> str:
     """The checksum of the removed source that a target stands for, by its list or by its own record."""
     if listed and listed.removed:
         return listed.source_checksum or listed.checksum
@@ -196,9 +207,9 @@ def sole_copy_of(target: Path, listed: Entry | None = None) -> str:
     return ""
 
 
-def refuse_the_only_copy(target: Path, checksum: str = "", listed: Entry | None = None) -> None:
+def refuse_the_only_copy(target: Place, checksum: str = "", listed: Entry | None = None) -> None:
     """Before a target is replaced by what is made of a source with this checksum."""
-    if os.path.lexists(target) and sole_copy_of(target, listed) not in ("", checksum):
+    if places.lexists(target) and sole_copy_of(target, listed) not in ("", checksum):
         raise SettingsError(f"{target} is the only copy of a source that was removed, so it is not replaced")
 
 
@@ -210,10 +221,10 @@ def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport 
     if options.overwrite and not is_settled:
         return None
     report = None
-    if name == item.name and is_copy(item.source, errand.root / name, checksum):
+    if name == item.name and (copied_as := _hash_of_its_copy(item, errand.root / name, checksum, earlier)):
         reason = earlier.reason or errand.reason or "an earlier run copied it"
         report = FileReport(item.source, str(errand.root / name), "already done", reason=reason)
-        report.verdict, report.checksum = Verdict.COPIED, checksum
+        report.verdict, report.checksum = Verdict.COPIED, copied_as
     elif is_settled:
         report = converted_before(item.source, errand.root / name, lambda *_: True)
     elif errand.reason is None:
@@ -223,16 +234,21 @@ def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport 
         report.bytes_before, report.bytes_after = places.size_of(item.source), places.size_of(report.target)
         is_copied_folder = report.verdict == Verdict.COPIED and item.size is None
         if not is_settled and not is_copied_folder and (status := status_of(item.source)) != earlier.status:
-            give_to_store(Path(report.target), status, item.source)
+            give_to_store(places.place(report.target), status, item.source)
     return report
 
 
-def is_copy(source: str, target: Path, checksum: str) -> bool:
-    is_as_large = target.exists() and places.size_of(str(target)) == places.size_of(source)
-    return is_as_large and places.checksum_of(str(target)) == checksum
+def _hash_of_its_copy(item: Item, target: Place, fingerprint: str, earlier: Entry) -> str:
+    """Empty if the target is no copy. Nothing is downloaded where the list can tell."""
+    if not target.exists() or places.size_of(str(target)) != places.size_of(item.source):
+        return ""
+    is_listed = earlier.state == State.FILE and earlier.source_checksum == fingerprint
+    wanted = earlier.checksum if is_listed else content_hash(item, fingerprint)
+    is_same = (is_listed and places.is_object(target)) or places.checksum_of(str(target)) == wanted
+    return wanted if is_same else ""
 
 
-def converted_before(source: str, target: Path, fits: Callable[[Record, Origin], bool]) -> FileReport | None:
+def converted_before(source: str, target: Place, fits: Callable[[Record, Origin], bool]) -> FileReport | None:
     try:
         with open_source(target) as written:
             origin = Origin.of(stored := record.read(written))

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self, TypeVar
 
+from nextpix.convert.objects import requests, session
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.runtime import system
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 _SMALL_FILE = 32 << 20  # these have too few chunks to occupy every thread, so several are worked on at once
 _AT_ONCE_ON_A_CLUSTER = 8
+_COPIES_AT_ONCE = 16
 
 
 def is_small(size: int | None) -> bool:
@@ -82,6 +84,7 @@ class Workers:
                     busy[worker.pipe], started = (worker, started), started + 1
                 for pipe in wait(list(busy), 0.1):
                     worker, own = busy[pipe]
+                    session.forget()
                     try:
                         kind, content = worker.pipe.recv()
                     except (EOFError, OSError):
@@ -99,15 +102,23 @@ class Workers:
                 self._watch.advance()
             yield results.pop(number)
 
+    def map_waiting(
+        self, function: Callable[[Given, Options, Watch], Result], given: Sequence[Given]
+    ) -> Iterator[Result]:
+        """For small copies to or from an object store, which need no reader and mostly wait."""
+        return requests.each(
+            lambda one: _as_a_task(function, one, self._options, self._watch), given, _COPIES_AT_ONCE
+        )
+
     def _in_threads(
         self, function: Callable[..., Result], given: Sequence[Any], side_by_side: bool
     ) -> Iterator[Result]:
         if self._options.scheduler is None or not side_by_side:
-            yield from (function(one, self._options, self._watch) for one in given)
+            yield from (_as_a_task(function, one, self._options, self._watch) for one in given)
             return
         with OrderedPool(_AT_ONCE_ON_A_CLUSTER) as pool:
             for one in given:
-                pool.submit(function, one, self._options, self._watch)
+                pool.submit(_as_a_task, function, one, self._options, self._watch)
             yield from pool.results()
 
     def _keep(self, count: int) -> None:
@@ -122,6 +133,11 @@ class Workers:
         return self._workers[-1]
 
 
+def _as_a_task(function: Callable[..., Result], *arguments: Any) -> Result:
+    with session.afresh():  # so that an outage of an object store ends the whole batch
+        return function(*arguments)
+
+
 def _serve(pipe: Connection, options: Options, shows_progress: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
@@ -129,7 +145,8 @@ def _serve(pipe: Connection, options: Options, shows_progress: bool) -> None:
     while True:
         function, given, resources = pipe.recv()
         try:
-            pipe.send(("result", function(given, dataclasses.replace(options, resources=resources), watch)))
+            result = _as_a_task(function, given, dataclasses.replace(options, resources=resources), watch)
+            pipe.send(("result", result))
         except Exception as error:  # to be raised again in the parent
             error.add_note(traceback.format_exc())
             pipe.send(("error", error))

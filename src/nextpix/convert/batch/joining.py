@@ -53,7 +53,7 @@ class Joining:
                 tuple(posixpath.basename(one.name) for one in members),
             )
             series = places.Series(
-                os.path.join(folder, entry.source), names, places.raw_layout_of(members[0].source)
+                places.join(folder, entry.source), names, places.raw_layout_of(members[0].source)
             )
             self._add(label, series, members, is_remainder=len(names) < len(entry.members))
 
@@ -90,7 +90,7 @@ class Joining:
         """Among the files that are new, or are to be converted again."""
         for label, item in list(self._series.items()):
             name, entry = self._listed[label]
-            is_lost = self._contents is not None and not os.path.lexists(self._contents.root / name)
+            is_lost = self._contents is not None and not places.lexists(self._contents.root / name)
             if (options.overwrite or is_lost) and not item.is_remainder and not entry.removed:
                 self._release(label)
                 self._new.add(label)
@@ -190,9 +190,9 @@ def with_its_set(source: str) -> str:
     from nextpix.convert.formats.tiff import file_set
 
     with reading(source):
-        names = file_set.names_of(source) if os.path.isfile(source) else ()
-    paths = [os.path.join(os.path.dirname(source), name) for name in names]
-    return finding.named(paths) if paths and all(map(os.path.isfile, paths)) else source
+        names = file_set.names_of(source) if places.is_file(source) else ()
+    paths = [places.join(os.path.dirname(source), name) for name in names]
+    return finding.named(paths) if paths and all(map(places.is_file, paths)) else source
 
 
 def restated(series: Item, store: str, earlier: Sequence[Member]) -> tuple[Member, ...]:
@@ -202,6 +202,6 @@ def restated(series: Item, store: str, earlier: Sequence[Member]) -> tuple[Membe
     recorded = {file.name: file.status for file in recipe.files} if recipe else {}
     now = {member.name: member.status for member in earlier}
     for name, path in zip(series.members, places.files_of(series.source), strict=True):
-        if os.path.exists(path) and (status := status_of(path)):
+        if places.exists(path) and (status := status_of(path)):
             now[name] = status
     return tuple(Member(name, status) for name, status in now.items() if status != recorded.get(name))

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from nextpix.convert import places
 from nextpix.convert.batch import errands, folders, naming
 from nextpix.convert.batch.bookkeeping import Bookkeeper
 from nextpix.convert.batch.errands import Errand
@@ -10,6 +11,7 @@ from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.options import Options
 from nextpix.convert.reports import FileReport
+from nextpix.convert.write.workspace import refuse_existing, remove
 
 
 def symbolic(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
@@ -20,7 +22,7 @@ def symbolic(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
     report.differences = errands.unlike_its_entry(item, item.link, options)
     if old in books.reports:
         new = books.name_of(books.reports[old])
-    elif old is not None and os.path.exists(item.source):
+    elif old is not None and (os.path.exists(item.source) or places.is_object(item.source)):
         new = old
     elif old is not None and books.was_removed(old):
         new = books.target_of(old)
@@ -47,7 +49,14 @@ def hard(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
 def _made(errand: Errand, name: str, to: str | Path, report: FileReport, options: Options) -> FileReport:
     errands.protect_the_only_copy(errand, report.source_checksum or "")
     errands.refuse_the_only_copy(errand.root / name)
-    if not folders.make_link(errand.root / name, to, options.overwrite):
+    if places.is_object(errand.root):  # which has no links, so the list alone holds it
+        refuse_existing(errand.root / name, options.overwrite)
+        if (errand.root / name).exists():
+            remove(errand.root / name)
+        report.status = (
+            "already done" if errand.earlier and errand.earlier[1].checksum == to else report.status
+        )
+    elif not folders.make_link(errand.root / name, to, options.overwrite):
         report.status = "already done"
     report.target, report.checksum = str(errand.root / name), to if isinstance(to, str) else None
     return report

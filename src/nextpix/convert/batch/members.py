@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import filecmp
+import functools
+import itertools
 import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from nextpix.convert import places
 from nextpix.convert.batch import folders
 from nextpix.convert.batch.errands import Errand
-from nextpix.convert.content.nodes import Note, parents
+from nextpix.convert.content.nodes import Note, SideFile, parents
 from nextpix.convert.content.origin import Origin
 from nextpix.convert.content.status import FileStatus, give
 from nextpix.convert.formats import loss_file, open_source
+from nextpix.convert.objects import requests, writing
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.own_digest import DigestCheck
 from nextpix.convert.write import original
-from nextpix.convert.write.workspace import Workspace, flush, refuse_existing, remove
+from nextpix.convert.write.workspace import flush, refuse_existing, remove, workspace_for
 from nextpix.errors import CorruptDataError
 from nextpix.runtime import system
 
@@ -38,14 +42,14 @@ def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
         if own.recipe is None or own.origin is None or len(files) < len(targets):
             raise CorruptDataError("its recipe lacks files that it should have")
         restated = {one.name: one.status for one in item.entry.restated} if item.entry else {}
-        with Workspace(errand.target) as workspace:
+        with workspace_for(errand.target) as workspace:
             built, recipe = (
                 workspace.folder / "original",
                 dataclasses.replace(own.recipe, files=files, members=()),
             )
             new_name = target.name if len(files) == 1 else ""  # this system may not allow its old one
             own.note(original.write_files(recipe, store, built, options.resources, watch, new_name))
-            moves: dict[Path, Path] = {}
+            moves: dict[Path, Any] = {}
             for file in files:
                 path = built / (new_name or file.name)
                 loss = loss_file.beside(path)
@@ -61,7 +65,8 @@ def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
                 report.bytes_after += path.stat().st_size
             statuses = {} if errand.is_series else _folders(own.origin, own.recipe, targets)
             modes = folders.make_folders(errand.target, statuses) if statuses else {}
-            if _publish(built, moves, options.overwrite):
+            publish = _upload if places.is_object(target) else functools.partial(_publish, built)
+            if publish(moves, options.overwrite):
                 report.status = "converted"
             folders.finish_folders(errand.target, statuses, modes, least=0)
             workspace.discard()
@@ -94,3 +99,24 @@ def _publish(built: Path, moves: dict[Path, Path], overwrite: bool) -> bool:
     for folder in {target.parent for target in moves.values()}:
         system.flush_to_disk(folder)
     return bool(moves)
+
+
+def _upload(moves: dict[Path, Any], overwrite: bool) -> bool:
+    """As `_publish`, into an object store."""
+
+    def is_new(path: Path) -> bool:
+        is_there = not overwrite and moves[path].is_file()
+        if is_there and places.checksum_of(str(moves[path])) == places.checksum_of(str(path)):
+            return False
+        refuse_existing(moves[path], overwrite)
+        return True
+
+    def send(path: Path) -> None:
+        if moves[path].is_dir():
+            remove(moves[path])
+        writing.upload(str(moves[path]), SideFile.at(path))
+
+    new = list(itertools.compress(moves, list(requests.each(is_new, moves))))
+    for is_loss in (True, False):
+        list(requests.each(send, (one for one in new if one.name.endswith(loss_file.SUFFIX) == is_loss), 8))
+    return bool(new)

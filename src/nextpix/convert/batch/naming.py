@@ -15,31 +15,32 @@ from nextpix.convert.batch.tree import Item, ItemKind, is_tree
 from nextpix.convert.content.nodes import reading
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.series.finding import plain_name
+from nextpix.convert.places import Place
 from nextpix.errors import SettingsError
 from nextpix.runtime import system
 
 
-def target_path(sources: list[str], target: str) -> Path:
+def target_path(sources: list[str], target: str) -> Place:
     if not sources:
         raise SettingsError("give at least one source and a target")
     if places.is_url(target):
-        raise SettingsError(
-            "the target must be a local path, which can be given its name in one step; upload it afterwards"
-        )
-    path = Path(target)
-    return path.resolve() if path.name in ("", "..") else path
+        raise SettingsError("the target must be a local path or an s3:// URL")
+    path = places.place(target)
+    return path.resolve() if isinstance(path, Path) and path.name in ("", "..") else path
 
 
 def is_one_target(sources: list[str], text: str, to: str | None) -> bool:
     """Or else it is a folder to put things in."""
-    target, by_suffix = Path(text), formats.by_suffix(text)
+    target, by_suffix = places.place(text), formats.by_suffix(text)
+    if places.is_object(target) and not target.name:  # a bucket
+        return False
     if len(sources) > 1:
         if by_suffix and not (target.is_dir() and is_tree(text)):
             raise SettingsError(f"with several sources the target must be a folder, not {target}")
         return False
     if by_suffix and to not in (None, by_suffix.name):
         raise SettingsError(f"{target} is named as {by_suffix.name}, but the format asked for is {to}")
-    if os.path.lexists(sources[0]) and is_tree(sources[0]):
+    if places.lexists(sources[0]) and is_tree(sources[0]):
         return by_suffix is not None
     if by_suffix or (target.is_dir() and not is_tree(text)):
         return True
@@ -48,7 +49,7 @@ def is_one_target(sources: list[str], text: str, to: str | None) -> bool:
     )
 
 
-def format_of(source: str, target: Path, to: str | None) -> Format | None:
+def format_of(source: str, target: Place, to: str | None) -> Format | None:
     """Of a target that is one file or store, as far as the names tell."""
     with reading(source):
         own = formats.detect(source)
@@ -63,7 +64,7 @@ def format_of(source: str, target: Path, to: str | None) -> Format | None:
     )
 
 
-def refuse_duplicates(items: Iterable[Item], root: Path, fold: Callable[[str], str] = str) -> None:
+def refuse_duplicates(items: Iterable[Item], root: Place, fold: Callable[[str], str] = str) -> None:
     items = list(items)
     counts = Counter(fold(item.name) for item in items)
     for item in items:

@@ -19,6 +19,7 @@ from nextpix.convert.content.nodes import join
 from nextpix.convert.content.origin import Origin
 from nextpix.convert.formats import loss_file
 from nextpix.convert.formats.format import Format, StoreFormat
+from nextpix.convert.places import Place
 from nextpix.convert.recipes.recipe import Recipe
 from nextpix.errors import SettingsError
 
@@ -26,7 +27,7 @@ Errands = dict[str, Errand]  # by the name in the archive
 _OF_MANY = (formats.SERIES, formats.FOLDER)
 
 
-def errands_for(everything: list[Item], root: Path, to: str | None, workers: Workers) -> Errands:
+def errands_for(everything: list[Item], root: Place, to: str | None, workers: Workers) -> Errands:
     """An errand without a format gives back the original file, by its recipe or as a copy."""
     items = {item.name: item for item in everything if item.kind is not ItemKind.FOLDER}
     originals, files = _originals(everything, workers)
@@ -122,13 +123,13 @@ def chosen(errands: Errands, patterns: Sequence[str]) -> Errands:
     return _standing_alone(some, errands)
 
 
-def relinked(errands: Errands, folders: list[Item], root: Path) -> tuple[Errands, list[Item]]:
+def relinked(errands: Errands, folders: list[Item], root: Place) -> tuple[Errands, list[Item]]:
     """A link out of the tree was archived as its data. It is a link again if it still leads somewhere."""
     links: Errands = {}
     for errand in (*(Errand(item, root, item.name) for item in folders), *errands.values()):
         item = errand.item
-        if item.kind is not ItemKind.LINK and item.entry and item.entry.link:
-            end = os.path.normpath(os.path.join(os.path.realpath(errand.target.parent), item.entry.link))
+        if item.kind is not ItemKind.LINK and item.entry and item.entry.link and isinstance(root, Path):
+            end = os.path.normpath(os.path.join(os.path.realpath(str(errand.target.parent)), item.entry.link))
             if os.path.exists(end) and not places.is_inside(end, str(root)):
                 link = dataclasses.replace(item, kind=ItemKind.LINK, same_as=None, link="")
                 links[item.name] = Errand(link, root, errand.name)

@@ -14,6 +14,7 @@ from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.tree import BEING_REMOVED, Item
 from nextpix.convert.content.nodes import show
 from nextpix.convert.content.origin import Verdict
+from nextpix.convert.objects import session
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.reports import FileReport
@@ -131,12 +132,13 @@ def prove(removal: Removal, options: Options, watch: Watch) -> tuple[str | None,
     pair = removal.pair
     try:
         stamp = places.stamp_of(pair.source)
-        target = Path(os.path.abspath(pair.target))
-        flush(target, forget=True)
-        for folder in target.parents:  # some may be new
-            if os.access(folder, os.R_OK | os.W_OK):
-                system.flush_to_disk(folder)
-        result = check_pair(pair, options, watch)
+        if isinstance(target := places.spelled_out(pair.target), Path):
+            flush(target, forget=True)
+            for folder in target.parents:  # some may be new
+                if os.access(folder, os.R_OK | os.W_OK):
+                    system.flush_to_disk(folder)
+        with session.afresh():
+            result = check_pair(pair, options, watch)
         if places.checksum_of(pair.source) != removal.report.source_checksum:
             return "it has changed since it was converted", None
     except (NextpixError, OSError) as error:

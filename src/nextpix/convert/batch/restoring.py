@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from nextpix.convert import places
 from nextpix.convert.batch import members, naming, refusals
@@ -14,7 +13,9 @@ from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.protection import links_of, protect
 from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
 from nextpix.convert.batch.unarchiving import Unarchiving, give_back
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
 from nextpix.convert.write import one
@@ -47,7 +48,7 @@ def restore(
         options, restoring=True, only=(only,) if isinstance(only, str) else tuple(only)
     )
     path = naming.target_path(given, text)
-    with watching(progress) as watch:
+    with watching(progress) as watch, listing.pinned(given, watch.stop):
         chooses_files = bool(options.only) and len(given) == 1 and is_tree(given[0])
         if not chooses_files and naming.is_one_target(given, text, options.to):
             files = [
@@ -59,7 +60,7 @@ def restore(
     return Report.of(files, time.monotonic() - started)
 
 
-def _restore_many(sources: list[str], target: Path, options: Options, watch: Watch) -> list[FileReport]:
+def _restore_many(sources: list[str], target: Place, options: Options, watch: Watch) -> list[FileReport]:
     with Workers(options, watch) as workers:
         unarchiving = Unarchiving(sources, target, options, workers)
         if (errand := unarchiving.only_file()) is None:
@@ -73,7 +74,7 @@ def _restore_many(sources: list[str], target: Path, options: Options, watch: Wat
     return [give_back(Errand(errand.item, target.parent, target.name), options, watch, chooses_arrays=False)]
 
 
-def _restore_a_member(source: str, target: Path, options: Options, watch: Watch) -> FileReport | None:
+def _restore_a_member(source: str, target: Place, options: Options, watch: Watch) -> FileReport | None:
     """If `--only` chooses one file of a store that holds many, and the target is named like it."""
     if not options.only or places.is_url(source):
         return None
@@ -84,7 +85,7 @@ def _restore_a_member(source: str, target: Path, options: Options, watch: Watch)
     return members.restore(errand, options, watch.of(source))
 
 
-def _restore_one(source: str, target: Path, options: Options, watch: Watch) -> FileReport:
+def _restore_one(source: str, target: Place, options: Options, watch: Watch) -> FileReport:
     options = options.for_target(target.name)
     item, format = item_for(source), naming.format_of(source, target, options.to)
     protect(links_of([source]), [target])

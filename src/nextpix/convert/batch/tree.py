@@ -18,6 +18,8 @@ from nextpix.convert.content.nodes import join, reading
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.plain.raw import with_layout
+from nextpix.convert.objects import listing
+from nextpix.convert.objects.session import StoreError
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError
 from nextpix.runtime import system
@@ -109,36 +111,34 @@ class Tree:
         if places.is_url(source):
             self.items.append(self._data(Item(source, name, ItemKind.DATA)))
             return
-        path = Path(os.path.abspath(source))
+        path = places.spelled_out(source)
         self._root, self._root_name, self._listed = source, name, {}
-        for folder in path.parents:  # it may be a part of an archive
-            if os.path.isfile(folder / CONTENTS):
-                self._take(self._contents(folder), path.relative_to(folder).as_posix())
-                break
-        self._visit(source, name, os.path.islink(path), is_given=True)
+        if (folder := _archive_around(path)) is not None:
+            self._take(self._contents(folder), places.below(path, folder))
+        self._visit(source, name, os.path.islink(str(path)), is_given=True)
         for lost, entry in self._listed.items():
-            below = Path(lost).relative_to(path).as_posix()
+            below = places.below(lost, path)
             kind = ItemKind.FOLDER if entry.state == State.FOLDER else ItemKind.LOST
-            self.items.append(
-                Item(os.path.join(source, below), join(name, below), kind, status=entry.status, entry=entry)
-            )
+            item = Item(places.join(source, below), join(name, below), kind, status=entry.status, entry=entry)
+            is_link = entry.state == State.LINK and places.is_object(source)
+            self.items.append(_listed_link(item, entry, name) if is_link else item)
 
     def _take(self, contents: Contents, below: str = ROOT) -> None:
-        names = contents.entries if below == ROOT or os.path.isdir(contents.root / below) else [below]
+        names = contents.entries if below == ROOT or places.is_dir(contents.root / below) else [below]
         for name in names:
             if name in contents.entries and (below in (ROOT, name) or name.startswith(below + "/")):
-                self._listed[os.path.abspath(contents.root / name)] = contents.entries[name]
+                self._listed[_key(contents.root / name)] = contents.entries[name]
 
     def _visit(self, source: str, name: str, is_behind_link: bool, is_given: bool = False) -> None:
-        entry = self._listed.pop(os.path.abspath(source), None)
+        entry = self._listed.pop(_key(source), None)
         item = Item(source, name, ItemKind.DATA, entry=entry, is_behind_link=is_behind_link)
         if entry and entry.same_as:
             item = dataclasses.replace(
                 item, same_as=posixpath.normpath(join(posixpath.dirname(name), entry.same_as))
             )
         try:
-            about = os.lstat(source)
-            if system.is_junction(about):
+            about = places.lstat(source)
+            if not places.is_object(source) and system.is_junction(about):
                 item = dataclasses.replace(item, is_behind_link=True)
             if stat.S_ISLNK(about.st_mode) and not is_given:
                 is_listed_link = entry is not None and entry.state == State.LINK and not entry.same_as
@@ -151,7 +151,7 @@ class Tree:
         except OSError as error:
             self.items.append(dataclasses.replace(item, error=f"cannot read it: {error.strerror}"))
             return
-        item = dataclasses.replace(item, status=FileStatus.of(about))
+        item = dataclasses.replace(item, status=None if places.is_object(source) else FileStatus.of(about))
         if source.endswith(SUFFIX):
             self.items.append(
                 dataclasses.replace(item, error="it is an unfinished conversion; finish or delete it")
@@ -168,14 +168,15 @@ class Tree:
             same_as = item.same_as if entry and entry.source else first if first != name else None
             self.items.append(self._data(dataclasses.replace(item, size=about.st_size, same_as=same_as)))
         elif not stat.S_ISDIR(about.st_mode):
-            self.items.append(dataclasses.replace(item, error="it is not a regular file"))
+            why = listing.ODD_KEY if places.is_object(source) else "it is not a regular file"
+            self.items.append(dataclasses.replace(item, error=why))
         else:
             item = self._data(item)
             is_listed = item.is_listed_copy or item.is_listed_store
             if (
                 item.format is formats.FOLDER
                 and not is_listed
-                and (not item.doubt or os.path.exists(Path(source, CONTENTS)))
+                and (not item.doubt or places.exists(places.join(source, CONTENTS)))
             ):
                 self._visit_folder(dataclasses.replace(item, kind=ItemKind.FOLDER, format=None, doubt=None))
             else:
@@ -185,20 +186,20 @@ class Tree:
 
     def _visit_folder(self, folder: Item) -> None:
         try:
-            names = sorted(os.listdir(folder.source))
+            names = sorted(places.names_in(folder.source))
         except OSError as error:
             self.items.append(
                 dataclasses.replace(folder, kind=ItemKind.DATA, error=f"cannot list it: {error.strerror}")
             )
             return
-        if os.path.isfile(Path(folder.source, CONTENTS)):
+        if places.is_file(places.join(folder.source, CONTENTS)):
             names.remove(CONTENTS)
-            self._take(self.lists.setdefault(folder.name, Contents(Path(folder.source))))
-            entry = self._listed.pop(os.path.abspath(folder.source), folder.entry)
+            self._take(self.lists.setdefault(folder.name, Contents(places.place(folder.source))))
+            entry = self._listed.pop(_key(folder.source), folder.entry)
             folder = dataclasses.replace(folder, entry=entry)
         self.items.append(folder)
         for name in names:
-            self._visit(os.path.join(folder.source, name), join(folder.name, name), folder.is_behind_link)
+            self._visit(places.join(folder.source, name), join(folder.name, name), folder.is_behind_link)
 
     def _link(self, item: Item, about: os.stat_result) -> Item:
         leads_to = None
@@ -221,10 +222,36 @@ class Tree:
         return dataclasses.replace(item, format=format, doubt=doubt)
 
 
+def _key(location: places.AnyPlace) -> str:
+    return str(places.spelled_out(location))
+
+
+def _archive_around(path: places.Place) -> places.Place | None:
+    try:
+        return next((folder for folder in path.parents if places.is_file(folder / CONTENTS)), None)
+    except StoreError as error:
+        if error.code != "AccessDenied":  # as on a disk, the folders above may be closed to this user
+            raise
+        return None
+
+
+def _listed_link(item: Item, entry: Entry, root: str) -> Item:
+    """In an object store a link is only a line of the list."""
+    end = posixpath.normpath(posixpath.join("top", posixpath.dirname(item.name), entry.checksum))
+    name = end.removeprefix("top").removeprefix("/")
+    is_inside = f"{end}/".startswith(join("top", root) + "/")
+    leads_to = name if is_inside else None
+    same_as = leads_to if entry.same_as else None
+    return dataclasses.replace(
+        item, kind=ItemKind.LINK, link=entry.checksum, leads_to=leads_to, same_as=same_as
+    )
+
+
 def item_for(location: str) -> Item:
     """For a command with one source and one target. A folder is not entered."""
-    path = Path(os.path.abspath(location))
-    folder = next((one for one in path.parents if os.path.isfile(one / CONTENTS)), None)
-    entry = Contents(folder).entries.get(path.relative_to(folder).as_posix()) if folder else None
-    is_link = path.is_symlink() or (os.path.exists(path) and system.is_junction(path.lstat()))
+    folder = _archive_around(path := places.spelled_out(location))
+    entry = Contents(folder).entries.get(places.below(path, folder)) if folder else None
+    is_link = path.is_symlink() or (
+        isinstance(path, Path) and os.path.exists(path) and system.is_junction(path.lstat())
+    )
     return Item(location, places.name_of(location), ItemKind.DATA, entry=entry, is_behind_link=is_link)

@@ -20,6 +20,7 @@ from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.status import FileStatus, give, status_of
 from nextpix.convert.options import Options
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.pairs import Pair, check_pair
@@ -31,7 +32,7 @@ from nextpix.runtime import system
 
 
 class Unarchiving:
-    def __init__(self, sources: list[str], root: Path, options: Options, workers: Workers) -> None:
+    def __init__(self, sources: list[str], root: Place, options: Options, workers: Workers) -> None:
         self.root, self.options, self.workers = root, options, workers
         self.tree = Tree(sources)
         naming.refuse_duplicates(self.tree.items, root)
@@ -95,6 +96,11 @@ class Unarchiving:
         sizes = {one.item.name: is_small(places.size_if_known(one.item.source)) for one in data}
         for side_by_side in (True, False):
             group = [one for one in data if sizes[one.item.name] == side_by_side]
+            waiting = [one for one in group if side_by_side and one.only_waits]
+            reports |= zip(
+                (one.name for one in waiting), self.workers.map_waiting(work, waiting), strict=True
+            )
+            group = [one for one in group if one.name not in reports]
             reports |= zip(
                 (one.name for one in group),
                 self.workers.map(work, group, Errand.failed, side_by_side),
@@ -120,7 +126,7 @@ class Unarchiving:
                 Note("", "leads out of the tree as before; --only gives the data that it led to then")
             )
         first = self.errands.get(item.same_as or item.leads_to or "")
-        to: str | Path = item.link
+        to: str | Place = item.link
         if first and item.same_as and reports[first.name].status == "failed":
             return errand.failed(f"it is another name of {first.name}, which failed")
         if first and item.same_as and first.target.is_file():

@@ -41,11 +41,10 @@ class FileStatus:
 
 def status_of(location: str) -> FileStatus | None:
     """Of a file or a whole store. None for one that is not local."""
+    if (path := places.file_behind(location)) is None or places.is_object(path):
+        return None
     if isinstance(location, places.Series):
         return shared_status([FileStatus.of(os.stat(path)) for path in location.paths])
-    path = places.local_file(location)
-    if path is None:
-        return None
     if not os.path.isdir(path):
         return FileStatus.of(os.stat(path))
     root, inner = os.stat(path), 0o666
@@ -56,8 +55,10 @@ def status_of(location: str) -> FileStatus | None:
     return FileStatus.of(root, inner)
 
 
-def shared_status(files: list[FileStatus]) -> FileStatus:
+def shared_status(files: list[FileStatus]) -> FileStatus | None:
     """What all of them allow, and the latest time."""
+    if not files:
+        return None
     first, mode = files[0], 0o777
     for one in files:
         mode &= one.mode if one.group == first.group else _for_another_group(one.mode)
@@ -69,11 +70,11 @@ def reachable(folder_mode: int) -> int:
     return (folder_mode & 0o111) * 7 | 0o700
 
 
-def give_to_store(path: Path, status: FileStatus | None, source: str) -> None:
+def give_to_store(path: places.Place, status: FileStatus | None, source: str) -> None:
     """To a file, or to a folder and all that is in it. Its owner can still replace the folder."""
-    if status is None:
+    if status is None or not isinstance(path, Path):
         return
-    if not places.is_url(source):
+    if not places.is_url(source) and not places.is_object(source):
         with _if_allowed():
             shutil.copystat(places.files_of(source)[0], path)  # for extended attributes and access lists
     if not path.is_dir():
@@ -90,7 +91,9 @@ def give_to_store(path: Path, status: FileStatus | None, source: str) -> None:
     give(path, status, folder_mode if status.inner_mode is None else status.mode | 0o700)
 
 
-def give(path: Path, status: FileStatus, mode: int | None = None) -> None:
+def give(path: places.Place, status: FileStatus, mode: int | None = None) -> None:
+    if not isinstance(path, Path):  # an object has no status
+        return
     if not path.is_symlink():
         _own(path, status, status.mode if mode is None else mode)
     if not path.is_symlink() or os.utime in os.supports_follow_symlinks:

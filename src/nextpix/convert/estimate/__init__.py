@@ -29,6 +29,7 @@ from nextpix.convert.formats import open_source
 from nextpix.convert.formats.format import FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.plain.raw import with_layout
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
@@ -70,6 +71,11 @@ class Estimate:
 
 def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate:
     """What `convert` would make of the sources at each level. It takes `convert`'s options."""
+    with listing.pinned(locations(sources)):
+        return _estimate(sources, **options)
+
+
+def _estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate:
     checked = replace(Options.of(**options), roots=tuple(locations(sources)))
     items = [item for source in locations(sources) for item in _items(source, checked)]
     notes = [Note(item.source, text) for item in items if (text := item.error or item.doubt)]

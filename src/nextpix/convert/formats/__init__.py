@@ -4,7 +4,6 @@ To add one, write a module with a `Format`, and list it here.
 """
 
 import contextlib
-import errno
 import os
 from collections.abc import Iterator
 
@@ -34,9 +33,9 @@ def named(name: str) -> Format:
     raise SettingsError(f"there is no format {name!r:.40}; check the name, or upgrade nextpix")
 
 
-def by_suffix(path: str | os.PathLike[str]) -> Format | None:
+def by_suffix(path: places.AnyPlace) -> Format | None:
     """The format that a target's name asks for."""
-    suffix = os.path.splitext(os.path.normpath(path))[1].lower()
+    suffix = os.path.splitext(os.path.normpath(str(path)))[1].lower()
     return next((format for format in FORMATS if suffix in format.suffixes), None)
 
 
@@ -50,12 +49,12 @@ def detect(location: str) -> Format | None:
         return SERIES
     if isinstance(location, places.RawBinary):
         return RAW
-    if places.is_url(location) or os.path.isdir(location):
+    if places.is_url(location) or places.is_dir(location):
         if found := next((format for format in FORMATS if format.recognises_folder(location)), None):
             return found
-    elif not os.path.exists(location):
-        raise FileNotFoundError(errno.ENOENT, "no such file or folder", location)
-    elif not os.path.isfile(location):
+    elif not places.exists(location):
+        raise places.missing(location)
+    elif not places.is_file(location):
         return None
     name = places.name_of(location).lower()
     with places.open_binary(location) as file:
@@ -69,7 +68,7 @@ def detect(location: str) -> Format | None:
 def why_unrecognised(location: str) -> str | None:
     """For what `detect` finds no format in, although its name promises one."""
     name = places.name_of(location).lower()
-    if os.path.isdir(location):
+    if places.is_dir(location):
         return NOT_A_STORE if name.endswith(ZARR.suffixes[0]) else None
     if name.startswith("._"):  # macOS leaves one beside each file, with the same suffix
         return None
@@ -85,7 +84,7 @@ def unknown_format(location: str) -> SettingsError:
     return SettingsError(f"{location} is damaged, or is none of {known}{hint}")
 
 
-def open_source(location: str | os.PathLike[str], alone: bool = False) -> Source:
+def open_source(location: places.AnyPlace | os.PathLike[str], alone: bool = False) -> Source:
     """Use the result in a `with` block. `alone` leaves out planes that a file finds in other files."""
     location = places.plain(location)
     with reading(location):

@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import os
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import IO
 
 import numpy as np
 
+from nextpix.convert import places
 from nextpix.convert.formats.format import Format
 from nextpix.errors import SettingsError
 
@@ -51,9 +51,9 @@ def _likely_share(path: str) -> float:
     from nextpix.convert.formats.plain.gzipped import is_gzip  # whose package needs this module
 
     try:
-        with open(path, "rb") as file:
+        with places.open_binary(path) as file:
             share = _share_of_gzipped(file) if is_gzip(file) else _share_as_samples(file)
-        return min(share + _STORE_BYTES / os.path.getsize(path), 1)
+        return min(share + _STORE_BYTES / places.size_of(path), 1)
     except (OSError, ZeroDivisionError, zlib.error):  # it has changed since
         return 1
 

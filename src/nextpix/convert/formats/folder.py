@@ -5,11 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import os
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -67,13 +65,13 @@ class FolderSource(FileSource):
                 yield join(folder, name) if name else prefix, path, placement
         for name, content in self.side_files.items():
             spans = [Extent.whole(0, "", np.dtype("u1"), (content.size,))] if content.size else []
-            yield name, os.path.join(self.location, name), Placement(spans.copy)
+            yield name, places.join(self.location, name), Placement(spans.copy)
 
     def load(self, alone: bool) -> None:
         """`alone`: each file is an array of its own."""
         from nextpix.convert.formats.series import finding
 
-        names = {os.path.join(self.location, name): name for name, _ in places.files_under(self.location)}
+        names = {places.join(self.location, name): name for name, _ in places.files_under(self.location)}
         found = {path: self._format_of(name) for path, name in names.items()}
         surveys = {} if alone else {path: finding.survey(path) for path in finding.worth_a_survey(found)}
         others = (path for path in found if not found[path])
@@ -89,7 +87,7 @@ class FolderSource(FileSource):
             prefix = finding.plain_name(label)
             if is_root:
                 prefix, self.known_as = "", str(series)
-            elif prefix in self.nodes or Path(self.location, prefix).exists():
+            elif prefix in self.nodes or places.exists(places.join(self.location, prefix)):
                 prefix = label
             self._add_member(prefix, folder, series)
             self.in_series |= {names[path]: prefix for path in series.paths}
@@ -99,7 +97,7 @@ class FolderSource(FileSource):
     def _format_of(self, name: str) -> Format | None:
         from nextpix.convert.formats import detect
 
-        path = Path(self.location, name)
+        path = places.place(self.location) / name
         if isinstance(format := detect(str(path)), StoreFormat) or path.name in ZARR_MARKERS:
             raise SettingsError(
                 f"{self.location} holds {name}, so it cannot become one store; "
@@ -108,7 +106,7 @@ class FolderSource(FileSource):
         return format
 
     def _add_file(self, name: str, path: str, has_a_format: bool) -> None:
-        if not os.path.isfile(path):
+        if not places.is_file(path):
             self.left_out.append(Note(name, "is not a picture or an array file"))
             return
         try:
@@ -119,7 +117,7 @@ class FolderSource(FileSource):
             raise
         except NextpixError as error:
             self.notes.append(Note(name, f"is kept as it is: {str(error).replace(path, 'it')}"))
-        self.side_files[name] = SideFile(os.path.getsize(path), functools.partial(places.open_binary, path))
+        self.side_files[name] = SideFile(places.size_of(path), functools.partial(places.open_binary, path))
 
     def _add_member(self, prefix: str, folder: str, location: str) -> None:
         member = self._opened.source(location)
@@ -141,7 +139,7 @@ class _Folder(Format):
     name, title = "folder", "a folder"
 
     def recognises_folder(self, location: str) -> bool:
-        return os.path.isdir(location)
+        return places.is_dir(location)
 
     def linked_files(self, location: str) -> Iterable[str]:
         return places.links_under(location)

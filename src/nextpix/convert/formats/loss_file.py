@@ -1,8 +1,7 @@
 """The record of loss that lies beside a restored file, since a recipe leaves no room for it inside."""
 
 import json
-import os
-from pathlib import Path
+from typing import Any
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import Array, Source, reading
@@ -13,8 +12,9 @@ from nextpix.stores.loss import LOSS_ATTRIBUTE, Step
 SUFFIX = ".nextpix-loss"
 
 
-def beside(location: str | Path) -> Path:
-    return places.with_suffix_added(Path(location), SUFFIX)
+def beside(location: places.AnyPlace) -> Any:
+    """A `Path`, or an `ObjectPath` for an object."""
+    return places.with_suffix_added(places.place(str(location)), SUFFIX)
 
 
 def to_bytes(losses: dict[str, list[Step]]) -> bytes:
@@ -22,12 +22,12 @@ def to_bytes(losses: dict[str, list[Step]]) -> bytes:
 
 
 def read_into(source: Source, location: str) -> None:
-    if not isinstance(source, FileSource) or not os.path.isfile(location):
+    if not isinstance(source, FileSource) or not places.is_file(location):
         return
-    for path in {beside(location), beside(os.path.realpath(location))}:
+    for path in {beside(location), beside(places.spelled_out(location, follow_links=True))}:
         if path.exists():
-            with reading(str(path)):
-                losses = checked(dict[str, list], json.loads(path.read_bytes()))
+            with reading(str(path)), places.open_binary(str(path)) as file:
+                losses = checked(dict[str, list], json.load(file))
             for name, steps in losses.items():
                 if isinstance(array := source.nodes.get(name), Array):
                     array.attrs[LOSS_ATTRIBUTE] = json.dumps(steps)

@@ -83,7 +83,7 @@ def unlike_its_originals(
     names = location.names if isinstance(location, places.Series) else files
 
     def is_known(file: FileRecipe, path: str) -> bool:
-        is_there = places.is_url(path) or os.path.isfile(path)
+        is_there = places.is_url(path) or places.is_file(path)
         return is_there and (_sha256(path) == file.sha256 or _gives(rebuilder, file, path))
 
     with Rebuilder(recipe, store, resources, Watch(stop=watch.stop)) as rebuilder:
@@ -95,7 +95,7 @@ def unlike_its_originals(
 
 def _path_of(name: str, location: str) -> str:
     folder = os.path.dirname(location) if isinstance(location, places.Series) else location
-    return os.path.join(folder, name) if name else location
+    return places.join(folder, name) if name else location
 
 
 def is_restored_from(
@@ -105,7 +105,7 @@ def is_restored_from(
     if own.recipe is None:
         return False
     paths = [_path_of(file.name, location) for file in own.recipe.files]
-    if not all(map(os.path.isfile, paths)):
+    if not all(map(places.is_file, paths)):
         return False
     with Rebuilder(own.recipe, store, resources, Watch(stop=watch.stop)) as rebuilder:
         return all(_gives(rebuilder, *pair) for pair in zip(own.recipe.files, paths, strict=True))

@@ -21,6 +21,7 @@ from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.formats.hdf5 import outside
 from nextpix.convert.formats.plain import raw
 from nextpix.convert.formats.series import finding
+from nextpix.convert.objects import urls
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.recipe import Recipe
@@ -43,6 +44,11 @@ class Pair:
     root: str = ""  # and its target
     listed_checksum: str = ""  # of the source, if that lies in an archive itself
     follows_links: bool = True
+    source_link: str = ""  # where the source leads, if it is a link
+
+    @property
+    def link(self) -> str:
+        return self.entry.checksum if self.entry and self.entry.state == State.LINK else ""
 
     @property
     def is_copy(self) -> bool:
@@ -60,8 +66,11 @@ def without_links(pair: Pair) -> Pair | None:
 
 def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None = None) -> FileCheck:
     result, watch = FileCheck(str(pair.source) or None, pair.target), watch.of(pair.source or pair.target)
+    pair = dataclasses.replace(
+        pair, source=_followed(pair.source, pair.source_link), target=_followed(pair.target, pair.link)
+    )
     with _reporting(result, watch):
-        if not places.is_url(pair.target) and not os.path.exists(pair.target):
+        if not places.is_url(pair.target) and not places.exists(pair.target):
             raise NextpixError("is missing")
         if not pair.source:
             with _open_target(pair.target) as target:
@@ -80,10 +89,15 @@ def check_pair(pair: Pair, options: Options, watch: Watch, sheet: Sheet | None =
     return result
 
 
+def _followed(location: str, link: str) -> str:
+    """An object store does not follow the links of an archive's list."""
+    return urls.seen_from(location, link) if link and places.is_object(location) else location
+
+
 def _series_of(pair: Pair) -> tuple[places.Series, bool] | None:
     """The series that the source is, or is a file of, and whether that is all that the target holds."""
     is_series = isinstance(pair.source, places.Series)
-    if not is_series and (pair.alone or not os.path.isfile(pair.source)):
+    if not is_series and (pair.alone or not places.is_file(pair.source)):
         return None
     names = []
     with suppress(NextpixError), formats.open_source(pair.target, alone=True) as target:
@@ -98,8 +112,8 @@ def _series_of(pair: Pair) -> tuple[places.Series, bool] | None:
     if places.name_of(pair.source) not in names:
         return None
     folder = os.path.dirname(pair.source)
-    present = tuple(name for name in names if os.path.isfile(os.path.join(folder, name)))
-    return finding.named([os.path.join(folder, name) for name in present]), len(present) == len(names)
+    present = tuple(name for name in names if places.is_file(places.join(folder, name)))
+    return finding.named([places.join(folder, name) for name in present]), len(present) == len(names)
 
 
 def _check_files(
@@ -188,7 +202,7 @@ def _open_source(pair: Pair) -> Source:
 
 
 def _open_target(location: str, alone: bool = False) -> Source:
-    if os.path.isdir(location) and formats.detect(location) is formats.FOLDER:
+    if places.is_dir(location) and formats.detect(location) is formats.FOLDER:
         raise NextpixError(formats.NOT_A_STORE)
     return formats.open_source(location, alone)
 

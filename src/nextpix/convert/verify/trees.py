@@ -21,11 +21,12 @@ from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, 
 from nextpix.convert.content.nodes import Note, join
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.formats.format import StoreFormat
+from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
 from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileCheck, Verification
 from nextpix.convert.verify.pairs import Pair, check_pair, without_links
-from nextpix.convert.write.workspace import SUFFIX
+from nextpix.convert.write.workspace import SUFFIX, has_workspace
 from nextpix.errors import NextpixError, SettingsError
 from nextpix.runtime import system
 
@@ -54,7 +55,7 @@ def verify(
         from nextpix.convert.verify.plot import Sheet
 
         sheet = Sheet(Path(plot))
-    with watching(progress) as watch:
+    with listing.pinned([*locations(source), *locations(target or ())]), watching(progress) as watch:
         if target is None:
             files = [file for root in locations(source) for file in _check_alone(root, options, watch)]
         else:
@@ -124,18 +125,18 @@ def _check_alone(root: str, options: Options, watch: Watch) -> list[FileCheck]:
     pairs, others = [], []
     for item in tree.items:
         entry, above = item.entry, (*(parent.as_posix() for parent in Path(item.name).parents), "")
-        listing = next((lists[name] for name in above if name in lists), None) or FileCheck(None, root)
+        its_list = next((lists[name] for name in above if name in lists), None) or FileCheck(None, root)
         if entry and item.kind is not ItemKind.FOLDER:
-            if listing.target == root:  # its list lies further up
-                lists[""] = listing
+            if its_list.target == root:  # its list lies further up
+                lists[""] = its_list
             if not entry.is_finished:
-                listing.unverified.append(
+                its_list.unverified.append(
                     Note(item.name, "failed or was not finished; run the conversion again")
                 )
             elif fault := _unlike_its_entry(item):
-                listing.problems.append(Note(item.name, fault))
+                its_list.problems.append(Note(item.name, fault))
                 continue
-            listing.unverified += (
+            its_list.unverified += (
                 [Note(item.name, f"its source {entry.altered}")]
                 if entry.altered and item.is_listed_copy
                 else []
@@ -151,7 +152,7 @@ def _check_alone(root: str, options: Options, watch: Watch) -> list[FileCheck]:
         elif item.kind is ItemKind.DATA and isinstance(item.format, StoreFormat):
             pairs.append(Pair("", item.source, True, entry, root=root))
         elif item.kind is ItemKind.DATA and entry is None:
-            listing.notes.append(Note(item.name, "is not in the list, and was not checked"))
+            its_list.notes.append(Note(item.name, "is not in the list, and was not checked"))
     return [*lists.values(), *others, *_check_all(pairs, options, watch)]
 
 
@@ -179,13 +180,17 @@ def _unlike_its_entry(item: Item) -> str | None:
 def _check_against(
     sources: list[str], target: str, options: Options, watch: Watch, sheet: Sheet | None
 ) -> list[FileCheck]:
-    if not places.is_url(target) and not os.path.exists(target):
-        unfinished = f"; its conversion is unfinished, see {target}{SUFFIX}" * os.path.exists(target + SUFFIX)
+    if not places.is_url(target) and not places.exists(target):
+        unfinished = f"; its conversion is unfinished, see {target}{SUFFIX}" * has_workspace(
+            places.place(target)
+        )
         raise SettingsError(f"{target} does not exist{unfinished}")
     if not is_tree(target) or (len(sources) == 1 and formats.by_suffix(target)):
         if len(sources) > 1:
             raise SettingsError(f"with several sources the target must be a folder, not {target}")
-        protect(sources, [] if places.is_url(target) else [Path(target)])  # or a file would vouch for itself
+        protect(
+            sources, [] if places.is_url(target) else [places.place(target)]
+        )  # or a file would vouch for itself
         pair = Pair(
             sources[0],
             target,
@@ -196,7 +201,7 @@ def _check_against(
             item_for(sources[0]).listed_checksum,
         )
         return [check_pair(pair, options, watch, sheet)]
-    tree, contents = Tree(sources), Contents(Path(target))
+    tree, contents = Tree(sources), Contents(places.place(target))
     tree.items = Joining(tree.items, contents).items()
     listed, taken = deciding.by_source(contents), {item.name for item in tree.items}
     damaged = [one for one in (contents, *tree.lists.values()) if one.damage]
@@ -206,8 +211,8 @@ def _check_against(
         if item.kind is ItemKind.FOLDER:
             continue
         name = listed[item.name][0] if item.name in listed else _name_in(target, item, taken)
-        entry, path = contents.entries.get(name), os.path.join(target, name)
-        if not os.path.lexists(path) and _series_beside(item, os.path.dirname(path)):
+        entry, path = contents.entries.get(name), places.join(target, name)
+        if not places.lexists(path) and _series_beside(item, os.path.dirname(path)):
             path = os.path.dirname(path)
         entry = entry if entry and entry.is_finished else None
         if item.error or item.kind is ItemKind.LOST:
@@ -219,7 +224,18 @@ def _check_against(
         elif _are_links(item, path):
             results.append(_check_link(item, path, entry))
         else:
-            results.append(Pair(item.source, path, True, entry, sources, target, item.listed_checksum))
+            results.append(
+                Pair(
+                    item.source,
+                    path,
+                    True,
+                    entry,
+                    sources,
+                    target,
+                    item.listed_checksum,
+                    source_link=item.link,
+                )
+            )
             if (
                 entry
                 and entry.source == posixpath.basename(item.name)  # or it was made of an earlier store
@@ -235,8 +251,8 @@ def _check_against(
     pairs = [one for one in results if isinstance(one, Pair)]
     protect(
         [item.source for item in tree.items if item.kind is not ItemKind.LINK],
-        [Path(one.target) for one in pairs if not os.path.islink(one.target)],
-        [Path(target)],
+        [places.place(one.target) for one in pairs if not os.path.islink(one.target)],
+        [places.place(target)],
     )
     checked = iter(_check_all(pairs, options, watch, sheet))
     files = [next(checked) if isinstance(one, Pair) else one for one in results]
@@ -258,26 +274,28 @@ def _name_in(target: str, item: Item, taken: set[str]) -> str:
         item.name,
         *(name for rank in (1, 0) for both in by_format if (name := both[rank]) not in taken),
     ]
-    return next((name for name in names if os.path.lexists(os.path.join(target, name))), item.name)
+    return next((name for name in names if places.lexists(places.join(target, name))), item.name)
 
 
 def _series_beside(item: Item, folder: str) -> bool:
     """Whether it is the store of a series, whose files `restore` has put in this folder."""
     found = original_names.origin_of(item) if item.is_store else None
     members = found[1] if found and found[0].format == formats.SERIES.name else ()
-    return any(os.path.lexists(os.path.join(folder, name)) for name in members)
+    return any(places.lexists(places.join(folder, name)) for name in members)
 
 
 def _are_links(item: Item, path: str) -> bool:
     """Release 0.1.0 made a store of a link to a TIFF, and a link out of the tree is archived as its data."""
     return (
-        item.kind is ItemKind.LINK and not item.same_as and (os.path.islink(path) or not os.path.exists(path))
+        item.kind is ItemKind.LINK and not item.same_as and (os.path.islink(path) or not places.exists(path))
     )
 
 
 def _check_link(item: Item, path: str, entry: Entry | None) -> FileCheck:
     result = FileCheck(item.source, path, verdict=Verdict.COPIED, reason="it is a symbolic link")
     text = os.readlink(path) if os.path.islink(path) else None
+    if places.is_object(path) and entry and entry.state == State.LINK:
+        text = entry.checksum
     original = item.entry.link if item.entry and item.entry.link else item.link
     if entry and entry.source:
         is_same = (entry.link, entry.checksum) == (original, text)
@@ -288,6 +306,6 @@ def _check_link(item: Item, path: str, entry: Entry | None) -> FileCheck:
             item.leads_to is not None and naming.relative(item.leads_to, item.name),
         )
     result.problems += (
-        [] if is_same else [Note("", "differs from its source" if os.path.lexists(path) else "is missing")]
+        [] if is_same else [Note("", "differs from its source" if places.lexists(path) else "is missing")]
     )
     return result

@@ -20,6 +20,7 @@ import numpy as np
 from nextpix.convert import places
 from nextpix.convert.content.nodes import Array, Derivation, Source
 from nextpix.convert.formats import open_source
+from nextpix.convert.objects import requests, session
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.write.chunk_job import ChunkJob, Unit, merged
@@ -130,8 +131,9 @@ def code_block(
     address: Address, job: ChunkJob, store: Callable[[Unit], Unit] | None, block: Region, indices: list[Index]
 ) -> list[Unit]:
     """If its worker dies this runs again, and writes the same bytes to the same files."""
-    units = merged(job.code(indices, block, _read(address, job, block)))
-    return [store(unit) if store else unit for unit in units]
+    with session.afresh():
+        units = merged(job.code(indices, block, _read(address, job, block)))
+        return list(requests.each(store, units) if store else units)
 
 
 _open: dict[Address, Source] = {}
@@ -158,7 +160,8 @@ def _read(address: Address, job: ChunkJob, block: Region) -> np.ndarray:
 
 def _opened_by_a_worker(address: Address) -> Source:
     if not places.is_url(address.location) and not places.exists(address.location):
-        raise NextpixError(f"a worker cannot find {address.location}; every worker needs it at the same path")
+        need = "the same AWS settings" if places.is_object(address.location) else "it at the same path"
+        raise NextpixError(f"a worker cannot find {address.location}; every worker needs {need}")
     if address.zarr_array is None:
         return open_source(address.location, address.alone)
     from nextpix.convert.formats.zarr.source import ZarrSource

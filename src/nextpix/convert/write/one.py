@@ -21,7 +21,9 @@ from nextpix.convert.content.view import View
 from nextpix.convert.formats import SERIES, open_source
 from nextpix.convert.formats.format import ExportFormat, FileSource, StoreFormat
 from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.objects import session
 from nextpix.convert.options import Options
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.proving import Proof
 from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT
@@ -31,7 +33,7 @@ from nextpix.convert.write import original
 from nextpix.convert.write.account import account, refuse_early
 from nextpix.convert.write.store import StoreWriter
 from nextpix.convert.write.task import BetterCopiedError, Task, changed_meanwhile
-from nextpix.convert.write.workspace import Workspace
+from nextpix.convert.write.workspace import Workspace, workspace_for
 from nextpix.errors import CorruptDataError, SettingsError
 from nextpix.stores.loss import summed_loss
 
@@ -66,11 +68,11 @@ def _checksum_of(source: str, options: Options) -> str:
     return (
         str(places.stamp_of(source))
         if options.only and not places.is_url(source)
-        else places.checksum_of(source)
+        else places.fingerprint_of(source)
     )
 
 
-def pointer_notes(source: Source, target: Path, root: Path) -> Iterator[Note]:
+def pointer_notes(source: Source, target: Place, root: Place) -> Iterator[Note]:
     for pointer in outside.pointers(source, str(target)):
         if pointer.file is None:
             yield Note(
@@ -129,7 +131,7 @@ class _Writing:
 
     def original(self) -> None:
         assert self.recipe is not None
-        with Workspace(self.task.target) as workspace:
+        with workspace_for(self.task.target) as workspace:
             built = workspace.folder / "original"
             differences = original.write_files(
                 self.recipe, self.source, built, self.options.resources, self.watch
@@ -150,7 +152,7 @@ class _Writing:
         view.left_out += left_out
         view.note("", "attributes of arrays go to the images' descriptions; those of groups are not kept")
         self.watch.total = 2 * sum(array.nbytes for array in held)
-        with Workspace(self.task.target) as workspace:
+        with workspace_for(self.task.target) as workspace:
             built = workspace.folder / f"export{format.suffixes[0]}"
             format.export(built, view, self.options.resources, self.watch)
             with open_source(built) as written:
@@ -187,11 +189,11 @@ class _Writing:
         writer = StoreWriter(view, options, self.watch, self.report, has_recipe and not options.restoring)
         conversion = conversion_id(task.source, self.checksum, options)
         with (
-            Workspace(task.target, writer.layout_id(conversion, *self.companions)) as workspace,
+            workspace_for(task.target, writer.layout_id(conversion, *self.companions)) as workspace,
             contextlib.closing(format.open_target(workspace, view, options)) as target,
         ):
             writer.write(target, workspace, client, task.alone or not options.series)
-            with _discarding_on_damage(workspace), open_source(target.path) as written:
+            with _discarding_on_damage(workspace), target.read_back() as written:
                 record = Record(*writer.check(written), conversion)
                 if options.restoring:
                     self._finish_restoring(view)
@@ -199,7 +201,7 @@ class _Writing:
                     with writer.reading_back(written, record):
                         self._account(record, view, written, writer.rounded, workspace)
             built = target.seal(None if options.restoring else record)
-            before, after = self.report.bytes_before, places.size_of(str(built))
+            before, after = self.report.bytes_before, workspace.size_with(built)
             if task.must_gain and self.own.record is None and after >= before:
                 raise BetterCopiedError(f"it would grow, from {before} to {after} bytes")
             self._ready(built)
@@ -233,11 +235,12 @@ class _Writing:
 
     def _ready(self, built: Path) -> None:
         source = self.task.source
-        now = (
-            _checksum_of(source, self.options),
-            places.stamp_of(source),
-            list(map(places.checksum_of, self.source.companions)),
-        )
+        with session.afresh(keeps_pinned=False):
+            now = (
+                _checksum_of(source, self.options),
+                places.stamp_of(source),
+                list(map(places.checksum_of, self.source.companions)),
+            )
         if now != (self.checksum, self.stamp, self.companions):
             raise changed_meanwhile()
         if self.options.restoring:

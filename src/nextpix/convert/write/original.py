@@ -10,6 +10,7 @@ from nextpix.convert.content.nodes import Array, Note, Source
 from nextpix.convert.content.status import FileStatus, give
 from nextpix.convert.formats import loss_file
 from nextpix.convert.options import Resources
+from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.members import Member
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, Rebuilder
@@ -42,7 +43,7 @@ def write_files(
     return differences
 
 
-def finish(recipe: Recipe, built: Path, target: Path) -> None:
+def finish(recipe: Recipe, built: Path, target: Place) -> None:
     """Gives it its statuses and links. The links come late, so that nothing is written through one."""
     for file in recipe.files:
         if file.status is not None:
@@ -66,8 +67,8 @@ def finish(recipe: Recipe, built: Path, target: Path) -> None:
     give(built, own)
 
 
-def _still_leads_somewhere(member: Member, built: Path, target: Path) -> bool:
-    home = os.path.realpath(target)
+def _still_leads_somewhere(member: Member, built: Path, target: Place) -> bool:
+    home = os.path.realpath(str(target))
     end = Path(os.path.normpath(Path(home, member.name).parent / member.link))
     return os.path.exists(built / end.relative_to(home) if end.is_relative_to(home) else end)
 
@@ -82,7 +83,7 @@ def loss_of(file: FileRecipe, store: Source) -> bytes | None:
     return loss_file.to_bytes(losses) if losses else None
 
 
-def publish_loss(recipe: Recipe, store: Source, built: Path, workspace: Workspace) -> Path | None:
+def publish_loss(recipe: Recipe, store: Source, built: Path, workspace: Workspace) -> Place | None:
     """Before the file itself, which must never be there without it."""
     if recipe.files[0].name or not (loss := loss_of(recipe.files[0], store)):
         return None

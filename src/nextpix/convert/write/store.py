@@ -115,8 +115,8 @@ class StoreWriter:
         self.report.bytes_resumed += sum(unit.raw_bytes for unit in earlier)
         target.begin(plan)
         for units in (earlier, by_array(results)):
-            for unit in units:
-                workspace.record(path, target.store(plan, unit))
+            for unit in target.store(plan, units):
+                workspace.record(path, unit)
                 total, stored = total + unit.digest, stored + unit.stored_bytes
                 self.watch.advance(unit.raw_bytes)
         if stored >= plan.give_up_at:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from nextpix.convert.content.nodes import Node
+    from nextpix.convert.content.nodes import Node, Source
     from nextpix.convert.content.record import Record
     from nextpix.convert.write.array_plan import ArrayPlan
     from nextpix.convert.write.chunk_job import ChunkJob, Unit
@@ -29,14 +29,17 @@ class Target(Protocol):
 
     def begin(self, plan: ArrayPlan) -> None: ...
 
-    def store(self, plan: ArrayPlan, unit: Unit) -> Unit:
-        """Write a new unit, or take over an earlier run's. The result has its receipt."""
+    def store(self, plan: ArrayPlan, units: Iterable[Unit]) -> Iterator[Unit]:
+        """Write new units, or take over an earlier run's. Each comes back with its receipt."""
 
     def abandon(self, plan: ArrayPlan) -> None:
         """Remove an array that is to be copied after all."""
 
     def finish(self) -> None:
         """Complete the target, so that it can be read back."""
+
+    def read_back(self) -> Source:
+        """As a reader will find it."""
 
     def seal(self, record: Record | None) -> Path:
         """Store the record, and set its checksum. Returns what is to get the target's name."""

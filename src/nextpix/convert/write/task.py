@@ -1,17 +1,17 @@
 """One target to write, and the ways in which that can end without the source being damaged."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.formats.format import Format
+from nextpix.convert.places import Place
 from nextpix.errors import NextpixError
 
 
 @dataclass(frozen=True)
 class Task:
     source: str
-    target: Path
+    target: Place
     format: Format | None  # None restores the file that the store was made from
     alone: bool = False  # one of a batch, where it is copied unless it can be proven whole
     must_gain: bool = False

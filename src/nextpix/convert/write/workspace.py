@@ -15,6 +15,8 @@ from typing import IO, TYPE_CHECKING, Self
 import portalocker
 
 from nextpix.convert import formats, places
+from nextpix.convert.objects import listing, writing
+from nextpix.convert.places import Place
 from nextpix.convert.verify.own_digest import AlteredStoreError
 from nextpix.convert.write.task import BetterCopiedError, UnfinishedError
 from nextpix.errors import SettingsError
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from nextpix.convert.write.chunk_job import Unit
     from nextpix.grid import Index
 
-SUFFIX = ".nextpix-partial"
+SUFFIX = listing.WORKSPACE
 
 
 class Workspace:
@@ -34,10 +36,10 @@ class Workspace:
     The journal is only a hint: a unit is reused only if its bytes still match the checksum in its receipt.
     """
 
-    def __init__(self, target: Path, conversion: str = "") -> None:
+    def __init__(self, target: Place, conversion: str = "", folder: Path | None = None) -> None:
         """What an earlier run left is kept if it was the same `conversion`, of the same source."""
         self.target = target
-        self.folder = places.with_suffix_added(target, SUFFIX)
+        self.folder = folder or Path(str(places.with_suffix_added(target, SUFFIX)))
         self.earlier: dict[str, dict[Index, Unit]] = {}
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # so that nobody else sees what is built
         with contextlib.ExitStack() as on_failure:
@@ -92,16 +94,24 @@ class Workspace:
 
     def record(self, path: str, unit: Unit) -> None:
         line = [path, unit.index, unit.digest, unit.raw_bytes, unit.stored_bytes, unit.receipt]
-        self._journal.write(json.dumps(line).encode() + b"\n")
         self.is_worth_keeping = True
+        self.note(json.dumps(line).encode() + b"\n")
+
+    def note(self, line: bytes) -> None:
+        self._journal.write(line)
+
+    def size_with(self, built: Path) -> int:
+        """Of the whole target."""
+        return places.size_of(str(built))
 
     def publish(self, built: Path, overwrite: bool) -> None:
-        if os.path.lexists(self.target) and not overwrite:
+        if places.lexists(self.target) and not overwrite:
             raise UnfinishedError(f"{self.target} has appeared meanwhile; --overwrite replaces it")
         self.place(built, self.target)
         self.discard()
 
-    def place(self, built: Path, target: Path) -> None:
+    def place(self, built: Path, target: Place) -> None:
+        assert isinstance(target, Path)
         flush(built)
         if os.path.lexists(target) and (built.is_dir() or target.is_dir()):
             remove(self.folder / "replaced")  # only a file can replace a file in one step
@@ -116,24 +126,44 @@ class Workspace:
         self._journal.close()
         remove(self.folder)
 
+    def discard_any(self) -> None:
+        """Also what another run has left."""
+        self.discard()
 
-def discard_unfinished(target: Path) -> None:
-    if places.with_suffix_added(target, SUFFIX).exists():
-        Workspace(target).discard()
+
+def workspace_for(target: Place, conversion: str = "") -> Workspace:
+    from nextpix.convert.write.object_workspace import ObjectWorkspace  # which builds on this module
+
+    return Workspace(target, conversion) if isinstance(target, Path) else ObjectWorkspace(target, conversion)
 
 
-def refuse_existing(target: Path, overwrite: bool) -> None:
-    if not os.path.lexists(target):
+def has_workspace(target: Place) -> bool:
+    if isinstance(target, Path):
+        return places.with_suffix_added(target, SUFFIX).exists()
+    return listing.has_workspace(str(target))
+
+
+def discard_unfinished(target: Place) -> None:
+    if has_workspace(target):
+        with workspace_for(target) as workspace:
+            workspace.discard_any()
+
+
+def refuse_existing(target: Place, overwrite: bool) -> None:
+    if not places.lexists(target):
         return
     if not overwrite:
         raise SettingsError(f"{target} exists; --overwrite replaces it")
-    is_full_folder = target.is_dir() and not target.is_symlink() and any(target.iterdir())
+    is_full_folder = target.is_dir() and not target.is_symlink() and places.names_in(target)
     if is_full_folder and formats.ZARR not in (formats.detect(str(target)), formats.by_suffix(target)):
         raise SettingsError(f"{target} is a folder and not a zarr store, so it is not replaced")
 
 
-def remove(path: Path) -> None:
+def remove(path: Place) -> None:
     """Never through a symbolic link."""
+    if not isinstance(path, Path):
+        writing.remove_prefix(str(path)) if path.is_dir() else writing.delete([str(path)])
+        return
     if not path.is_dir() or path.is_symlink():
         system.allow_deleting(path)
         path.unlink(missing_ok=True)
@@ -154,7 +184,7 @@ def refuse_impossible_names(paths: Iterable[str]) -> None:
         raise SettingsError(f"{reason}; write this target on Linux")
 
 
-def _lock(journal: IO[bytes], target: Path) -> None:
+def _lock(journal: IO[bytes], target: Place) -> None:
     try:
         portalocker.lock(journal, portalocker.LOCK_EX | portalocker.LOCK_NB)
     except portalocker.AlreadyLocked:

@@ -1,11 +1,14 @@
 """Data that an HDF5 file only points to: external links and the sources of virtual datasets."""
 
 import os
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import Array, Link, Node, Source
+from nextpix.convert.formats.hdf5.remote_file import RemoteFile
+from nextpix.convert.objects import urls
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def _find(location: str, file: str, name: str) -> str | None:
 
     if places.is_url(location):
         return None
+    if places.is_object(location):
+        return _find_object(location, file, name)
     folder = os.path.dirname(os.path.abspath(location))
     nearby = os.path.basename(file) if os.path.isabs(file) else file
     for candidate in (os.path.join(folder, file), os.path.join(folder, nearby)):
@@ -58,3 +63,24 @@ def _find(location: str, file: str, name: str) -> str | None:
             except (KeyError, OSError, RuntimeError, ValueError):
                 return None
     return None
+
+
+def _find_object(location: str, file: str, name: str, links_left: int = 16) -> str | None:
+    """HDF5 cannot follow a link from an object, but will once the files are restored side by side."""
+    import h5py
+
+    candidate = urls.seen_from(location, posixpath.basename(file) if posixpath.isabs(file) else file)
+    if not links_left or not places.is_file(candidate):
+        return None
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    try:
+        with RemoteFile(candidate) as handle, h5py.File(handle, "r") as opened:
+            for end in range(1, len(parts) + 1):
+                link = opened.get("/".join(parts[:end]), getlink=True)
+                if isinstance(link, h5py.ExternalLink):
+                    return _find_object(
+                        candidate, link.filename, "/".join([link.path, *parts[end:]]), links_left - 1
+                    )
+            return candidate if opened.get(name) is not None else None
+    except (KeyError, OSError, RuntimeError, ValueError):
+        return None

@@ -31,6 +31,7 @@ from nextpix.convert.content.nodes import (
 from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions, extent, hidden
 from nextpix.convert.formats.hdf5.datasets import Datasets
 from nextpix.convert.formats.hdf5.datatypes import Type, raw, text
+from nextpix.convert.formats.hdf5.remote_file import RemoteFile
 from nextpix.errors import NextpixError
 
 _MOST_HEAP_TO_COPY = 1 << 26  # HDF5's own copy may hold all of a dataset's sequences in memory
@@ -46,9 +47,8 @@ class HDF5Source(Source):
         self.datasets = Datasets(self)
 
     def load(self) -> None:
-        handle = (
-            self.enter_context(places.open_binary(self.location)) if places.is_url(self.location) else None
-        )
+        is_remote = places.is_url(self.location) or places.is_object(self.location)
+        handle = self.enter_context(RemoteFile(self.location)) if is_remote else None
         file = self.enter_context(h5py.File(handle or self.location, "r"))
         self.file = file.id
         root = h5g.open(file.id, b"/")
@@ -85,6 +85,10 @@ class HDF5Source(Source):
     def open(self, path: str) -> Any:
         node = self.nodes[path]
         if isinstance(node, Array) and node.codec == "external":
+            if places.is_object(self.location):
+                raise NextpixError(
+                    f"{path} keeps its samples in another file, which HDF5 reads only on a disk"
+                )
             access = h5p.create(h5p.DATASET_ACCESS)
             access.set_efile_prefix(os.fsencode(os.path.dirname(os.path.abspath(self.location))))
             return h5d.open(self.file, raw(path), access)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,9 +20,10 @@ from h5py import h5d, h5f, h5p
 
 from nextpix import grid
 from nextpix.convert.content import blocks, digest
-from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, reading, show
+from nextpix.convert.content.nodes import Array, Group, Link, NamedType, Node, Source, reading, show
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
+from nextpix.convert.formats import open_source
 from nextpix.convert.formats.hdf5 import datatypes
 from nextpix.convert.formats.hdf5.datasets import corner, spaces
 from nextpix.convert.formats.hdf5.datatypes import Type, raw
@@ -219,7 +220,10 @@ class HDF5Target:
                 ).id
             self._awaiting_attributes[plan.array.path] = plan.array
 
-    def store(self, plan: ArrayPlan, unit: Unit) -> Unit:
+    def store(self, plan: ArrayPlan, units: Iterable[Unit]) -> Iterator[Unit]:
+        return (self._store(plan, unit) for unit in units)
+
+    def _store(self, plan: ArrayPlan, unit: Unit) -> Unit:
         assert self._dataset is not None
         blob = unit.blobs[unit.index] if unit.receipt is None else self._earlier_blob(unit)
         if blob is None:
@@ -256,6 +260,9 @@ class HDF5Target:
                 scales.name_axes(self._file, self._view, self._is_netcdf)
             self._objects.drop_temporary_names()
             self._close()
+
+    def read_back(self) -> Source:
+        return open_source(self.path)
 
     def seal(self, record: Record | None) -> Path:
         if record is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,7 +57,7 @@ def with_layout(location: str, rules: Sequence[str], name: str | None = None) ->
     for pattern, _, layout in (rule.rpartition("=") for rule in rules):
         is_usual = not pattern and (name is None or _USUAL_NAMES.fullmatch(own))
         if is_usual or any(fnmatchcase(one, pattern) for one in (own, name or own)):
-            is_there = places.is_url(location) or os.path.isfile(location)
+            is_there = places.is_url(location) or places.is_file(location)
             return places.with_raw_layout(location, layout) if is_there and not detect(location) else location
     return location
 

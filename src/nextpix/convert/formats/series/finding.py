@@ -97,6 +97,8 @@ def kind_of(source: FileSource, plane: Array) -> str:
 
 def _access(path: str) -> list[Any]:
     """A store has one owner, group and access control list. Its mode can be what all its files allow."""
+    if places.is_object(path):
+        return []
     about, rules = os.stat(path), b""
     try:
         rules = os.getxattr(path, "system.posix_acl_access") if hasattr(os, "getxattr") else rules
@@ -120,7 +122,7 @@ def series_among(
     free = set(others) - surveys.keys()
     for paths in _grouped(found, lambda path: (os.path.dirname(path), found[path].kind, apart(path))):
         if found[paths[0]].is_in_a_set:
-            whole = [os.path.join(os.path.dirname(paths[0]), name) for name in file_set.names_of(paths[0])]
+            whole = [places.join(os.path.dirname(paths[0]), name) for name in file_set.names_of(paths[0])]
             if set(whole) - free == set(paths):
                 free -= set(whole)
                 yield whole
@@ -179,9 +181,9 @@ def named(paths: Sequence[str], is_taken: Callable[[str], bool] = lambda _: Fals
     if len(os.fsencode(start + first + last + end)) > _LONGEST_LABEL:
         start, first, last, end = start[:16], first[-8:], last[-8:], end[-12:]
     label = f"{start}{{{first}..{last}}}{end}"
-    while is_taken(label) or os.path.lexists(os.path.join(folder, label)):
+    while is_taken(label) or places.lexists(places.join(folder, label)):
         label = "_" + label
-    return places.Series(os.path.join(folder, label), names, places.raw_layout_of(paths[0]))
+    return places.Series(places.join(folder, label), names, places.raw_layout_of(paths[0]))
 
 
 def _shared_start(names: list[str]) -> str:

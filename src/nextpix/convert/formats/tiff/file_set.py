@@ -25,7 +25,7 @@ from nextpix.errors import CorruptDataError
 
 def names_of(path: str) -> tuple[str, ...]:
     """All files of the set that this one is in, with any file of metadata last. None if it is in no set."""
-    if places.is_url(path) or formats.detect(path) is not formats.TIFF:
+    if places.is_url(path) or places.is_object(path) or formats.detect(path) is not formats.TIFF:
         return ()
     names = _described_by(*_metadata_of(path))[1]
     return names if len(names) > 1 and places.name_of(path) in names else ()

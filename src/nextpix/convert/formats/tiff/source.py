@@ -103,7 +103,7 @@ def _open_with_all_pages(source: FileSource, alone: bool, xml: str | None) -> ti
 
 
 def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
-    local = not places.is_url(source.location)
+    local = not places.is_url(source.location) and not places.is_object(source.location)
     handle = source.location if local else source.enter_context(places.open_binary(source.location))
     return source.enter_context(_TiffFile(handle, **flags))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import zipfile
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING, Any
@@ -31,7 +30,7 @@ class _Zarr(StoreFormat):
 
     def recognises_folder(self, location: str) -> bool:
         if not places.is_url(location):
-            return any(os.path.isfile(os.path.join(location, marker)) for marker in ZARR_MARKERS)
+            return any(places.is_file(places.join(location, marker)) for marker in ZARR_MARKERS)
         system, path = places.filesystem(location)
         return any(system.exists(join(path.rstrip("/"), marker)) for marker in ZARR_MARKERS)
 
@@ -57,8 +56,12 @@ class _Zarr(StoreFormat):
 
     def open_target(self, workspace: Workspace, view: View, options: Options) -> Target:
         require_zarr_3("writing zarr")
+        from nextpix.convert.formats.zarr.object_target import ObjectZarrTarget
         from nextpix.convert.formats.zarr.target import ZarrTarget
+        from nextpix.convert.write.object_workspace import ObjectWorkspace
 
+        if isinstance(workspace, ObjectWorkspace) and workspace.target.suffix.lower() != ".zip":
+            return ObjectZarrTarget(workspace, view, options)
         return ZarrTarget(workspace, view, options)
 
 

@@ -10,8 +10,8 @@ import re
 import stat
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,10 @@ from nextpix.convert.content.nodes import (
     show,
 )
 from nextpix.convert.formats.zarr import ZARR, consolidated, hidden, zip_file
+from nextpix.convert.formats.zarr.keyed_store import KeyedStore
+from nextpix.convert.objects import listing as objects
+from nextpix.convert.objects import reading as object_reading
+from nextpix.convert.objects.listing import StoredObject
 from nextpix.errors import CorruptDataError, NextpixError
 from nextpix.grid import Index, Region
 from nextpix.stores.zarr_private import sync
@@ -49,8 +53,10 @@ _CHUNK_KEY = re.compile(r"c|(?:c[./])?(\d+(?:[./]\d+)*)")
 
 
 class ZarrSource(Source):
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, sent: Mapping[str, StoredObject] | None = None) -> None:
+        """`sent` are the objects that belong to a local folder, which is then an unfinished target."""
         super().__init__(location, ZARR)
+        self._objects = dict(sent or {})
         self.sizes: dict[str, int] = {}  # of every key; empty if the store cannot be listed
         self.chunk_keys: dict[str, dict[Index, str]] = {}  # by array
         self.separators: dict[str, str] = {}  # in the keys of each array's chunks
@@ -108,6 +114,12 @@ class ZarrSource(Source):
             if listing and "http" not in system.protocol:  # a web server's index pages need not show all
                 sizes = {key: about.get("size") or 0 for key, about in places.remote_files(url).items()}
                 self.sizes = sizes if any(marker in sizes for marker in ZARR_MARKERS) else {}
+        elif places.is_object(location) and not places.is_file(location):
+            self._open_prefix(location.rstrip("/") + "/", listing)
+        elif self._objects:
+            self._open_objects(lambda key: places.open_binary(os.path.join(location, key)))
+            self.sizes |= {key: about.st_size for key, about in places.files_under(location)}
+            self.sizes = dict(sorted(self.sizes.items(), key=lambda pair: pair[0].split("/")))
         elif os.path.isdir(location):
             self.store = zarr.storage.LocalStore(location, read_only=True)
             self.open_key = lambda key: places.open_binary(os.path.join(location, key))
@@ -116,14 +128,47 @@ class ZarrSource(Source):
                     raise NextpixError(f"{os.path.join(location, key)} is not a regular file")
                 self.sizes[key] = about.st_size
         else:
-            archive = self.enter_context(zipfile.ZipFile(location))
+            archive = self.enter_context(zipfile.ZipFile(self.enter_context(places.open_binary(location))))
             self.root_in_zip = prefix = zip_file.root_in(archive)
             self.left_out += zip_file.left_over(archive, prefix)
-            self.store = self.enter_context(sync(zarr.storage.ZipStore.open(location, mode="r")))
+            self.store = self.enter_context(
+                closing(KeyedStore(archive.read, archive.open, KeyError))
+                if places.is_object(location)
+                else sync(zarr.storage.ZipStore.open(location, mode="r"))
+            )
             self.open_key = lambda key: archive.open(prefix + key)
             for member in archive.infolist():
                 if member.filename.startswith(prefix) and not member.is_dir():
                     self.sizes[member.filename[len(prefix) :]] = member.file_size
+
+    def _open_prefix(self, prefix: str, listing: bool) -> None:
+        for key, found in objects.walk(objects.folder_at(prefix)) if listing else ():
+            if isinstance(found, StoredObject) and found.is_odd:
+                raise CorruptDataError(
+                    f"its entry {found.url.removeprefix(prefix)!r} would lie outside a copy of the store"
+                )
+            self._objects |= {key: found} if isinstance(found, StoredObject) else {}
+
+        def open_unlisted(key: str) -> IO[bytes]:
+            raise FileNotFoundError(key)
+
+        self._open_objects(open_unlisted if listing else lambda key: places.open_binary(prefix + key))
+        if not listing:  # so that a chunk takes one request
+            self.store.read_key = lambda key: (object_reading.read_if_there(prefix + key) or [None])[0]
+
+    def _open_objects(self, open_other: Callable[[str], IO[bytes]]) -> None:
+        known = self._objects
+        self.sizes = {key: entry.size for key, entry in known.items()}
+        self.open_key = lambda key: object_reading.open_entry(known[key]) if key in known else open_other(key)
+
+        def read(key: str) -> bytes:
+            is_chunk = key in known and key.rpartition("/")[2] not in (*DOCUMENTS[2], *DOCUMENTS[3])
+            return object_reading.read(known[key]) if is_chunk else self.get(key)
+
+        self.store = self.enter_context(closing(KeyedStore(read, self.open_key, FileNotFoundError)))
+        object_reading.foresee(
+            one for key, one in known.items() if key.rpartition("/")[2] in (*DOCUMENTS[2], *DOCUMENTS[3])
+        )
 
     def get(self, key: str) -> bytes:
         with self.open_key(key) as file:
@@ -204,7 +249,11 @@ class ZarrSource(Source):
         dtype = np.dtype(array.dtype)
 
         def read(region: Region) -> np.ndarray:
-            return np.asarray(array[region or ...], dtype)
+            is_far = isinstance(self.store, KeyedStore) and not array.shards and 0 not in array.chunks
+            wanted = grid.overlapping(region, array.chunks) if is_far else ()
+            keys = (self.root_in_zip + join(path, self._key_of[path](index)) for index in wanted)
+            with self.store.expecting(keys) if is_far else nullcontext():
+                return np.asarray(array[region or ...], dtype)
 
         def written() -> set[Index] | None:
             complete = not self.sizes or len(stored) == math.prod(cells)

@@ -10,7 +10,7 @@ import re
 import shutil
 import uuid
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,14 @@ import zarr
 from nextpix import grid
 from nextpix.convert import places
 from nextpix.convert.content import blocks, digest
-from nextpix.convert.content.nodes import Array, Node, join
+from nextpix.convert.content.nodes import Array, Node, SideFile, Source, join
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
+from nextpix.convert.formats import open_source
 from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.zarr import hidden
 from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
+from nextpix.convert.objects import requests
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
 from nextpix.convert.write.chunk_job import ZSTD_LEVEL, ChunkJob, NextpixCoder, Unit, Zstandard
@@ -42,6 +44,7 @@ class ZarrTarget:
         refuse_impossible_names([*view.nodes, *view.side_files])
         self._view, self._options = view, options
         self._zipped = workspace.target.suffix.lower() == ".zip"
+        self._is_in_scratch = places.is_object(workspace.target)
         self._source = view.source if isinstance(view.source, ZarrSource) and not view.made else None
         # Under its own name, as in a tree, a zip file must still open at the folder that it had.
         has_own_name = self._source and places.name_of(view.location) == workspace.target.name
@@ -61,6 +64,13 @@ class ZarrTarget:
         self._file(key).parent.mkdir(parents=True, exist_ok=True)
         with open(self._file(key), "wb") as file:
             file.writelines(parts)
+
+    def _copy_files(self, files: dict[str, SideFile]) -> None:
+        each = requests.each if places.is_object(self._view.location) else map
+        list(each(lambda key: self._put(key, files[key].parts()), files))
+
+    def _after_block(self, path: str) -> None:
+        """zarr has written some chunks of this array."""
 
     def _creation(self, array: Array) -> dict[str, Any]:
         """Each array is made as the root of a store of its own, so zarr never has to parse its name."""
@@ -85,7 +95,7 @@ class ZarrTarget:
         with quietly():
             return zarr.create_array(**self._creation(array), **layout, compressors=[codec])
 
-    def prepare(self, plan: ArrayPlan) -> tuple[ChunkJob, Callable[[Unit], Unit]]:
+    def prepare(self, plan: ArrayPlan) -> tuple[ChunkJob, Callable[[Unit], Unit] | None]:
         if plan.settings is None:
             array = self._with_zstandard(plan.array, chunks=plan.chunks, shards=plan.shards)
         else:
@@ -96,7 +106,8 @@ class ZarrTarget:
         self._arrays[plan.array.path] = array
         codec = Zstandard() if plan.settings is None else NextpixCoder(plan.settings)
         job = ChunkJob(self._view.origins.get(plan.array.path, ""), chunk_grid_of(array), codec)
-        return job, functools.partial(store_unit, array)
+        # Workers cannot see the scratch folder of a zip file that goes to an object store.
+        return job, None if self._is_in_scratch else functools.partial(store_unit, array)
 
     def still_holds(self, plan: ArrayPlan, unit: Unit) -> bool:
         try:
@@ -108,8 +119,8 @@ class ZarrTarget:
         if not isinstance(node, Array):
             self._write_attributes(node, {"zarr_format": self._format})
         elif self._source is not None and self._view.same_format and node.portable:
-            for key in self._source.chunk_keys[node.path].values():
-                self._put(key, self._source.file_at(key, self._source.sizes[key]).parts())
+            keys, source = self._source.chunk_keys[node.path].values(), self._source
+            self._copy_files({key: source.file_at(key, source.sizes[key]) for key in keys})
             name = "zarr.json" if self._format == 3 else ".zarray"
             self._write_attributes(node, json.loads(self._source.get(join(node.path, name))))
         else:
@@ -134,11 +145,15 @@ class ZarrTarget:
                 piece = grid.cut(values, grid.within(region, block))
                 if blank is None or array.tiny or piece.tobytes() != blank * piece.size:
                     new[region or ...] = piece
+            self._after_block(array.path)
 
     def begin(self, plan: ArrayPlan) -> None:
         pass
 
-    def store(self, plan: ArrayPlan, unit: Unit) -> Unit:
+    def store(self, plan: ArrayPlan, units: Iterable[Unit]) -> Iterator[Unit]:
+        return (self._store(plan, unit) for unit in units)
+
+    def _store(self, plan: ArrayPlan, unit: Unit) -> Unit:
         if unit.receipt is None:
             return store_unit(self._arrays[plan.array.path], unit)
         if not _unit_file(self._arrays[plan.array.path], unit).exists():
@@ -154,19 +169,24 @@ class ZarrTarget:
         for name, _ in places.files_under(str(self.path)):
             if _HALF_WRITTEN.search(name):
                 (self.path / name).unlink()
-        for name, content in self._view.side_files.items():
-            self._put(name, content.parts())
+        self._put_side_files()
         for path in sorted(self._to_consolidate(), reverse=True):
             with quietly():
                 zarr.consolidate_metadata(zarr.storage.LocalStore(self._file(path)), zarr_format=self._format)
         if isinstance(self._view.source, FileSource):
             self._drop_indentation()
 
+    def _put_side_files(self) -> None:
+        self._copy_files(self._view.side_files)
+
     def _drop_indentation(self) -> None:
         """It is half of a file's header as JSON. zarr's own setting for it is one for the whole process."""
         for path, name in itertools.product(self._view.nodes, DOCUMENTS[self._format]):
             if (file := self._file(join(path, name))).is_file():
                 file.write_text(json.dumps(json.loads(file.read_bytes()), separators=(",", ":")))
+
+    def read_back(self) -> Source:
+        return open_source(self.path)
 
     def seal(self, record: Record | None) -> Path:
         if record is not None:

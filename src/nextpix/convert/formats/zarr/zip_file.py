@@ -4,6 +4,7 @@ import os
 import zipfile
 from collections.abc import Iterator
 
+from nextpix.convert import places
 from nextpix.convert.content.nodes import ZARR_MARKERS, Note
 
 _END = 22  # bytes in the last record of a zip file, before its comment
@@ -32,7 +33,7 @@ def left_over(archive: zipfile.ZipFile, root: str) -> Iterator[Note]:
         one.header_offset + _MOST_OF_A_HEADER + len(one.filename.encode()) + one.compress_size
         for one in members
     ]
-    with open(archive.filename or "", "rb") as file:
+    with places.open_binary(archive.filename or "") as file:
         file.seek(-_END - len(archive.comment), os.SEEK_END)
         if file.read(4) != b"PK\5\6" or any(start > end for start, end in zip(starts, ends, strict=True)):
             yield Note("", "has bytes in the zip file that belong to none of its members")
