@@ -102,6 +102,7 @@ def test_doctor_says_what_is_missing(capsys, monkeypatch):
     monkeypatch.setitem(installation._EXTRAS, "train", "an_absent_package")
     status, output = run(capsys, "doctor")
     assert status == 0 and "C compiler" in output and "pip install 'nextpix[train]'" in output
+    assert "extra: serve" in output
     assert run(capsys, "plugin-path")[0] == 1
     monkeypatch.setattr("nextpix.api.decode_chunk", lambda *_, **__: np.zeros(1))
     status, output = run(capsys, "doctor", "--json")

@@ -15,7 +15,7 @@ import numpy as np
 from nextpix.errors import NextpixError
 
 _LIBRARIES = ("numpy", "numba", "onnxruntime", "h5py", "zarr", "numcodecs")
-_EXTRAS = {"train": "torch", "cluster": "distributed", "plot": "matplotlib", "s3": "s3fs"}
+_EXTRAS = {"train": "torch", "cluster": "distributed", "plot": "matplotlib", "s3": "s3fs", "serve": "aiohttp"}
 
 
 @dataclass
