@@ -18,9 +18,9 @@ from tables import print_table
 
 from nextpix.convert import convert, verify
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from convert import buckets
-from convert.samples import hdf5_file, image
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "convert"))
+import buckets
+from samples import hdf5_file, image
 
 CHUNKS, SIDE, FILES = 512, 256, 64
 
@@ -40,13 +40,14 @@ def jobs(bucket, folder):
         bucket.upload(path, path.name)
 
     def converting(source, target, **options):
-        return lambda: convert(bucket / source, bucket / target, level="fast", jobs=2, **options)
+        return lambda: convert(bucket / source, bucket / target, level="fast", **options)
 
+    convert(folder / "a.tif", folder / "warm.zarr", level="fast", abs_error=2)  # loads the codec
     by_plane = {"chunks": (1, SIDE, SIDE)}
     return {
         "zarr to zarr": converting("a.zarr", "t.zarr", **by_plane),
-        "the same, with `--overwrite`": converting("a.zarr", "t.zarr", overwrite=True, **by_plane),
-        "`verify` of that target": lambda: verify(bucket / "t.zarr", jobs=2),
+        "lossy, with `--overwrite`": converting("a.zarr", "t.zarr", overwrite=True, abs_error=2, **by_plane),
+        "`verify` of that target": lambda: verify(bucket / "t.zarr"),
         "HDF5 to zarr": converting("a.h5", "h.zarr", **by_plane),
         "TIFF to zarr": converting("a.tif", "i.zarr", **by_plane),
         f"a series of {FILES} planes": converting("planes", "out/planes"),

@@ -15,6 +15,7 @@ from werkzeug.serving import make_server
 
 KEY_ID, SECRET = "AKIADUMMYKEYID", "dummy-secret-key"
 DROP, CUT, LOSE_ANSWER = "drop the connection", "cut the body short", "lose the answer"
+NO_BODY = "succeed, and say nothing"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Server:
             time.sleep(self.latency)
             self._under_way -= 1
             fault = self.fault(request)
+        if fault == NO_BODY:
+            start("200 OK", [])
+            yield b""
+            return
         if isinstance(fault, tuple):
             start(f"{fault[0]} Refused", [("Content-Type", "application/xml")])
             yield f"<Error><Code>{fault[1]}</Code><Message>for {KEY_ID}</Message></Error>".encode()

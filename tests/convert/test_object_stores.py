@@ -18,6 +18,7 @@ import pytest
 import tifffile
 import xarray as xr
 import zarr
+import zarr.buffer.cpu
 from convert import buckets
 from convert.samples import content_of, hdf5_file, image, netcdf_file, run
 from convert.trees import description, random_tree
@@ -30,6 +31,7 @@ from nextpix.convert.write import object_workspace
 FAST = {"level": "fast", "jobs": 2}
 STACK = image((6, 64, 64))
 ODD_NAMES = ["größe 1", "50%25 #1", "what?versionId=1", "[a]*", "a+b::c"]
+SLOW = pytest.mark.slow
 EXPIRED = (400, "ExpiredToken")  # from then on nothing reaches the store, as after a kill
 
 
@@ -47,7 +49,7 @@ def bucket(server, tmp_path, monkeypatch):
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
     new_machine(tmp_path, monkeypatch)
-    monkeypatch.setattr(requests, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr(requests, "_FIRST_WAIT", 0.0001)
     monkeypatch.setattr(object_workspace, "_SECONDS_BETWEEN_JOURNALS", -1)
     server.requests, server.fault, server.latency, server.most_at_once = [], lambda _: None, 0, 0
     return buckets.Bucket(server)
@@ -88,7 +90,9 @@ def fails_from(server, is_counted, number):
     return failed
 
 
-@pytest.mark.parametrize("options", [{"zarr_format": 2}, {"shards": (2, 64, 64), "abs_error": {"a": 4}}])
+@pytest.mark.parametrize(
+    "options", [pytest.param({"zarr_format": 2}, marks=SLOW), {"shards": (2, 64, 64), "abs_error": {"a": 4}}]
+)
 def test_a_store_gets_the_same_bytes_in_every_direction(bucket, tmp_path, options):
     source, options = group(tmp_path / "a.zarr"), FAST | options | {"chunks": (1, 64, 64)}
     (source / "notes #1.txt").write_text("a side file")
@@ -114,7 +118,7 @@ def test_a_store_gets_the_same_bytes_in_every_direction(bucket, tmp_path, option
     assert verify(bucket / "up.zarr").has_problems and verify(source, bucket / "up.zarr").has_problems
 
 
-@pytest.mark.parametrize("suffix", [".tif", ".npy", ".mrc"])
+@pytest.mark.parametrize("suffix", [".tif", *(pytest.param(one, marks=SLOW) for one in (".npy", ".mrc"))])
 def test_a_file_comes_back_byte_for_byte(bucket, tmp_path, suffix, monkeypatch):
     monkeypatch.setattr(reading, "_BLOCK_BYTES", 10_000)
     write = {".tif": tifffile.imwrite, ".npy": np.save, ".mrc": mrcfile.write}[suffix]
@@ -126,6 +130,7 @@ def test_a_file_comes_back_byte_for_byte(bucket, tmp_path, suffix, monkeypatch):
     assert bucket.get(f"back{suffix}") == source.read_bytes()
 
 
+@SLOW
 def test_hdf5_and_zip_files_as_sources_and_targets(bucket, tmp_path):
     source = netcdf_file(tmp_path / "a.nc")
     url = bucket.upload(source, "a.nc")
@@ -172,7 +177,7 @@ def test_a_prefix_becomes_an_archive_and_comes_back(bucket, tmp_path):
     assert sum(len(one.problems) for one in verify(bucket / "out").files) == 2
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize("seed", [0, 1])
 def test_an_awkward_tree_comes_back_with_its_links_and_modes(bucket, tmp_path, seed, monkeypatch):
     monkeypatch.setattr("convert.trees.STEMS", ["a", "a.tif", "A", "._a", *ODD_NAMES])
@@ -262,8 +267,8 @@ def test_an_unfinished_store_does_not_open_and_resumes_elsewhere(bucket, tmp_pat
 @pytest.mark.parametrize(
     ("zarr_format", "overwrite", "step"),
     [
-        (2, True, 7),
-        *(pytest.param(*both, 1, marks=pytest.mark.slow) for both in itertools.product((2, 3), (0, 1))),
+        (2, True, 11),
+        *(pytest.param(*both, 1, marks=SLOW) for both in itertools.product((2, 3), (0, 1))),
     ],
 )
 def test_whatever_opens_after_a_stop_at_any_write_is_whole(bucket, tmp_path, zarr_format, overwrite, step):
@@ -378,6 +383,13 @@ def test_a_failed_read_of_a_file_is_not_damage(bucket, tmp_path, monkeypatch, na
     assert os.listdir(tmp_path / "out") == [".nextpix-contents"]
 
 
+def test_an_empty_answer_is_not_an_empty_listing(bucket, tmp_path):
+    url = bucket.upload(group(tmp_path / "a.zarr"), "a.zarr")
+    turns = itertools.cycle([buckets.NO_BODY, None])
+    bucket.server.fault = lambda one: next(turns) if one.method == "LIST" else None
+    assert [array.stored_bytes for array in info(url)[0].arrays] == [STACK.nbytes] * 2
+
+
 def test_no_other_thread_collects_garbage_while_h5py_waits(bucket, tmp_path):
     with open_arrays(bucket.upload(hdf5_file(tmp_path / "a.h5", x=STACK), "a.h5")) as arrays:
         assert not gc.isenabled() and np.array_equal(arrays["x"][...], STACK)
@@ -430,6 +442,19 @@ def test_each_failure_is_one_clear_error(bucket, tmp_path, monkeypatch, capsys):
     assert not (tmp_path / "out").exists() and not bucket.listed()
 
 
+@pytest.mark.parametrize(
+    "layout", ["each", *(pytest.param(one, marks=SLOW) for one in ("master", "companion"))]
+)
+def test_an_ome_tiff_set_is_one_image(bucket, tmp_path, layout):
+    from convert.test_series import STACK, ome_set
+
+    url = bucket.upload(ome_set(tmp_path / "in", layout), "in")
+    (report,) = convert(url, bucket / "out", **FAST).files
+    store = as_zarr_reads(bucket, report.target.removeprefix(bucket / ""))
+    assert np.array_equal(store["0"], STACK[:6].reshape(2, 3, 64, 72)) and verify(url, bucket / "out").ok
+    assert restore(bucket / "out", bucket / "back").ok and bucket.contents("back") == bucket.contents("in")
+
+
 def test_files_that_link_to_each_other_verify_in_the_store(bucket, tmp_path):
     (source := tmp_path / "in").mkdir()
     hdf5_file(source / "data.h5", x=STACK)
@@ -441,7 +466,7 @@ def test_files_that_link_to_each_other_verify_in_the_store(bucket, tmp_path):
     assert not verify(bucket / "out/master.h5").ok
 
 
-@pytest.mark.slow
+@SLOW
 def test_over_a_thousand_keys_take_one_request_each_and_many_at_once(bucket, tmp_path):
     values = image((1100, 48, 48))
     zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(1, 48, 48), compressors=None)
@@ -462,7 +487,7 @@ def test_over_a_thousand_keys_take_one_request_each_and_many_at_once(bucket, tmp
     assert all((tmp_path / f"out/{number}.txt").read_text() == str(number) for number in range(1100))
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_killed_command_resumes(bucket, tmp_path, monkeypatch):
     (source := tmp_path / "in").mkdir()
     group(source / "a.zarr", planes=40)
@@ -487,7 +512,7 @@ def test_a_killed_command_resumes(bucket, tmp_path, monkeypatch):
     assert np.array_equal(as_zarr_reads(bucket, "out/a.zarr")["a"], image((40, 64, 64)))
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_cluster_needs_no_shared_disk(bucket, tmp_path, monkeypatch):
     from convert.test_cluster import LOOPBACK
     from distributed import Client, LocalCluster

@@ -27,11 +27,13 @@ _USUAL_BUFFER_BYTES = 384 << 20
 class Resources:
     jobs: int
     max_memory: int | None = None
+    is_by_default: bool = False  # the user has set neither
 
     @classmethod
     def of(cls, jobs: int | None = None, max_memory: int | str | None = None) -> Resources:
         count = allowed_cores() if jobs is None else check_lengths("jobs", jobs, 1)[0]
-        return cls(count, None if max_memory is None else parse_size(max_memory))
+        memory = None if max_memory is None else parse_size(max_memory)
+        return cls(count, memory, jobs is None and memory is None)
 
     def share(self, chunk_bytes: int) -> tuple[int, int]:
         """How many chunks to code at a time, and the bytes left for data that waits its turn."""

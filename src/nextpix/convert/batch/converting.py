@@ -56,7 +56,11 @@ def convert(
             f"--remove-sources deletes nothing in an object store, such as {kept}, where an object may be "
             "replaced between its check and its deletion; convert, verify, and then delete it yourself"
         )
-    with watching(progress) as watch, listing.pinned(given, watch.stop), _on_the_cluster(checked) as checked:
+    with (
+        watching(progress) as watch,
+        listing.pinned(given, path, watch.stop),
+        _on_the_cluster(checked) as checked,
+    ):
         if naming.is_one_target(given, text, checked.to):
             checked = checked.for_target(path.name)
             return Report.of(

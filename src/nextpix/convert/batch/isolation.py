@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Self, TypeVar
 
 from nextpix.convert.objects import requests, session
-from nextpix.convert.options import Options
+from nextpix.convert.options import Options, Resources
 from nextpix.convert.progress import Watch
 from nextpix.runtime import system
 from nextpix.runtime.threads import OrderedPool
@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 _SMALL_FILE = 32 << 20  # these have too few chunks to occupy every thread, so several are worked on at once
 _AT_ONCE_ON_A_CLUSTER = 8
 _COPIES_AT_ONCE = 16
+_WAITING_PROCESSES = 8  # with an object store, a small file takes far more waiting than coding
 
 
 def is_small(size: int | None) -> bool:
@@ -69,7 +70,10 @@ class Workers:
     ) -> Iterator[Result]:
         """The results in order. `after_crash` runs in this process, and is told what happened."""
         most = min(len(given), system.MOST_PROCESSES) if side_by_side else 1
-        count, resources = self._options.resources.divided(most)
+        resources = self._options.resources
+        if side_by_side and resources.is_by_default and session.current().is_in_use:
+            resources = Resources(max(resources.jobs, min(most, _WAITING_PROCESSES)))
+        count, resources = resources.divided(most)
         if self._is_local:
             yield from self._in_threads(function, given, side_by_side)
             return
@@ -106,9 +110,8 @@ class Workers:
         self, function: Callable[[Given, Options, Watch], Result], given: Sequence[Given]
     ) -> Iterator[Result]:
         """For small copies to or from an object store, which need no reader and mostly wait."""
-        return requests.each(
-            lambda one: _as_a_task(function, one, self._options, self._watch), given, _COPIES_AT_ONCE
-        )
+        most = max(int(min(self._options.resources.spare / (2 * _SMALL_FILE), _COPIES_AT_ONCE)), 1)
+        return requests.each(lambda one: _as_a_task(function, one, self._options, self._watch), given, most)
 
     def _in_threads(
         self, function: Callable[..., Result], given: Sequence[Any], side_by_side: bool

@@ -48,7 +48,7 @@ def restore(
         options, restoring=True, only=(only,) if isinstance(only, str) else tuple(only)
     )
     path = naming.target_path(given, text)
-    with watching(progress) as watch, listing.pinned(given, watch.stop):
+    with watching(progress) as watch, listing.pinned(given, path, watch.stop):
         chooses_files = bool(options.only) and len(given) == 1 and is_tree(given[0])
         if not chooses_files and naming.is_one_target(given, text, options.to):
             files = [

@@ -34,12 +34,15 @@ Folder: TypeAlias = "dict[str, StoredObject | Folder]"
 
 
 @contextlib.contextmanager
-def pinned(locations: Iterable[object], stop: threading.Event | None = None) -> Iterator[None]:
+def pinned(
+    locations: Iterable[object], target: object = "", stop: threading.Event | None = None
+) -> Iterator[None]:
     """Around a command. What it only reads is listed once, and is then read as it was at that time."""
     with session.afresh() as own:
         own.stop = stop or own.stop
         for url in (str(one).rstrip("/") for one in locations if is_object(one)):
             own.pinned[url] = whole(url)
+        own.is_in_use = bool(own.pinned) or is_object(target)
         yield
 
 

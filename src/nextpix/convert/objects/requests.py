@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -25,6 +26,12 @@ _ATTEMPTS = 10
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 5.0  # seconds; each wait is twice the one before
 _PASSING = ("SlowDown", "RequestTimeout", "BadDigest", "XAmzContentSHA256Mismatch", "IncompleteBody")
 _CREDENTIALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
+# botocore accepts an answer without a body, so a listing would seem to have ended.
+_PROOFS = {
+    "list_objects_v2": "IsTruncated",
+    "copy_object": "CopyObjectResult",
+    "complete_multipart_upload": "ETag",
+}
 _MEANINGS = {
     **dict.fromkeys(_CREDENTIALS, "the store refuses the credentials"),
     "NoSuchBucket": "there is no such bucket",
@@ -84,7 +91,9 @@ def _connected(process: int, settings: str) -> Any:
     own = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 2 * AT_ONCE, "read_timeout": 60}
     own["request_checksum_calculation"] = "when_required"  # we send an MD5, which every such store knows
     given = conf.get("s3", {}).get("config_kwargs", {})
-    system = s3fs.S3FileSystem(skip_instance_cache=True, config_kwargs=own | given)
+    loop = asyncio.new_event_loop()  # that of older fsspecs does not survive a fork
+    threading.Thread(target=loop.run_forever, name="nextpix requests", daemon=True).start()
+    system = s3fs.S3FileSystem(skip_instance_cache=True, loop=loop, config_kwargs=own | given)
     system.retries = 1  # neither library repeats a request whose answer breaks off, so we do it all
     try:
         system.connect()
@@ -101,6 +110,8 @@ async def _with_retries(
     while True:
         try:
             answer = await system._call_s3(method, **arguments)  # in fsspec, the underscore means async
+            if method in _PROOFS and _PROOFS[method] not in answer:
+                raise EOFError
             if "Body" in answer:
                 with contextlib.closing(answer["Body"]) as body:
                     answer["Body"] = await body.read()

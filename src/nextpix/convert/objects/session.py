@@ -24,6 +24,7 @@ class StoreSession:
     pinned: dict[str, Any] = field(default_factory=dict)  # by URL, what the command only reads
     recent: dict[Any, Any] = field(default_factory=dict)  # other answers, until anything is written
     outages: list[StoreError] = field(default_factory=list)
+    is_in_use: bool = False  # a source or the target is in an object store
     stop: threading.Event = field(default_factory=threading.Event)
 
     def check(self) -> None:

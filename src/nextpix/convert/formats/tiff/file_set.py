@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import html
+import io
 import os
 import re
 from collections import defaultdict
@@ -25,7 +26,7 @@ from nextpix.errors import CorruptDataError
 
 def names_of(path: str) -> tuple[str, ...]:
     """All files of the set that this one is in, with any file of metadata last. None if it is in no set."""
-    if places.is_url(path) or places.is_object(path) or formats.detect(path) is not formats.TIFF:
+    if places.is_url(path) or formats.detect(path) is not formats.TIFF:
         return ()
     names = _described_by(*_metadata_of(path))[1]
     return names if len(names) > 1 and places.name_of(path) in names else ()
@@ -36,17 +37,17 @@ def _metadata_of(path: str) -> tuple[str, object]:
     if found := re.search(
         r"<(?:\w+:)?BinaryOnly\b[^>]*\bMetadataFile=([\"'])(.*?)\1", _xml_in(path, places.stamp_of(path))
     ):
-        other = os.path.join(os.path.dirname(path), html.unescape(found[2]))
-        path = other if os.path.isfile(other) else path
+        other = places.join(os.path.dirname(path), html.unescape(found[2]))
+        path = other if places.is_file(other) else path
     return path, places.stamp_of(path)
 
 
 @functools.lru_cache(maxsize=2)  # every file of a large set leads to the same long text
 def _xml_in(path: str, stamp: object) -> str:
     if formats.detect(path) is not formats.TIFF:
-        with open(path, encoding="utf-8-sig", errors="replace") as text:
+        with io.TextIOWrapper(places.open_binary(path), "utf-8-sig", "replace") as text:
             return text.read() if "<" in text.readline(1) and not text.seek(0) else ""
-    with tifffile.TiffFile(path) as file:
+    with places.open_binary(path) as handle, tifffile.TiffFile(handle) as file:
         return file.ome_metadata or ""
 
 
@@ -83,7 +84,7 @@ def load(series: FileSource) -> dict[str, Callable[[], AbstractContextManager[Pl
         if (file := files.get(places.name_of(path))) is None:
             yield Placement()
             return
-        with reopened(file.filehandle), open(path, "rb") as handle:
+        with reopened(file.filehandle), places.open_binary(path) as handle:
             yield placement.place(file, handle, [_part(*pair, file) for pair in numbers[file].items()])
 
     return {places.name_of(path): functools.partial(placed, path) for path in paths}

@@ -11,6 +11,7 @@ import re
 import threading
 from collections.abc import Iterator
 from typing import Any
+from xml.etree import ElementTree
 
 import tifffile
 
@@ -20,6 +21,7 @@ from nextpix.convert.content.nodes import Note, Source, join
 from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.tiff import attributes, placement
 from nextpix.convert.formats.tiff.segments import SeriesReader
+from nextpix.convert.objects import urls
 from nextpix.errors import CorruptDataError
 
 ONLY_THIS_FILE = "but restores only to this one file"
@@ -111,6 +113,28 @@ def _open(source: Source, **flags: Any) -> tifffile.TiffFile:
 class _FilesOfASet(dict[Any, tifffile.TiffFile]):
     """Each may repeat the whole OME-XML. Its end is enough for tifffile to know it as that."""
 
+    def __init__(self, files: dict[Any, tifffile.TiffFile], first: tifffile.TiffFile) -> None:
+        super().__init__(files)
+        self._first = first
+
+    @functools.cached_property
+    def _names(self) -> dict[str, str]:
+        uuids = (
+            one
+            for one in ElementTree.fromstring(self._first.ome_metadata or "").iter()
+            if one.tag.endswith("UUID")
+        )
+        return {one.text or "": one.get("FileName", "") for one in uuids}
+
+    def __contains__(self, uuid: object) -> bool:
+        """tifffile asks this before it opens a file, which it can do only on a disk."""
+        own = self._first.filehandle
+        if not super().__contains__(uuid) and places.is_object(own.dirname) and self._first.is_ome:
+            url = urls.seen_from(places.join(own.dirname, own.name), self._names.get(str(uuid), ""))
+            if places.is_file(url):
+                self[uuid] = tifffile.TiffFile(places.open_binary(url))
+        return super().__contains__(uuid)
+
     def __setitem__(self, uuid: Any, file: tifffile.TiffFile) -> None:
         page = file.pages.first
         if not isinstance(file, _TiffFile) and page.is_ome:
@@ -119,10 +143,11 @@ class _FilesOfASet(dict[Any, tifffile.TiffFile]):
 
 
 class _TiffFile(tifffile.TiffFile):  # type: ignore[misc]
-    """tifffile keeps a set's files in `_files` as it opens them. Should that change, it only costs memory."""
+    """tifffile keeps a set's files in `_files` as it opens them. Should that change, it costs memory,
+    and a set in an object store is no longer joined."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, _FilesOfASet(value) if name == "_files" else value)
+        super().__setattr__(name, _FilesOfASet(value, self) if name == "_files" else value)
 
 
 def _stray_pages(file: tifffile.TiffFile) -> list[Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import zarr
+import zarr.buffer
 
 from nextpix.convert.content.nodes import Array, Note, join, reading, show
 
