@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import h5py
 import netCDF4
@@ -12,7 +13,10 @@ import zarr
 from convert.samples import image, netcdf_file
 
 import nextpix.hdf5  # noqa: F401
+from nextpix import CorruptDataError, SettingsError
 from nextpix.convert import convert, restore, verify
+from nextpix.convert.write.chunk_job import ChunkJob
+from nextpix.stores.chunk_grid import ChunkGrid
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::zarr.errors.ZarrUserWarning",
@@ -221,3 +225,37 @@ def test_what_hdf5_says_of_axes_beyond_their_names_is_kept(tmp_path):
     variables = zarr.open_group(tmp_path / "t.zarr").attrs["_nc_details"]["variables"]
     assert variables["x"] == {"scales": [["/energy", "/wavelength"], []], "labels": ["", "channel"]}
     assert variables["energy"] == {"scale name": "Energy"}
+
+
+@pytest.mark.parametrize("store", ["small.nc", "small.zarr"])
+def test_a_lossy_classic_file_has_only_classic_types(tmp_path, store):
+    with new_file(tmp_path / "a.nc", "NETCDF4_CLASSIC", y=70) as file:
+        add(file, "t", "f4", ("y", "y"), image((70, 70), "f4") / 7)
+    convert(tmp_path / "a.nc", tmp_path / store, abs_error=2, level="fast")
+    restore(tmp_path / store, back := tmp_path / "back.nc")
+    assert verify(tmp_path / "a.nc", tmp_path / store).ok and verify(tmp_path / store, back).ok
+    for path in {back, tmp_path / store} - {tmp_path / "small.zarr"}:
+        with h5py.File(path) as file:
+            assert file["t"].attrs.get_id("nextpix_loss").dtype.kind == "S"
+        if shutil.which("ncdump"):
+            assert b"t:nextpix_loss" in subprocess.check_output(["ncdump", "-h", path])
+    with pytest.raises(SettingsError, match="allow-more-loss"):
+        convert(back, tmp_path / "again.zarr", abs_error=2)
+
+
+def test_a_value_that_leaves_its_valid_range_is_noticed(tmp_path, monkeypatch):
+    with new_file(source := tmp_path / "a.nc", y=70) as file:
+        ice = np.random.default_rng(0).uniform(60, 120, (70, 70)).clip(0, 99.9).astype("f4")
+        add(file, "ice", "f4", ("y", "y"), ice, valid_range=np.float32([0, 99.9]))
+    lossy = {"abs_error": {"ice": 2}, "level": "fast"}
+    convert(source, tmp_path / "good.zarr", **lossy)
+    assert verify(source, tmp_path / "good.zarr").ok
+    with monkeypatch.context() as faulty:  # an encoder that forgets the range
+        encode = ChunkGrid.encode
+        faulty.setattr(ChunkGrid, "encode", lambda *a: encode(*a[:2], replace(a[2], valid_range=None)))
+        with pytest.raises(CorruptDataError, match="valid range"):
+            convert(source, tmp_path / "refused.zarr", **lossy)
+        faulty.setattr(ChunkJob, "_fault", lambda *_: None)
+        convert(source, tmp_path / "bad.zarr", **lossy)
+    assert zarr.open_array(tmp_path / "bad.zarr/ice")[...].max() > ice.max()
+    assert "valid range" in verify(source, tmp_path / "bad.zarr").files[0].problems[0].text

@@ -21,7 +21,7 @@ from nextpix.convert.formats.zarr import ome
 from nextpix.convert.options import Options
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
-from nextpix.stores.conventions import Variable, no_data_values, packing
+from nextpix.stores.conventions import Variable, keeping_meaning, no_data_values, packing
 from nextpix.stores.images import candidate_images
 from nextpix.stores.loss import Step, loss_steps, summed_loss
 
@@ -53,6 +53,12 @@ def with_units(array: Array) -> dict[str, Any]:
 
 def scale_of(array: Array) -> float:
     return abs(packing(with_units(array))[0]) if array.attrs else 1.0
+
+
+def valid_range_of(array: Array) -> tuple[float | None, float | None] | None:
+    """In stored units."""
+    variable = Variable(array.path, array.shape, array.dtype, with_units(array))
+    return keeping_meaning(Settings.of(abs_error=1), variable).valid_range
 
 
 def no_data(array: Array) -> list[Any]:

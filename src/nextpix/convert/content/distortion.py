@@ -20,6 +20,7 @@ class Distortion:
     """Over the ordinary samples: those that are finite and not no-data. Complex parts count separately."""
 
     noise: Noise | None = None
+    valid_range: tuple[float | None, float | None] | None = None
     count: int = 0
     largest: float = 0.0
     largest_relative: float = 0.0
@@ -28,6 +29,7 @@ class Distortion:
     lowest: float = math.inf
     highest: float = -math.inf
     specials_changed: int = 0  # samples that were, or have become, NaN, infinite or no-data
+    validity_changed: int = 0  # samples that have left the valid range, or entered it
 
     @property
     def mse(self) -> float:
@@ -59,6 +61,8 @@ class Distortion:
             moved = np.maximum(original, result).astype(np.uint64) - np.minimum(original, result).astype(
                 np.uint64
             )
+        if self.valid_range:
+            self.validity_changed += int(np.sum(self._is_valid(original) != self._is_valid(result)))
         self.count += original.size
         self.lowest, self.highest = (
             min(self.lowest, original.min().item()),
@@ -74,10 +78,19 @@ class Distortion:
                 sigmas = np.fmax.reduce(moved / self.noise.sigma(original))
                 self.most_sigmas = max(self.most_sigmas, float(sigmas))
 
+    def _is_valid(self, values: np.ndarray) -> np.ndarray:
+        low, high = self.valid_range or (None, None)
+        # As float64, so that an end is not rounded to the samples' type.
+        return (values >= np.float64(-math.inf if low is None else low)) & (
+            values <= np.float64(math.inf if high is None else high)
+        )
+
     def breach(self, bound: Step, scale: float = 1.0) -> str | None:
         """What is wrong, if anything. `scale` turns stored units into those of the bound."""
         if self.specials_changed:
             return f"{self.specials_changed} NaN, infinite or no-data values have changed"
+        if self.validity_changed:
+            return f"{self.validity_changed} values have crossed an end of the valid range"
         measured = {
             "abs_error": self.largest if scale == 1 else self.largest * scale,
             "rel_error": self.largest_relative,

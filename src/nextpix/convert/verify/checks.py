@@ -48,6 +48,7 @@ def against_source(
     result.notes += view.notes
     result.unverified += view.left_out
     entries = stored.objects if (stored := record.read(target)) else {}
+    keeps_ranges = bool(stored and stored.origin)  # release 0.1.0 promised nothing about them
     watch.total = sum(map(blocks.written_bytes, target.arrays))
     for array in view.arrays:
         other = target.nodes.get(array.path)
@@ -63,7 +64,7 @@ def against_source(
                     else "differs"
                 )
             else:
-                _compare(array, other, entries.get(array.path), check, resources, watch, sheet)
+                _compare(array, other, entries.get(array.path), keeps_ranges, check, resources, watch, sheet)
 
 
 def _match_lone_arrays(view: View, target: Source) -> None:
@@ -79,6 +80,7 @@ def _compare(
     array: Array,
     other: Array,
     entry: str | None,
+    keeps_ranges: bool,
     check: ArrayCheck,
     resources: Resources,
     watch: Watch,
@@ -90,7 +92,8 @@ def _compare(
         raise CorruptDataError(f"lacks the source's record of loss, {lossy.describe(summed_loss(before))}")
     allowed = summed_loss(after[len(before) :] if after[: len(before)] == before else after)
     cell = digest.cell_of(entry, other) if entry else digest.usual_cell(other)
-    distortion = Distortion(allowed.get("noise")) if allowed and array.numeric else None
+    valid_range = lossy.valid_range_of(array) if allowed and array.numeric and keeps_ranges else None
+    distortion = Distortion(allowed.get("noise"), valid_range) if allowed and array.numeric else None
     comparison = compare_values(array, other, cell, resources, watch, distortion)
     if not comparison.identical and comparison.distortion is None and array.numeric:
         comparison = compare_values(array, other, cell, resources, Watch(stop=watch.stop), Distortion())

@@ -18,6 +18,7 @@ from nextpix.convert.formats.hdf5.datatypes import Type, raw
 from nextpix.convert.formats.hdf5.source import HDF5Source
 from nextpix.format.models import Model, to_onnx
 from nextpix.grid import Shape
+from nextpix.stores.loss import LOSS_ATTRIBUTE
 
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 
@@ -26,6 +27,7 @@ class Objects:
     def __init__(self, view: View) -> None:
         self.view = view
         self.source = view.source if isinstance(view.source, HDF5Source) else None
+        self._is_classic = "_nc3_strict" in view.nodes[""].attrs
         self.file: h5py.h5f.FileID
         self._utf8 = h5p.create(h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
@@ -143,7 +145,9 @@ class Objects:
             if kind is not None and (kind.has_references or value is original.attrs[name]):
                 self._copy_attribute(h5a.open(old, raw(name)), new, name, kind, value)
             else:
-                h5py.AttributeManager(h5py.HLObject(new))[name] = value
+                # netCDF's classic model has only characters, and ncdump stops at a string.
+                as_characters = name == LOSS_ATTRIBUTE and isinstance(value, str) and self._is_classic
+                h5py.AttributeManager(h5py.HLObject(new))[name] = np.bytes_(value) if as_characters else value
         if comment := original.traits.get("comment"):
             h5o.set_comment(new, comment)
 
