@@ -5,12 +5,14 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import tifffile
 from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
 
 from nextpix.cli import terminal
 from nextpix.convert import convert, estimate
 from nextpix.convert.content.blocks import block_shape
 from nextpix.convert.estimate import trial
+from nextpix.convert.write import one
 from nextpix.convert.write.chunk_job import NextpixCoder
 
 
@@ -132,3 +134,56 @@ def test_loading_a_kernel_is_not_part_of_the_predicted_time(tmp_path, monkeypatc
     monkeypatch.setattr(trial.time, "thread_time", lambda: now[0])
     np.savez(tmp_path / "a.npz", *(image((64, 64)) + k for k in range(3)))
     assert all(0 < level.seconds < 30 for level in estimate(tmp_path / "a.npz").levels.values())
+
+
+def small_files(folder):
+    folder.mkdir()
+    for number in range(5):
+        tifffile.imwrite(folder / f"p{number}.tif", image((64, 64), seed=number))
+    hdf5_file(folder / "a.h5", x=image((128, 128)))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--no-series --max-memory 2GB", "--exact", "--exclude p*.tif", "--to zarr --shards --zarr-format 3"],
+)
+def test_estimate_follows_the_flags_of_convert(tmp_path, capsys, flags):
+    words = [*sorted(small_files(tmp_path / "in").iterdir()), *flags.split(), "--level", "fast", "-j", "1"]
+    guess = strict_json(run(capsys, "estimate", *words, "--json")[1])["levels"]["fast"]["bytes"]
+    assert run(capsys, "convert", *words, tmp_path / "out")[0] == 0
+    size = sum(path.stat().st_size for path in (tmp_path / "out").rglob("*") if path.is_file())
+    assert guess == pytest.approx(size, rel=0.04)
+
+
+def test_estimate_says_that_it_takes_no_target(tmp_path, capsys):
+    status, output = run(capsys, "estimate", small_files(tmp_path / "in"), tmp_path / "out")
+    assert status == 1 and "takes no target" in output
+
+
+def test_the_time_counts_each_file_and_no_idle_thread(tmp_path, monkeypatch):
+    """By a made-up clock, writing a file takes an hour."""
+    now, write = [0.0], one.write
+
+    def slow(*arguments):
+        now[0] += 3600
+        return write(*arguments)
+
+    monkeypatch.setattr(one, "write", slow)
+    monkeypatch.setattr(trial.time, "process_time", lambda: now[0])
+    monkeypatch.setattr(sys.modules[estimate.__module__], "_MOST_FILES", 2)
+    tree = small_files(tmp_path / "in")
+    (tree / "a.h5").unlink()
+    for jobs, hours in ((1, 5), (64, 1)):
+        seconds = estimate(tree, series=False, jobs=jobs).levels["fast"].seconds
+        assert seconds / 3600 == pytest.approx(hours, rel=0.01)
+
+
+def test_a_batch_ends_with_the_files_that_need_a_look(tmp_path, capsys):
+    with h5py.File(small_files(tmp_path / "in") / "link.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("gone.h5", "x")
+    flags = "--level", "fast", "--to", "hdf5", "--remove-sources"
+    output = run(capsys, "convert", tmp_path / "in", tmp_path / "out", *flags)[1]
+    assert output.count("see above") == 1 and f"source KEPT, see above: {tmp_path / 'in/link.h5'}" in output
+    lines = run(capsys, "verify", tmp_path / "out")[1].splitlines()
+    assert lines[-2] == f"NOT VERIFIED, see above: {tmp_path / 'out/link.h5'}"

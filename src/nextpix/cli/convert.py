@@ -1,11 +1,12 @@
 """`nextpix convert` and `nextpix restore`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from nextpix.cli import arguments, terminal
+from nextpix.cli.conversion_options import with_conversion_options
 from nextpix.cli.terminal import say, size
 
 if TYPE_CHECKING:
@@ -16,51 +17,19 @@ Target = Annotated[
     str, Argument(help="A name that ends in .h5, .nc, .zarr or the like, or a folder; or an s3:// URL.")
 ]
 
-_MOST_ROWS = 40  # beyond this, copied arrays are only named
+_MOST_ROWS = 40  # beyond this, and in a batch, copied arrays are only named
 
 
+@with_conversion_options
 def convert(
     sources: Sources,
     target: Target,
-    level: arguments.Level = "default",
-    model: arguments.Model = None,
-    abs_error: arguments.AbsError = None,
-    rel_error: arguments.RelError = None,
-    noise_error: arguments.NoiseError = None,
-    noise: arguments.Noise = None,
-    bounds: arguments.Bounds = None,
-    rms_error: arguments.RmsError = None,
-    psnr: arguments.Psnr = None,
-    bottleneck: arguments.Bottleneck = None,
-    keep: arguments.Keep = None,
-    allow_more_loss: arguments.AllowMoreLoss = False,
-    to: Annotated[
-        str | None, Option(help="hdf5, zarr or ome-zarr, where the target's name does not say.")
-    ] = None,
-    zarr_format: arguments.ZarrFormat = None,
-    access: arguments.Access = None,
-    chunks: arguments.Chunks = None,
-    shards: Annotated[
-        str | None,
-        Option(metavar="[N,N,...]", help="Pack chunks into zarr 3 shards, of this shape if given."),
-    ] = None,
-    jobs: arguments.Jobs = None,
-    max_memory: arguments.MaxMemory = None,
+    settings: dict[str, Any],
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this dask.distributed cluster.")
     ] = None,
     overwrite: arguments.Overwrite = False,
     as_is: arguments.AsIs = False,
-    exact: Annotated[
-        bool, Option("--exact", help="Convert only what comes back byte for byte; copy the rest.")
-    ] = False,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="Copy these files unconverted. Repeatable.")
-    ] = None,
-    series: Annotated[
-        bool, Option(help="Join numbered planes, a DICOM series or an OME-TIFF set into one array.")
-    ] = True,
-    raw: arguments.Raw = None,
     remove_sources: Annotated[
         bool,
         Option("--remove-sources", help="Delete each source once its target is on the disk and verified."),
@@ -80,43 +49,18 @@ def convert(
     """
     from nextpix import convert as converter
 
-    lossy = arguments.lossy_settings(
-        keep,
-        abs_error=abs_error,
-        rel_error=rel_error,
-        noise_error=noise_error,
-        noise=noise,
-        rms_error=rms_error,
-        psnr=psnr,
-        bottleneck=bottleneck,
-    )
     with terminal.progress_bars() as progress:
         report = converter.convert(
             sources,
             target,
-            level=level,
-            model=model,
-            allow_more_loss=allow_more_loss,
-            to=to,
-            zarr_format=zarr_format,
-            access=access,
-            chunks=arguments.chunks(chunks),
-            shards=True if shards == "auto" else arguments.lengths("--shards", shards),
-            jobs=jobs,
-            max_memory=max_memory,
             scheduler=scheduler,
             overwrite=overwrite,
             as_is=as_is,
-            exact=exact,
-            exclude=exclude,
-            raw=raw,
-            series=series,
             remove_sources=remove_sources,
             allow_loss=allow_loss,
             dry_run=dry_run,
             progress=progress,
-            bounds=bounds,
-            **lossy,
+            **settings,
         )
     _finish(report, json)
 
@@ -170,7 +114,11 @@ def _finish(report: "Report", json: bool) -> None:
         terminal.print_json(report)
     else:
         for file in report.files:
-            _print_file(file)
+            _print_file(file, 0 if len(report.files) > 1 else _MOST_ROWS)
+        if len(report.files) > 1:  # since a long report would bury them
+            terminal.recap("NOT KEPT", (file.source for file in report.files if file.left_out))
+            terminal.recap("DIFFERS", (file.source for file in report.files if file.differences))
+            terminal.recap("source KEPT", (file.source for file in report.files if file.source_kept))
         _print_total(report)
     for file in report.files:
         if file.status == "failed":
@@ -179,11 +127,11 @@ def _finish(report: "Report", json: bool) -> None:
         raise typer.Exit(1 if any(file.status == "failed" for file in report.files) else 3)
 
 
-def _print_file(file: "FileReport") -> None:
+def _print_file(file: "FileReport", most_rows: int) -> None:
     said = dict.fromkeys(word for word in (file.status, file.verdict) if word not in (None, "converted"))
     why = f" ({file.reason})" if file.reason else f" ({len(file.members)} files)" if file.members else ""
     say(f"{file.source} -> {file.target}" + f": {', '.join(map(str, said))}" * bool(said) + why)
-    is_long = len(file.arrays) > _MOST_ROWS
+    is_long = len(file.arrays) > most_rows
     listed = [
         array
         for array in file.arrays

@@ -1,55 +1,24 @@
 """`nextpix estimate`."""
 
+from typing import Any
+
 from nextpix.cli import arguments, terminal
+from nextpix.cli.conversion_options import with_conversion_options
 from nextpix.cli.convert import Sources
 from nextpix.cli.terminal import say, size
 
 _MOST_ROWS = 20
 
 
-def estimate(
-    sources: Sources,
-    model: arguments.Model = None,
-    abs_error: arguments.AbsError = None,
-    rel_error: arguments.RelError = None,
-    noise_error: arguments.NoiseError = None,
-    noise: arguments.Noise = None,
-    bounds: arguments.Bounds = None,
-    rms_error: arguments.RmsError = None,
-    psnr: arguments.Psnr = None,
-    bottleneck: arguments.Bottleneck = None,
-    keep: arguments.Keep = None,
-    access: arguments.Access = None,
-    chunks: arguments.Chunks = None,
-    raw: arguments.Raw = None,
-    jobs: arguments.Jobs = None,
-    json: arguments.Json = False,
-) -> None:
-    """Predict the size, the time and the cost of one read at each level."""
+@with_conversion_options
+def estimate(sources: Sources, settings: dict[str, Any], json: arguments.Json = False) -> None:
+    """Predict the size, the time and the cost of one read at each level.
+
+    It takes the settings of convert, but no target, and always shows every level.
+    """
     from nextpix import convert as converter
 
-    lossy = arguments.lossy_settings(
-        keep,
-        abs_error=abs_error,
-        rel_error=rel_error,
-        noise_error=noise_error,
-        noise=noise,
-        rms_error=rms_error,
-        psnr=psnr,
-        bottleneck=bottleneck,
-    )
-    chunk_shape = arguments.chunks(chunks)
-    result = converter.estimate(
-        sources,
-        model=model,
-        access=access,
-        chunks=chunk_shape,
-        raw=raw,
-        jobs=jobs,
-        allow_more_loss=True,
-        bounds=bounds,
-        **lossy,
-    )
+    result = converter.estimate(sources, **settings | {"allow_more_loss": True})
     if json:
         terminal.print_json(result)
         return
@@ -70,9 +39,9 @@ def estimate(
         ),
         right=(5, 6, 7, 8),
     )
-    terminal.notes("left out", result.notes)
+    terminal.notes("copied as it is", result.notes)
     sampled = f", from a sample of {result.files_sampled}" if result.files_sampled < result.files else ""
-    say(f"In all ({result.files} files{sampled}):" if result.files > 1 else "In all:")
+    say(f"In all ({result.files} files or series to convert{sampled}):" if result.files > 1 else "In all:")
     rows = [
         (
             name,

@@ -53,6 +53,11 @@ def notes(kind: str, found: Iterable[Any], error: bool = False) -> None:
         say(f"  {kind}: {', '.join(paths)}: {text}", error)
 
 
+def recap(kind: str, names: Iterable[str]) -> None:
+    for name in names:
+        say(f"{kind}, see above: {name}")
+
+
 def verdict(file: Any) -> str:
     return (f": {file.verdict}" if file.verdict else "") + (f" ({file.reason})" if file.reason else "")
 

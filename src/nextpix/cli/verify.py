@@ -48,6 +48,9 @@ def verify(
     else:
         for file in result.files:
             _print_file(file)
+        if len(result.files) > 1:  # since a long report would bury them
+            terminal.recap("NOT VERIFIED", (file.target for file in result.files if file.unverified))
+            terminal.recap("PROBLEM", (file.target for file in result.files if file.problems))
         if result.ok:
             is_lossy = any(array.loss for file in result.files for array in file.arrays)
             say("Verified" + (", with the loss shown above." if is_lossy else "."))

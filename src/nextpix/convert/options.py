@@ -170,6 +170,11 @@ class Options:
     def sets_layout(self) -> bool:
         return bool(self.chunks or self.shards or self.access)
 
+    @property
+    def must_gain(self) -> bool:
+        """Whether a file of a batch is copied if it would grow."""
+        return not (self.to or self.zarr_format or self.shards)
+
     def describe(self) -> str:
         """All that decides what is written."""
         shared = self.request.shared

@@ -152,8 +152,7 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
     refuse_existing(errand.root / errand.earlier[0] if errand.earlier else errand.target, options.overwrite)
     if reason is None:
         refuse_existing(errand.target, options.overwrite)
-        must_gain = not (options.to or options.zarr_format or options.shards)
-        task = Task(item.source, errand.target, errand.format, True, must_gain, item.listed_checksum)
+        task = Task(item.source, errand.target, errand.format, True, options.must_gain, item.listed_checksum)
         try:
             return one.write(task, options, watch, options.scheduler, checksum)
         except (AlteredStoreError, MissingLibraryError, OSError, StoreError, UnfinishedError):

@@ -144,7 +144,7 @@ def prove(removal: Removal, options: Options, watch: Watch) -> tuple[str | None,
     except (NextpixError, OSError) as error:
         return str(error), None
     doubts = [
-        f"it was not verified: {show(note.path)} {note.text}" for note in result.problems + result.unverified
+        f"it was not verified: {show(note.path)}: {note.text}" for note in result.problems + result.unverified
     ]
     return next(iter(doubts), None), stamp
 

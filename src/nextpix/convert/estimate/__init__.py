@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,26 +14,31 @@ from typing import Any
 
 import numpy as np
 
-from nextpix.convert import formats, layouts, lossy, places
-from nextpix.convert.batch import deciding
-from nextpix.convert.batch.isolation import Workers
+from nextpix import grid
+from nextpix.convert import formats, layouts, places
+from nextpix.convert.batch import deciding, refusals
+from nextpix.convert.batch.isolation import Workers, is_small
 from nextpix.convert.batch.joining import Joining, with_its_set
 from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, locations
-from nextpix.convert.content import blocks
+from nextpix.convert.content import blocks, record
 from nextpix.convert.content.json_values import to_json
-from nextpix.convert.content.nodes import Note, Source, show
+from nextpix.convert.content.nodes import Note, reading, show
+from nextpix.convert.content.origin import Origin
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.view import View
 from nextpix.convert.estimate.other_bytes import packed_share, recipe_of_a_series
+from nextpix.convert.estimate.rehearsal import rehearse, seconds_for_a_byte, seconds_to_copy
 from nextpix.convert.estimate.trial import LevelEstimate, sampled_peak, try_levels
 from nextpix.convert.formats import open_source
-from nextpix.convert.formats.format import FileSource, StoreFormat
+from nextpix.convert.formats.format import FileSource, Format, StoreFormat
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.objects import listing
-from nextpix.convert.options import Options
+from nextpix.convert.options import Options, Resources
 from nextpix.convert.progress import Watch
+from nextpix.convert.write.account import refuse_early
 from nextpix.convert.write.array_plan import ArrayPlan, make_plans
+from nextpix.convert.write.task import Task
 from nextpix.convert.write.workspace import Workspace
 from nextpix.encoder.levels import LEVELS
 from nextpix.errors import NextpixError, SettingsError
@@ -41,6 +47,9 @@ from nextpix.runtime.threads import limit_threads
 _MOST_FILES = 24
 _MOST_ARRAYS = 48
 _MOST_TO_BUILD = 1 << 24  # bytes
+_BYTES_TO_REHEARSE, _SMALL_ENOUGH_TO_REHEARSE = 1 << 25, 1 << 22
+_SEGMENT_SAMPLES = 1 << 21
+_ENTRY_BYTES = 320  # in an archive's list, besides the names
 _INDEX_BYTES = 16  # in HDF5, for each chunk
 _NODE_BYTES = 800  # besides its attributes, in a store with a recipe
 _DIGEST_BYTES = 30  # for each object, besides its path
@@ -75,49 +84,59 @@ def estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate
         return _estimate(sources, **options)
 
 
+@dataclass
+class _Cost:
+    """Of one file or series."""
+
+    arrays: list[ArrayEstimate]
+    other_bytes: int
+    serial_seconds: float  # which more threads do not shorten
+
+
 def _estimate(sources: Location | Sequence[Location], **options: Any) -> Estimate:
-    checked = replace(Options.of(**options), roots=tuple(locations(sources)))
-    items = [item for source in locations(sources) for item in _items(source, checked)]
+    checked, started = replace(Options.of(**options), roots=tuple(locations(sources))), time.process_time()
+    items = _items(locations(sources), checked)
+    searching = time.process_time() - started
     notes = [Note(item.source, text) for item in items if (text := item.error or item.doubt)]
-    readable = [
-        item
-        for item in items
-        if not item.error and (not item.name or not deciding.reason_to_copy(item, checked))
-    ]
+    sizes = {item: places.size_of(item.source) for item in items if not item.error}
+    readable = [item for item in sizes if not item.name or not deciding.reason_to_copy(item, checked)]
     if not readable:
         raise SettingsError("found nothing to convert")
-    sizes = {item: places.size_of(item.source) for item in items if not item.error}
-    total = {
-        level: LevelEstimate(sum(sizes.values()) - sum(sizes[item] for item in readable)) for level in LEVELS
-    }
+    refusals.check_formats({_format_for(item, checked) for item in readable}, checked)
+    for_a_copy = seconds_to_copy(checked) if any(item.name for item in readable) else 0
+    small = sum(map(is_small, sizes.values()))
+    total = {level: LevelEstimate(0, searching / checked.resources.divided(small)[0]) for level in LEVELS}
+
+    def copy_of(item: Item) -> _Cost:
+        return _Cost([], sizes[item], for_a_copy + 2 * sizes[item] * seconds_for_a_byte(False))
+
+    def add(item: Item, cost: _Cost, weight: float) -> None:
+        side_by_side, each = checked.resources.divided(small if is_small(sizes[item]) else 1)
+        listed = _ENTRY_BYTES + 2 * len(item.name) if item.name else 0
+        for level, sums in total.items():
+            size = cost.other_bytes + sum(array.levels[level].bytes for array in cost.arrays)
+            size = min(size, sizes[item]) if item.name and checked.must_gain else size  # or it is copied
+            sums.bytes += round(weight * (size + listed))
+            sums.seconds += weight * _seconds(cost, level, each) / side_by_side
+
+    for item in sizes.keys() - readable:
+        add(item, copy_of(item), 1)
     weights = _sample([sizes[item] for item in readable], _MOST_FILES)
     arrays: list[ArrayEstimate] = []
-    variables = []
     for number, weight in weights.items():
         item = readable[number]
         share = (sizes[item] + 1) / sum(sizes[readable[k]] + 1 for k in weights)
         try:
-            with open_source(item.source, bool(item.name) or not checked.series) as source, limit_threads(1):
-                if item.name and isinstance(source, FileSource) and (why := source.place().unplaced):
-                    raise SettingsError(f"it would be copied: {why}")
-                variables += lossy.variables(source, checked) if checked.is_lossy else []
-                view = _view(source, checked)
-                plans = list(make_plans(view, checked, sampled_peak)[0].values())
-                found = _estimate_arrays(source.location, plans, checked, share)
-                coded = sum(array.levels["default"].bytes for array in found)
-                rest = _other_bytes(view, plans, checked, sizes[item], coded)
+            cost = _cost(item, sizes[item], checked, share, weight)
         except (NextpixError, OSError) as error:
             if not item.name:
                 raise
             notes.append(Note(item.source, str(error)))
-            found, rest = [], sizes[item]
-        arrays += found
-        for level, sums in total.items():
-            size = rest + sum(array.levels[level].bytes for array in found)
-            sums.bytes += round(weight * (min(size, sizes[item]) if item.name else size))  # or it is copied
-            sums.seconds += weight * sum(array.levels[level].seconds for array in found)
-    if len(weights) == len(readable):
-        lossy.check_matches(variables, checked)
+            cost = copy_of(item)
+        arrays += cost.arrays
+        add(item, cost, weight)
+    if len(weights) == len(readable) and refusals.needs_a_glance(checked):
+        refusals.check_arrays((refusals.glance(item.source, checked, Watch()) for item in readable), checked)
     for level, sums in total.items():
         sums.read_seconds = (
             max(arrays, key=lambda array: array.bytes_now).levels[level].read_seconds if arrays else 0
@@ -127,24 +146,83 @@ def _estimate(sources: Location | Sequence[Location], **options: Any) -> Estimat
     )
 
 
+def _cost(item: Item, size: int, options: Options, share: float, weight: float) -> _Cost:
+    format = _format_for(item, options)
+    assert isinstance(format, StoreFormat)
+    with open_source(item.source, bool(item.name) or not options.series) as source, limit_threads(1):
+        view = layouts.view_for(source, format, format.zarr_format_for(source, options), options)
+        task = Task(item.source, Path(), format, bool(item.name), bool(item.name) and options.must_gain)
+        refuse_early(task, view, Origin.of(record.read(source)), options.exact)
+        plans = list(make_plans(view, options, sampled_peak)[0].values())
+        has_recipe = isinstance(source, FileSource)
+        arrays = _estimate_arrays(source.location, plans, share, has_recipe, options)
+        work = max(size, sum(map(blocks.written_bytes, view.arrays)), 1)
+        affordable = max(share * _BYTES_TO_REHEARSE, _SMALL_ENOUGH_TO_REHEARSE) / work
+        rehearsal = rehearse(item, format, options, affordable, weight > 2)
+        if rehearsal is None or rehearsal.part < 1:
+            coded = sum(array.levels["default"].bytes for array in arrays)
+            rest = _other_bytes(view, plans, options, size, coded)
+        else:
+            written = {array.path: array.bytes_after for array in rehearsal.report.arrays}
+            for array in arrays:
+                array.levels["fast"].bytes = written.get(array.path, array.levels["fast"].bytes)
+            rest = rehearsal.report.bytes_after - sum(array.levels["fast"].bytes for array in arrays)
+    seconds = size * seconds_for_a_byte(has_recipe)
+    if rehearsal is not None:
+        coding = sum(array.levels["fast"].seconds for array in arrays)
+        seconds = max(seconds, rehearsal.seconds / rehearsal.part - coding)
+    return _Cost(arrays, rest, seconds)
+
+
+def _seconds(cost: _Cost, level: str, resources: Resources) -> float:
+    """Threads share the chunks, and the segments of a large one."""
+    coding = sum(array.levels[level].seconds for array in cost.arrays)
+    pieces = sum(
+        max(grid.count(array.shape, array.chunks), math.prod(array.shape) // _SEGMENT_SAMPLES)
+        for array in cost.arrays
+    )
+    largest = max((math.prod(one.chunks) * np.dtype(one.dtype).itemsize for one in cost.arrays), default=0)
+    threads = min(resources.share(largest)[0], max(pieces, 1))
+    return max(cost.serial_seconds, (cost.serial_seconds + coding) / threads)
+
+
 def items_of(source: str, options: Options) -> list[Item]:
     """Its files and series. Only those of a tree have names."""
     if not is_tree(source):
         source = with_layout(source, options.raw)
         return [Item(with_its_set(source) if options.series else source, "", ItemKind.DATA)]
-    joining = Joining(Tree([source], raw=options.raw).items, None)
+    return _items_of_a_batch([source], options)
+
+
+def _items_of_a_batch(sources: list[str], options: Options) -> list[Item]:
+    joining = Joining(Tree(sources, raw=options.raw).items, None)
     joining.find(options, Workers(options, Watch(), in_this_process=True))
     return [item for item in joining.items() if item.kind is ItemKind.DATA and not item.same_as]
 
 
-def _items(source: str, options: Options) -> list[Item]:
-    """A folder of only pictures would become one store."""
-    items = items_of(source, options)
-    return (
-        [Item(source, "", ItemKind.DATA)]
-        if {item.format for item in items} - {None} == {formats.PICTURE}
-        else items
-    )
+def _items(sources: list[str], options: Options) -> list[Item]:
+    """As `convert` would take them."""
+    for source in sources:
+        if not places.is_url(source) and not places.exists(source):
+            hint = "; estimate takes no target" * (len(sources) > 1 and source == sources[-1])
+            raise SettingsError(f"{places.missing(source)}{hint}")
+    if len(sources) > len(set(map(places.name_of, sources))):  # which no one archive could hold
+        return [item for source in sources for item in _items([source], options)]
+    if len(sources) > 1 or options.exclude:
+        return _items_of_a_batch(sources, options)
+    items = items_of(sources[0], options)
+    is_one_store = {item.format for item in items} - {None} == {formats.PICTURE}  # a folder of only pictures
+    return [Item(sources[0], "", ItemKind.DATA)] if is_one_store else items
+
+
+def _format_for(item: Item, options: Options) -> Format:
+    with reading(item.source):
+        own = item.format or formats.detect(item.source)
+    if own is None:
+        raise formats.unknown_format(item.source)
+    # One source's target would be named .zarr for these.
+    is_for_zarr = not item.name and (options.shards or options.zarr_format)
+    return formats.store_for(own, options.to or ("zarr" if is_for_zarr else None))
 
 
 def _sample(sizes: list[int], most: int) -> dict[int, float]:
@@ -162,15 +240,8 @@ def _sample(sizes: list[int], most: int) -> dict[int, float]:
     return dict(sorted(weights.items()))
 
 
-def _view(source: Source, options: Options) -> View:
-    format = formats.store_for(source.format, options.to)
-    if not isinstance(format, StoreFormat):
-        raise SettingsError(f"{format.title} cannot hold nextpix data")
-    return layouts.view_for(source, format, format.zarr_format_for(source, options), options)
-
-
 def _estimate_arrays(
-    location: str, plans: list[ArrayPlan], options: Options, share: float
+    location: str, plans: list[ArrayPlan], share: float, has_recipe: bool, options: Options
 ) -> list[ArrayEstimate]:
     sizes = [blocks.written_bytes(plan.array) for plan in plans]
     chosen = _sample(sizes, max(round(_MOST_ARRAYS * share), 4))
@@ -188,7 +259,7 @@ def _estimate_arrays(
     ]
     for k in chosen:
         results[k].levels = try_levels(
-            plans[k], options, share * sizes[k] / max(sum(sizes[n] for n in chosen), 1)
+            plans[k], options, share * sizes[k] / max(sum(sizes[n] for n in chosen), 1), has_recipe
         )
     # The others shrink as the sampled ones that stand for them do.
     peers = [(chosen[k], k) for k in chosen if chosen[k] > 1] or [(1.0, k) for k in chosen]

@@ -45,11 +45,11 @@ _recent_paces = {level: deque[float](maxlen=16) for level in LEVELS}  # seconds 
 @dataclass
 class LevelEstimate:
     bytes: int = 0
-    seconds: float = 0.0  # to convert, checking included, on `jobs` cores
+    seconds: float = 0.0  # to convert, checking included: an array on one core, and a total on `jobs`
     read_seconds: float = 0.0  # to decode one chunk on one core; in a total, that of the largest array
 
 
-def try_levels(plan: ArrayPlan, options: Options, share: float) -> dict[str, LevelEstimate]:
+def try_levels(plan: ArrayPlan, options: Options, share: float, has_recipe: bool) -> dict[str, LevelEstimate]:
     """`share` is this array's part of what the whole estimate may spend."""
     array, chunk_samples = plan.array, math.prod(plan.chunks)
     samples = blocks.written_bytes(array) / array.dtype.itemsize
@@ -79,14 +79,14 @@ def try_levels(plan: ArrayPlan, options: Options, share: float) -> dict[str, Lev
     is_ours = plan.chunks == choose_chunks(array.shape, access) and not (
         options.chunks or options.keep_chunks
     )
-    for level, (coded, encoding, decoding) in measured.items():
+    for level, (coded, coding, decoding) in measured.items():
         chunks = choose_chunks(array.shape, access, level) if is_ours else plan.chunks
-        workers = options.resources.share(math.prod(chunks) * array.dtype.itemsize)[0]
-        each = (encoding + decoding) / crop_samples + reading_seconds * chunk_samples / touched
+        proving = decoding if has_recipe and plan.loss else 0  # a lossless chunk's check is its proof too
+        each = (coding + proving) / crop_samples + reading_seconds * chunk_samples / touched
         level_size = size * coded / measured["default"][0]
         levels[level] = LevelEstimate(
             round(level_size if level_size < plan.give_up_at else array.stored_bytes),
-            float(samples * each / workers),
+            float(samples * each),
             float(decoding / crop_samples * math.prod(chunks)),
         )
     return levels
@@ -96,9 +96,9 @@ def _survey(array: Array, chunks: Shape, cells: list[Index]) -> tuple[np.ndarray
     """Each cell's hardness and number of samples, and the seconds that reading a sample took."""
     hardness, sizes, seconds = [], [], 0.0
     for index in cells:
-        started = time.perf_counter()
+        started = time.process_time()
         piece = _piece(array, chunks, index)
-        seconds += time.perf_counter() - started
+        seconds += time.process_time() - started
         hardness.append(_hardness(piece))
         sizes.append(piece.size)
     return np.array(hardness), sizes, seconds / sum(sizes)
@@ -169,25 +169,43 @@ def _crop(piece: np.ndarray, samples: int) -> np.ndarray:
 
 
 def _timed(plan: ArrayPlan, level: str, crop: np.ndarray) -> tuple[int, float, float]:
-    """Bytes, and seconds of this thread's time to encode and to decode.
+    """Bytes, and seconds of this thread's time to code with its checks, and to decode alone.
 
     Any crop may be the first to need a kernel or a model. Loading those is not part of the speed, so a crop
     that was slower than usual is timed again.
     """
+    from nextpix.convert.write.chunk_job import ChunkJob
+
     codec, chunk_grid = _coder(plan, level, crop, crop.shape)
+    clocked = _Clocked(codec)
+    job = ChunkJob(plan.array.path, chunk_grid, clocked)
 
     def round_trip() -> tuple[int, float, float]:
         started = time.thread_time()
-        blob = codec.encode(crop, chunk_grid)
-        encoded = time.thread_time()
-        codec.decode(blob, chunk_grid)
-        return len(blob), encoded - started, time.thread_time() - encoded
+        (unit,) = job.code([(0,) * crop.ndim], grid.whole(crop.shape), crop)
+        return unit.stored_bytes, time.thread_time() - started, clocked.decoding
 
     result, paces = round_trip(), _recent_paces[level]
-    if not paces or sum(result[1:]) / crop.size > _SUSPICIOUSLY_SLOW * statistics.median_low(paces):
+    if not paces or result[1] / crop.size > _SUSPICIOUSLY_SLOW * statistics.median_low(paces):
         result = round_trip()
-    paces.append(sum(result[1:]) / crop.size)
+    paces.append(result[1] / crop.size)
     return result
+
+
+class _Clocked:
+    """A coder that notes the seconds of its last decoding."""
+
+    def __init__(self, codec: NextpixCoder) -> None:
+        self._codec, self.settings, self.decoding = codec, codec.settings, 0.0
+
+    def encode(self, piece: np.ndarray, chunk_grid: ChunkGrid) -> bytes:
+        return self._codec.encode(piece, chunk_grid)
+
+    def decode(self, blob: bytes, chunk_grid: ChunkGrid) -> np.ndarray:
+        started = time.thread_time()
+        values = self._codec.decode(blob, chunk_grid)
+        self.decoding = time.thread_time() - started
+        return values
 
 
 def _coder(plan: ArrayPlan, level: str, piece: np.ndarray, chunks: Shape) -> tuple[NextpixCoder, ChunkGrid]:
