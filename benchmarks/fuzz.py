@@ -1,7 +1,8 @@
 """Coverage-guided fuzzing of the parsers that nextpix has of its own, with atheris.
 
-    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz.py chunk|model|bounds|netcdf3|gatan FOLDER [-max_total_time=60]
+    NUMBA_BOUNDSCHECK=1 python benchmarks/fuzz.py TARGET FOLDER [-max_total_time=60]
 
+TARGET is chunk, model, bounds, netcdf3, gatan, record, recipe, skeleton or list.
 FOLDER is seeded with valid inputs and keeps what the fuzzer finds. Other options go to libFuzzer. Anything
 but a result or a NextpixError stops the run and is saved there.
 """
@@ -15,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import atheris
+import fuzz_archives
 import numpy as np
 from faults import chunk_modes, resealed
 
@@ -95,7 +97,13 @@ def instrument_python_functions() -> None:
 
 
 def main(scratch: Path) -> None:
-    if len(sys.argv) < 3 or sys.argv[1] not in ("chunk", "model", "bounds", *SUFFIXES):
+    if len(sys.argv) < 3 or sys.argv[1] not in (
+        "chunk",
+        "model",
+        "bounds",
+        *SUFFIXES,
+        *fuzz_archives.TARGETS,
+    ):
         sys.exit(__doc__)
     target, folder, *options = sys.argv[1:]
     if target == "chunk":
@@ -105,6 +113,8 @@ def main(scratch: Path) -> None:
         fuzz, seeds = fuzz_model, {name: models.to_onnx(models.shipped(name)) for name in INDEX}
     elif target == "bounds":
         fuzz, seeds = functools.partial(fuzz_bounds, path=scratch / "file"), {"seed": BOUNDS}
+    elif target in fuzz_archives.TARGETS:
+        fuzz, seeds = fuzz_archives.TARGETS[target](scratch)
     else:
         fuzz, seeds = (
             functools.partial(fuzz_file, path=scratch / "file"),
@@ -117,7 +127,8 @@ def main(scratch: Path) -> None:
             Path(folder, name).write_bytes(seed)
     instrument_python_functions()
     arguments = [sys.argv[0], folder, f"-artifact_prefix={folder}/", "-timeout=60", *options]
-    atheris.Setup(arguments, fuzz)
+    mutator = {"custom_mutator": fuzz_archives.mutate} if target in fuzz_archives.TARGETS else {}
+    atheris.Setup(arguments, fuzz, **mutator)
     atheris.Fuzz()
 
 

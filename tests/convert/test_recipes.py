@@ -387,6 +387,15 @@ def rewritten(store, change, new_steps=None):
 
 
 EXTENT = {"offset": 0, "array": "", "dtype": "<u2", "corner": [0, 0], "lengths": [64, 64]}
+STATUS = {"mode": 0o777, "mtime_ns": 0, "owner": 0, "group": 0}
+
+
+def with_members(*members):
+    return lambda origin, _: origin["recipe"].update(members=[one | {"status": STATUS} for one in members])
+
+
+def packed(method, **settings):
+    return [("packed", {"offset": 0, "size": 9, "method": method, "settings": settings}), ("end",), ("end",)]
 
 
 @pytest.mark.parametrize(
@@ -394,6 +403,18 @@ EXTENT = {"offset": 0, "array": "", "dtype": "<u2", "corner": [0, 0], "lengths":
     [
         (lambda origin, file: origin.update(name="../outside.npy"), None, "outside"),
         (lambda origin, file: file.update(name="../../outside.npy"), None, "outside"),
+        (lambda origin, file: file.update(name="/outside.npy"), None, "outside"),
+        (lambda origin, file: file.update(name="a\0.npy"), None, "outside"),
+        (with_members({"name": "up", "link": ".."}, {"name": "up/x"}), None, "outside"),
+        (with_members({"name": "x", "same_as": "../x"}), None, "outside"),
+        (
+            with_members({"name": "x", "link": ".."}, {"name": "y", "link": "x", "same_as": "x"}),
+            None,
+            "outside",
+        ),
+        (lambda *_: None, packed("png", rows=10**18, row_bytes=0, pixel_bytes=1), "settings"),
+        (lambda *_: None, packed("tiff-lzw", predictor=2, row_bytes=8, samples=1, dtype="O"), "settings"),
+        (lambda *_: None, packed("gzip"), "settings"),
         (lambda origin, file: file.update(size=10**18), None, "absurd"),
         (lambda origin, file: file.update(size=10**15, unpacked_size=10**15), None, "the disk has"),
         (lambda origin, file: file.update(other_size=10**15), None, "absurd"),

@@ -1,6 +1,7 @@
 """The record of a conversion: readers do not see it, copies carry it, and damage to it shows."""
 
 import io
+import json
 import shutil
 import subprocess
 import warnings
@@ -10,6 +11,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+import xxhash
 import zarr
 from convert.samples import content_of, hdf5_file, image, netcdf_file
 
@@ -81,6 +83,24 @@ def test_damage_and_newer_versions_are_told_apart(tmp_path, name):
     change(path, b"nextpix record 2", b"nextpix record 3")
     with open_source(path) as store, pytest.raises(NextpixError, match="upgrade"):
         record.read(store)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"objects": {"a": 1}},
+        {"origin": []},
+        {"attachments": [["x", "1", ""]]},
+        {"attachments": [["x", -1, ""]]},
+    ],
+)
+def test_a_sound_checksum_does_not_vouch_for_the_body(tmp_path, changes):
+    path, _ = sealed(tmp_path, "t.zarr")
+    content = {"conversion": "", "origin": {}, "attachments": [], "objects": {}, "files": {}}
+    body = json.dumps(content | changes).encode()
+    heading = f"nextpix record 2 {len(body)} {xxhash.xxh3_128_hexdigest(body)}\n"
+    next(path.rglob("nextpix-record*")).write_bytes(heading.encode() + body)
+    assert "is damaged" in verify(path).files[0].problems[0].text
 
 
 @pytest.mark.parametrize("user_block", [0, 512, 16384])

@@ -204,7 +204,15 @@ def identity(path: AnyPlace) -> Identity | None:
 def stays_below(name: str) -> bool:
     """Whether a stored name, with slashes between its parts, stays below the folder that it is put in."""
     parts = name.replace(os.sep, "/").split("/")
-    return not os.path.splitdrive(name)[0] and "\0" not in name and {"", ".", ".."}.isdisjoint(parts)
+    return not os.path.splitdrive(name)[0] and is_spellable(name) and {"", ".", ".."}.isdisjoint(parts)
+
+
+def is_spellable(path: str) -> bool:
+    """JSON can hold text that no path can."""
+    try:
+        return b"\0" not in os.fsencode(path)
+    except UnicodeEncodeError:
+        return False
 
 
 def with_suffix_added(target: SomePlace, suffix: str) -> SomePlace:

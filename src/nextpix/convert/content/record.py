@@ -16,6 +16,7 @@ import xxhash
 
 from nextpix.convert.content.digest import DIGEST_ATTRIBUTE
 from nextpix.convert.content.nodes import Note, SideFile, Source, reading
+from nextpix.convert.content.stored_json import checked
 from nextpix.errors import CorruptDataError, NextpixError
 
 _VERSION = 2  # version 1 is the attribute that release 0.1.0 wrote
@@ -46,6 +47,15 @@ class Record:
 
     def tail(self) -> Iterator[bytes]:
         return itertools.chain.from_iterable(content.parts() for content in self.attachments.values())
+
+
+@dataclass(frozen=True)
+class _Body:
+    objects: dict[str, str]
+    files: dict[str, str]
+    conversion: str
+    origin: dict[str, Any]
+    attachments: list[list[Any]]
 
 
 def read(source: Source) -> Record | None:
@@ -89,10 +99,13 @@ def _parse(stored: SideFile) -> Record:
         body = file.read(int(heading[2]))
     if xxhash.xxh3_128_hexdigest(body) != heading[3].decode():
         raise CorruptDataError(_DAMAGED)
-    content = json.loads(body)
-    record = Record(*(content[name] for name in ("objects", "files", "conversion", "origin")))
+    content = checked(_Body, json.loads(body))
+    record = Record(content.objects, content.files, content.conversion, content.origin)
     record.checksum, start = heading[3].decode(), heading.end() + len(body)
-    for name, size, checksum in content["attachments"]:
+    for listed in content.attachments:
+        if list(map(type, listed)) != [str, int, str] or listed[1] < 0:
+            raise CorruptDataError(_DAMAGED)
+        name, size, checksum = listed
         record.hashes[name] = checksum
         if start + size <= stored.size:
             record.attachments[name] = stored.part(start, size)

@@ -42,6 +42,8 @@ def are_sound(members: Sequence[Member]) -> bool:
     """Whether all of them lie in the folder, and none is reached through another that is a link."""
     links = {member.name.casefold() for member in members if member.link}
     names = [name for member in members for name in (member.name, member.same_as or member.name)]
+    if any(member.link and (member.same_as or not places.is_spellable(member.link)) for member in members):
+        return False
     return all(
         places.stays_below(name) and links.isdisjoint(one.as_posix() for one in Path(name.casefold()).parents)
         for name in names

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import lzma
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -20,12 +21,35 @@ from nextpix.convert.recipes.steps import Feed
 Parts = Iterable[bytes]
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the samples of a pixel
+_TYPES_BY_PREDICTOR = {1: ".*", 2: "[<>|]([iu]1|[iuf][248])", 3: "[<>]f[248]"}
 
 
 @dataclass(frozen=True)
 class Packing:
     unpack: Callable[[Parts, Packed], Parts]
     pack: Callable[[Parts, Packed], Parts]
+
+
+def has_sound_settings(packed: Packed, most_bytes: int) -> bool:
+    """For a stored part, which unpacks to at most so many bytes."""
+    settings = packed.settings
+
+    def within(name: str, least: int, most: int = 1 << 40) -> bool:
+        return type(settings.get(name)) is int and least <= settings[name] <= most
+
+    def matches(name: str, pattern: str) -> bool:
+        return isinstance(settings.get(name), str) and bool(re.fullmatch(pattern, settings[name]))
+
+    if packed.method == "gzip":
+        return matches("head", "([0-9a-f]{2})+")
+    if packed.method == "png":
+        is_sound = within("row_bytes", 1) and within("pixel_bytes", 1, 8)
+        return is_sound and within("rows", 1, most_bytes // settings["row_bytes"])
+    if not packed.method.startswith("tiff-"):
+        return True
+    is_sound = within("predictor", 1, 3) and within("row_bytes", 1) and within("samples", 1)
+    is_sound = is_sound and matches("dtype", _TYPES_BY_PREDICTOR[settings["predictor"]])
+    return is_sound and (packed.method != "tiff-deflate" or within("level", 0, 9))
 
 
 def _inflate(parts: Parts, window: int) -> Iterator[bytes]:

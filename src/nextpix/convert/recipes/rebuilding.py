@@ -22,7 +22,7 @@ from nextpix.convert.content.view import bytes_as_array
 from nextpix.convert.formats.netcdf.from_zarr import as_packed
 from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
-from nextpix.convert.recipes.packing import PACKINGS
+from nextpix.convert.recipes.packing import PACKINGS, has_sound_settings
 from nextpix.convert.recipes.recipe import FileRecipe, Recipe
 from nextpix.convert.recipes.samples import SampleCache
 from nextpix.convert.recipes.spans import PIECE_BYTES, Extent, Field, Packed
@@ -154,6 +154,8 @@ class _Rebuilding:
         is_sound = all(field.type in _FIELD_TYPES for field in packed.fields)
         if not is_sound or not all(0 <= place <= self._file.size for place in places):
             raise damaged("a compressed part lies outside the file")
+        if not has_sound_settings(packed, self._file.unpacked_size):
+            raise damaged(f"a compressed part has the settings {packed.settings!r:.100}")
         crc, tail, output = 0, b"", self._output
 
         def content() -> Iterator[bytes]:
@@ -172,7 +174,7 @@ class _Rebuilding:
             tail = (tail + part[-4:])[-4:]
             return output.write(part)
 
-        parts, offset = PACKINGS[packed.method].pack(content(), packed), output.tell()
+        parts, offset = _packed_anew(content(), packed), output.tell()
         if offset != self._moved(packed.offset):
             raise damaged("a compressed part is not where it says")
         if self._file.shifts:
@@ -203,6 +205,15 @@ class _Rebuilding:
                 raise NextpixError("packed anew, it outgrows its own format; restore it with --to zarr")
             output.seek(at)
             output.write(np.array(value, field.type).tobytes())
+
+
+def _packed_anew(content: Iterator[bytes], packed: Packed) -> Iterator[bytes]:
+    try:
+        yield from PACKINGS[packed.method].pack(content, packed)
+    except NextpixError:  # which may be a ValueError too
+        raise
+    except (EOFError, ValueError) as error:
+        raise damaged(f"a compressed part does not fit its settings: {error}") from error
 
 
 def _takes_turns(lane: Extent, first: Extent) -> bool:
