@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpix.encoder.draft import Judge
 from nextpix.encoder.sampling import scattered
-from nextpix.format.codes import LARGEST_TOP
+from nextpix.format.codes import GRID, LARGEST_TOP
 from nextpix.format.values.differences import HIGHEST_ORDER, MOST_AXES, Differences, real_of, strides_of
 from nextpix.format.values.scales import Bits, Scale
 from nextpix.grid import Shape
@@ -20,6 +20,7 @@ _MOST_TAPS = 1 << 11  # of the other axes together, which bounds the search
 _LEAST_GAIN = 1.5  # bits, over all axes
 _WEIGHTS = (0, 0, 1), (0, 0, -6), (1, 1, 15), (-1, -2, -20), (0, 1, 15), (0, 0, -6), (0, 0, 1)
 _PREDICTED_BITS = LARGEST_TOP.bit_length() - 1
+_FORESEEN_BITS = 17  # of those, at best, since its sums are in single precision
 # Row `n` takes the difference of order `n`, from a sample and those before it.
 _BINOMIALS = np.array(
     [[(-1) ** k * math.comb(n, k) for k in range(HIGHEST_ORDER + 1)] for n in range(HIGHEST_ORDER + 1)], float
@@ -32,6 +33,8 @@ def number_by_differences(
     """All the numbering's bytes. `keys` hold an array of shape `lengths`, and perhaps some padding."""
     lengths = lengths[-MOST_AXES:]
     mantissa = scale.per_binade.bit_length() - 1 if isinstance(scale, Bits) and scale.per_binade else 0
+    if scale.code == GRID and scale.dtype.itemsize == 8:
+        keys = keys.astype(np.int64, copy=False)
     if not is_smooth(keys, mantissa, lengths):
         return None
     prices = _OrderPrices(read_only(keys), gaps, lengths, strides_of(lengths), mantissa)
@@ -40,8 +43,8 @@ def number_by_differences(
     for axis in [*range(len(lengths) - 1, -1, -1)] * (2 if len(lengths) > 1 else 1):
         bits = prices.bits_by_order(orders, axis)
         orders[axis] = int((bits + 0.02 * np.arange(len(bits))).argmin())
-    # A predictor fits its weights, but sees only the leading bits.
-    usual = max(low - 2, prices.bits_by_order([0] * len(lengths), 0)[0] - _PREDICTED_BITS)
+    # A predictor fits its weights, but foresees only the leading bits.
+    usual = max(low - 2, prices.bits_by_order([0] * len(lengths), 0)[0] - _FORESEEN_BITS)
     if not judge.decide("differences", (usual - bits.min() - 1) / 2):
         return None
     return Differences(lengths, tuple(orders), mantissa).encode(keys, gaps)

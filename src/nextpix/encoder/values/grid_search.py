@@ -14,6 +14,14 @@ _PLANE_SAMPLE = 2048
 _FEWEST_DISTINCT = 24  # a table of fewer is as cheap as a grid
 _SMALLEST_PLANE = 400
 _LARGEST_KEY = 1 << 26
+_LARGEST_DECIMAL, _MOST_DECIMALS = 1 << 46, 22  # larger keys save less than their corrections cost
+
+
+class _Decimals(Grid):
+    """Too fine for the usual keys of 32 bits."""
+
+    def nearest(self, values: np.ndarray, gaps: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        return nearest_on(self.lines, values, np.int64)[:2]
 
 
 def find_grid(
@@ -21,7 +29,7 @@ def find_grid(
 ) -> Grid | None:
     """`distinct` are the sorted values of a sample. GRIB files, for one, pack each plane on its own grid."""
     line = _fit_line(distinct, bits)
-    common = Grid(bits, np.array([line])) if line else None
+    common = Grid(bits, np.array([line])) if line else _find_decimals(distinct, bits)
     if not each_plane or len(values) == 1 or values[0].size < _SMALLEST_PLANE:
         return common
 
@@ -36,6 +44,23 @@ def find_grid(
         return common
     lines = [fit_plane(index) or line or _finest_line(plane, bits) for index, plane in enumerate(values)]
     return Grid(bits, np.array(lines))
+
+
+def _find_decimals(distinct: np.ndarray, bits: Bits) -> Grid | None:
+    """Doubles that were rounded or printed to so many places that a sample shows no single step."""
+    if bits.dtype.itemsize < 8 or bits.zeros or len(distinct) < _FEWEST_DISTINCT:
+        return None
+    size = max(-distinct.item(0), distinct.item(-1))
+    most = min(math.floor(math.log10(_LARGEST_DECIMAL) - math.log10(size)), _MOST_DECIMALS)
+
+    def have_more(places: int) -> bool:
+        return np.count_nonzero(distinct.round(places) != distinct) > len(distinct) // 256
+
+    if most < 0 or have_more(most):
+        return None
+    while most and not have_more(most - 1):
+        most -= 1
+    return _Decimals(bits, np.array([[0, float(f"1e-{most}")]]))
 
 
 def _finest_line(plane: np.ndarray, bits: Bits) -> tuple[float, float]:
