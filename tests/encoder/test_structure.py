@@ -53,6 +53,13 @@ def test_events_cost_their_entropy_and_no_network(level, density, dtype):
     assert len(blob) < 1.06 * entropy(array) and not nextpix.info(blob)["models"]
 
 
+@pytest.mark.parametrize("level", LEVELS[:2])
+@pytest.mark.parametrize("density", [0.2, 2])
+def test_dense_counts_cost_no_more_as_floats(level, density):
+    counts = made.events((4, 96, 96), density).astype("u1")
+    assert len(round_trip(counts.astype("f4"), level=level)) < len(nextpix.encode(counts, level=level)) + 50
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
 def test_events_follow_a_spectrum_along_any_axis(axes):
     spectrum = 2e-4 + 0.08 * (np.arange(200) % 50 == 7)
@@ -130,6 +137,18 @@ def test_smooth_doubles_gain_under_a_tight_bound_too(bound):
     blob = nextpix.encode(array, **bound)
     assert_within(nextpix.decode(blob), array, **bound)
     assert len(blob) <= min(len(nextpix.encode(array)), 0.9 * len(without_structure(array, **bound)))
+
+
+@pytest.mark.parametrize("places", [7, 9, 12])
+def test_doubles_with_many_decimals_are_whole_numbers(places):
+    noise, smooth = np.random.default_rng(0).normal(0, 1, (100, 90)).round(places), made.smooth((100, 90))
+    bits = np.log2(np.sqrt(2 * np.pi * np.e) * 10**places)
+    for level in LEVELS[:2]:
+        assert 8 * len(round_trip(noise, level=level)) < (bits + 3) * noise.size
+    array = smooth.round(places)
+    assert len(round_trip(array)) < 0.8 * len(PCodec().encode(array))
+    array = sprinkled(array, np.random.default_rng(places))
+    assert_exact(Chunk().decode(round_trip(array)), array)
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -16,9 +16,11 @@ from nextpix.encoder.values.texture import category_score, look_at
 from nextpix.format.codes import LARGEST_TOP, LINEAR, SAME, SPLIT, TABLE, WHOLE
 from nextpix.format.fields import signed_varint, varint
 from nextpix.format.values.lists import write_steps
-from nextpix.format.values.scales import Scale
+from nextpix.format.values.scales import Bits, Scale
 from nextpix.format.values.words import with_stand_ins
 from nextpix.runtime.jit import kernel
+
+_FEW_COUNTS = 64
 
 
 class Numbering(NamedTuple):
@@ -48,9 +50,8 @@ def choose_numbering(
         texture = look_at(histogram)
         if not judge.for_sweep and judge.decide("category", category_score(texture, judge.hurried)):
             return _as_categories(histogram, gaps, reverse=False)
-        if (
-            markers := find_markers(histogram.keys, histogram.counts, texture, may_be_counts, judge)
-        ) is not None:
+        spaced = _spaced_as_counts(histogram.keys, scale)
+        if (markers := find_markers(spaced, histogram.counts, texture, may_be_counts, judge)) is not None:
             gaps, histogram = either(gaps, histogram.relabel(markers)), histogram.without(markers)
         if numbering := _as_intensities(histogram, gaps, scale.per_binade is None, judge):
             return numbering
@@ -59,6 +60,15 @@ def choose_numbering(
     return _as_split(
         keys, gaps if more_gaps is None or more_gaps.all() else more_gaps, scale.per_binade, judge
     )
+
+
+def _spaced_as_counts(keys: np.ndarray, scale: Scale) -> np.ndarray:
+    """Floats that are a few low counts. Among their keys, 0 would lie as far from 1 as a marker does."""
+    if not isinstance(scale, Bits) or len(keys) > _FEW_COUNTS or keys[0] != 0:
+        return keys
+    values = scale.values(keys)
+    are_counts = values[-1] <= _FEW_COUNTS and not (values % 1).any()
+    return values.astype(np.int64) if are_counts else keys
 
 
 def _as_intensities(
