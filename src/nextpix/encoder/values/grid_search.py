@@ -54,7 +54,7 @@ def _find_decimals(distinct: np.ndarray, bits: Bits) -> Grid | None:
     most = min(math.floor(math.log10(_LARGEST_DECIMAL) - math.log10(size)), _MOST_DECIMALS)
 
     def have_more(places: int) -> bool:
-        return np.count_nonzero(distinct.round(places) != distinct) > len(distinct) // 256
+        return int(np.count_nonzero(distinct.round(places) != distinct)) > len(distinct) // 256
 
     if most < 0 or have_more(most):
         return None
