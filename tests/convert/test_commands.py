@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from convert.samples import content_of, hdf5_file, image, run, run_python, strict_json
 
+from nextpix import SettingsError
 from nextpix.cli import terminal
 from nextpix.convert import convert, estimate
 from nextpix.convert.content.blocks import block_shape
@@ -187,3 +188,15 @@ def test_a_batch_ends_with_the_files_that_need_a_look(tmp_path, capsys):
     assert output.count("see above") == 1 and f"source KEPT, see above: {tmp_path / 'in/link.h5'}" in output
     lines = run(capsys, "verify", tmp_path / "out")[1].splitlines()
     assert lines[-2] == f"NOT VERIFIED, see above: {tmp_path / 'out/link.h5'}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [({"abs_error": 1}, "2 images"), ({"abs_error": {"x": 1}, "rel_error": {"x": 0.1}}, "one lossy setting")],
+)
+def test_a_mistake_in_the_bounds_stops_a_batch_before_it_copies(tmp_path, settings, complaint):
+    (tmp_path / "in").mkdir()
+    hdf5_file(tmp_path / "in/a.h5", x=image(), y=image(seed=1))
+    with pytest.raises(SettingsError, match=complaint):
+        convert(tmp_path / "in", tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()

@@ -259,3 +259,15 @@ def test_a_value_that_leaves_its_valid_range_is_noticed(tmp_path, monkeypatch):
         convert(source, tmp_path / "bad.zarr", **lossy)
     assert zarr.open_array(tmp_path / "bad.zarr/ice")[...].max() > ice.max()
     assert "valid range" in verify(source, tmp_path / "bad.zarr").files[0].problems[0].text
+
+
+def test_one_bound_is_not_for_files_in_different_units(tmp_path):
+    (tree := tmp_path / "in").mkdir()
+    for name, units, scale in (("tas", "K", 7), ("tos", "K", 7), ("pr", "kg m-2 s-1", 1e9)):
+        with new_file(tree / f"{name}.nc", y=70) as file:
+            add(file, name, "f4", ("y", "y"), image((70, 70), "f4") / scale, units=units)
+    with pytest.raises(SettingsError, match="different units"):
+        convert(tree, tmp_path / "out", abs_error=0.1)
+    assert not (tmp_path / "out").exists()
+    report = convert(tree, tmp_path / "out", abs_error=0.1, exclude="pr.nc", level="fast", jobs=1)
+    assert [file.verdict for file in report.files] == ["copied", "lossy", "lossy"]

@@ -1,6 +1,7 @@
 """Which arrays a lossy setting reaches, and what they have lost before."""
 
 import dataclasses
+import itertools
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -41,6 +42,10 @@ def history(array: Array) -> list[Step]:
         return steps
     scale = scale_of(array)
     return [*steps, {name: e * scale if name == "abs_error" else e for name, e in settings.loss.items()}]
+
+
+class AlreadyLossyError(SettingsError):
+    """It is about one source, so a batch copies that and goes on."""
 
 
 def with_units(array: Array) -> dict[str, Any]:
@@ -129,6 +134,25 @@ def check_matches(found: Iterable[Variable], options: Options) -> None:
     options.request.check_matches(found)
     with _speaking_of_psnr():
         options.psnr.check_matches(found)
+    _refuse_one_bound_for_unlike_units(found, options)
+
+
+def _refuse_one_bound_for_unlike_units(found: list[Variable], options: Options) -> None:
+    """Archives often have one quantity in each file, where a bound that suits one would wipe out another."""
+    bare = [rule.setting for rule in options.request.rules if rule.pattern is None]
+    if not {"abs_error", "rms_error"} & set(bare):
+        return
+    units: dict[str, set[str]] = {}
+    for image in candidate_images(found):
+        if text := image.text("units"):
+            units.setdefault(image.file, set()).add(text)
+    files = {frozenset(names): file for file, names in units.items()}
+    for first, second in itertools.combinations(files, 2):
+        if not first & second:
+            raise SettingsError(
+                f"{files[first]} and {files[second]} have different units, {min(first)} and {min(second)}. "
+                f"Say which images {bare[0]} is for, by name or with a pattern such as '*'."
+            )
 
 
 def assign(
@@ -156,7 +180,7 @@ def assign(
                 f"give {name!r} at most one lossy setting, not psnr and {next(iter(settings.loss))}"
             )
         if (earlier := history(array)) and not options.allow_more_loss:
-            raise SettingsError(
+            raise AlreadyLossyError(
                 f"{show(array.path)} has already lost {describe(summed_loss(earlier))}, and a second lossy "
                 "conversion adds to that; pass --allow-more-loss if you mean it"
             )

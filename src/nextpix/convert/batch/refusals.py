@@ -19,6 +19,7 @@ class Glance:
     variables: list[Variable] = field(default_factory=list)
     ranks: set[int] = field(default_factory=set)
     is_lossy: bool = False
+    mistake: str = ""  # in the settings, which only this source shows
 
 
 def needs_a_glance(options: Options) -> bool:
@@ -32,9 +33,13 @@ def glance(location: str, options: Options, watch: Watch | None = None) -> Glanc
             found = Glance([dataclasses.replace(one, read=None) for one in lossy.variables(source, options)])
             arrays = source.arrays + (layouts.view_if_laid_out(source, options) or source).arrays
             found.ranks = {len(array.shape) for array in arrays if array.numeric}
-            found.is_lossy = (options.dry_run or (options.remove_sources and watch is None)) and bool(
-                lossy.assign(source, options, lambda _: 1.0, lambda *_: None)
-            )
+            try:
+                if watch is not None or options.dry_run or options.remove_sources:
+                    found.is_lossy = bool(lossy.assign(source, options, lambda _: 1.0, lambda *_: None))
+            except SettingsError as error:
+                if watch is None:
+                    raise
+                found.mistake = "" if isinstance(error, lossy.AlreadyLossyError) else f"{location}: {error}"
             return found
     except Exception:
         if watch is None:
@@ -57,6 +62,8 @@ def check_formats(targets: set[Format | None], options: Options) -> None:
 
 def check_arrays(glances: Iterable[Glance], options: Options) -> None:
     glances = list(glances)
+    if mistake := next((one.mistake for one in glances if one.mistake), None):
+        raise SettingsError(mistake)  # or such files would be copied, and the command would succeed
     lossy.check_matches((variable for one in glances for variable in one.variables), options)
     for name, lengths in _lengths(options).items():
         if not any(len(lengths) in one.ranks for one in glances):
