@@ -262,17 +262,31 @@ def estimates(corpus, folder, frames):
         for path in sorted(corpus.glob("*/*.npz")):
             file.create_dataset(f"{path.parent.name}/{path.stem}", data=np.load(path)["data"], compression=1)
     sources["every array of the corpus in one file"] = folder / "mixed.h5"
+    with h5py.File(folder / "stack.h5") as file:
+        plane = next(iter(file.values()))[0]
+    (tiles := folder / "tiles").mkdir()
+    for number, tile in enumerate(plane.reshape(16, 64, 16, 64).swapaxes(1, 2).reshape(-1, 64, 64)):
+        tifffile.imwrite(tiles / f"z{number:03}.tif", tile)
+    cases = [(name, source, "estimated.h5", {}) for name, source in sources.items()]
+    cases += [
+        ("256 TIFFs of 64x64", tiles, "out", {}),
+        ("the same, `--no-series`", tiles, "out", {"series": False}),
+    ]
     warm_up(corpus, folder)
 
+    def with_cpu_time(function, *arguments, **options):
+        before = sum(os.times()[:4])
+        return function(*arguments, jobs=1, **options), sum(os.times()[:4]) - before
+
     def rows():
-        for name, source in sources.items():
-            started = time.perf_counter()
-            predicted = estimate(source, jobs=2).levels
-            took = time.perf_counter() - started
+        for name, source, target, options in cases:
+            predicted, took = with_cpu_time(estimate, source, **options)
             for level in ("fast", "default"):
-                report = convert(source, folder / "estimated.h5", level=level, jobs=2, overwrite=True)
-                size, guess = report.files[0].bytes_after, predicted[level]
-                times = f"{guess.seconds:.1f} s", f"{report.seconds:.1f} s", f"{took:.1f} s"
+                with tempfile.TemporaryDirectory(dir=folder) as out:
+                    report, real = with_cpu_time(convert, source, Path(out, target), level=level, **options)
+                size = sum(file.bytes_after for file in report.files) + report.list_bytes
+                guess = predicted.levels[level]
+                times = (f"{spent:.1f} s" for spent in (guess.seconds, real, took))
                 yield name, level, f"{size / 1e6:.2f} MB", f"{guess.bytes / size - 1:+.1%}", *times
 
     heading = (

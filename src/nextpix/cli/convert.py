@@ -62,7 +62,7 @@ def convert(
             progress=progress,
             **settings,
         )
-    _finish(report, json)
+    _finish(report, json, is_converting=True)
 
 
 def restore(
@@ -106,10 +106,10 @@ def restore(
             as_is=as_is,
             progress=progress,
         )
-    _finish(report, json)
+    _finish(report, json, is_converting=False)
 
 
-def _finish(report: "Report", json: bool) -> None:
+def _finish(report: "Report", json: bool, is_converting: bool) -> None:
     if json:
         terminal.print_json(report)
     else:
@@ -119,7 +119,7 @@ def _finish(report: "Report", json: bool) -> None:
             terminal.recap("NOT KEPT", (file.source for file in report.files if file.left_out))
             terminal.recap("DIFFERS", (file.source for file in report.files if file.differences))
             terminal.recap("source KEPT", (file.source for file in report.files if file.source_kept))
-        _print_total(report)
+        _print_total(report, is_converting)
     for file in report.files:
         if file.status == "failed":
             say(f"nextpix: {file.source} failed: {file.error}", error=True)
@@ -184,7 +184,7 @@ def _row(array: "ArrayReport") -> tuple[str, ...]:
     )
 
 
-def _print_total(report: "Report") -> None:
+def _print_total(report: "Report", is_converting: bool) -> None:
     done = [file for file in report.files if file.status not in ("failed", "missing")]
     before = sum(file.bytes_before for file in done)
     after = sum(file.bytes_after for file in done) + report.list_bytes
@@ -210,7 +210,7 @@ def _print_total(report: "Report") -> None:
         "sources KEPT": sum(file.count for file in report.files if file.source_kept),
         "FAILED": sum(file.status == "failed" for file in report.files),
     }
-    change = f" ({1 - after / before:.0%} saved)" if 0 < after < before else ""
+    change = f" ({1 - after / before:.0%} saved)" if 0 < after < before and is_converting else ""
     remarks = "".join(f"; {number} {what}" for what, number in counts.items() if number)
     say(f"{count}{size(before)} -> {size(after)}{change} in {terminal.duration(report.seconds)}{remarks}")
     if needing := report.needing_the_extra:

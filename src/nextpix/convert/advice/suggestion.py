@@ -100,7 +100,7 @@ def _candidates(
     if not found.informed or (found.noise and is_integer):
         return
     name, value, bits = found.informed
-    basis = f"information in {bits} {'' if is_integer else 'mantissa '}bits"
+    basis = f"information in {bits} {'' if is_integer else 'mantissa '}bit{'s' * (bits != 1)}"
     if name == "abs_error":
         if found.sigma and sigmas * found.sigma < value:
             yield _abs_error(sigmas * found.sigma, tryout), "noise within images", _AMPLE_SAVING

@@ -11,6 +11,7 @@ import math
 import statistics
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -62,32 +63,45 @@ def try_levels(plan: ArrayPlan, options: Options, share: float, has_recipe: bool
     hardness, sizes, reading_seconds = _survey(array, plan.chunks, cells)
     count = min(max(int(share * _SAMPLES_TO_CODE / chunk_samples), 3 if share > 0.3 else 1), len(cells), 32)
     picks = _spanning(hardness, count)
-    rates, crops = [], []
+    rates, crops, at_fast, whole_samples = [], [], [], []
     with_crops = picks[:: -(-count // _MOST_CROPS)]
     for k in picks:
         piece = _piece(array, plan.chunks, cells[k])
         codec, chunk_grid = _coder(plan, "default", piece, plan.chunks)
         rates.append(len(codec.encode(piece, chunk_grid)) / piece.size)
+        at_fast.append(
+            _timed(plan, "fast", piece)
+        )  # whole, since on a crop the cost of a call would dominate
+        whole_samples.append(piece.size)
         if k in with_crops:
             crops.append(_crop(piece, int(share * _SAMPLES_AT_EACH_LEVEL / len(with_crops))))
-    size = samples * float(np.average(_interpolated(hardness, picks, rates), weights=sizes))
 
-    # The other levels differ from the default by much the same factor on a crop as on a whole chunk.
-    measured = {level: np.sum([_timed(plan, level, crop) for crop in crops], 0) for level in LEVELS}
-    levels, crop_samples = {}, sum(crop.size for crop in crops)
+    def for_all(each_picks: Iterable[float]) -> float:
+        return samples * float(np.average(_interpolated(hardness, picks, list(each_picks)), weights=sizes))
+
+    # `max` differs from the default by much the same factor on a crop as on a whole chunk.
+    paces = {  # bytes and seconds for a sample
+        level: np.sum([_timed(plan, level, crop) for crop in crops], 0) / sum(crop.size for crop in crops)
+        for level in LEVELS
+        if level != "fast"
+    }
+    stored = {level: for_all(rates) * pace[0] / paces["default"][0] for level, pace in paces.items()}
+    stored["fast"] = for_all(np.array(at_fast)[:, 0] / whole_samples)
+    paces["fast"] = np.sum(at_fast, 0) / sum(whole_samples)
+    levels = {}
     access = options.access or "frames"
     is_ours = plan.chunks == choose_chunks(array.shape, access) and not (
         options.chunks or options.keep_chunks
     )
-    for level, (coded, coding, decoding) in measured.items():
+    for level in LEVELS:
+        _, coding, decoding = paces[level]
         chunks = choose_chunks(array.shape, access, level) if is_ours else plan.chunks
         proving = decoding if has_recipe and plan.loss else 0  # a lossless chunk's check is its proof too
-        each = (coding + proving) / crop_samples + reading_seconds * chunk_samples / touched
-        level_size = size * coded / measured["default"][0]
+        each = coding + proving + reading_seconds * chunk_samples / touched
         levels[level] = LevelEstimate(
-            round(level_size if level_size < plan.give_up_at else array.stored_bytes),
+            round(stored[level] if stored[level] < plan.give_up_at else array.stored_bytes),
             float(samples * each),
-            float(decoding / crop_samples * math.prod(chunks)),
+            float(decoding * math.prod(chunks)),
         )
     return levels
 
