@@ -59,7 +59,7 @@ struct hdf5 {
     int (*H5Eis_paused)(hid_t, bool *); /* these three from 1.14.5 on */
     int (*H5Epause_stack)(hid_t);
     int (*H5Eresume_stack)(hid_t);
-    hid_t *H5E_ERR_CLS_g, *H5E_PLINE_g, *H5E_CANTFILTER_g, *H5T_NATIVE_UCHAR_g;
+    hid_t *H5E_ERR_CLS_g, *H5E_PLINE_g, *H5E_CANTFILTER_g, *H5T_NATIVE_SHORT_g;
 };
 
 /* False in a program that has HDF5 linked in and hides its functions. Reading needs none of them. */
@@ -74,7 +74,7 @@ static bool find_hdf5(void *caller, struct hdf5 *h5) {
                  FIND(H5Aexists) && FIND(H5Aopen) && FIND(H5Aget_storage_size) && FIND(H5Aread) &&
                  FIND(H5Aclose) && FIND(H5Epush2) && FIND(H5Eget_current_stack) &&
                  FIND(H5Eset_current_stack) && FIND(H5E_ERR_CLS_g) && FIND(H5E_PLINE_g) &&
-                 FIND(H5E_CANTFILTER_g) && FIND(H5T_NATIVE_UCHAR_g) && FIND(H5Pget_nfilters) &&
+                 FIND(H5E_CANTFILTER_g) && FIND(H5T_NATIVE_SHORT_g) && FIND(H5Pget_nfilters) &&
                  FIND(H5Fget_name) && FIND(H5Dget_create_plist) && FIND(H5Pget_layout) &&
                  FIND(H5Pget_virtual_count) && FIND(H5Pget_virtual_filename) &&
                  FIND(H5Pget_virtual_dsetname) && FIND(H5Pclose);
@@ -134,11 +134,12 @@ static struct message find_attribute(void *caller, const char *name) {
     for (ssize_t i = 0; i < count && !found.content; i++) {
         hid_t attribute = h5.H5Aexists(datasets[i], name) > 0 ? h5.H5Aopen(datasets[i], name, 0) : -1;
         if (attribute < 0) continue;
-        /* Every element takes at least a byte, so this is enough whatever the stored type. */
+        /* Every element takes at least a byte. A short holds bytes of either sign. */
         uint64_t size = h5.H5Aget_storage_size(attribute);
-        found.content = calloc(size + 1, 1);
-        if (found.content && h5.H5Aread(attribute, *h5.H5T_NATIVE_UCHAR_g, found.content) >= 0)
-            found.size = size;
+        short *numbers = calloc(size + 1, sizeof(short));
+        found.content = (char *)numbers;
+        if (numbers && h5.H5Aread(attribute, *h5.H5T_NATIVE_SHORT_g, numbers) >= 0)
+            for (; found.size < size; found.size++) found.content[found.size] = (char)numbers[found.size];
         h5.H5Aclose(attribute);
     }
     if (!found.content) found = list_sources(&h5, datasets, count);

@@ -10,6 +10,7 @@ from stores.kit import HDF5, assert_exact, largest_error, picture, read, run, ru
 
 import nextpix
 import nextpix.xarray
+from nextpix.convert import convert
 from nextpix.hdf5 import FILTER_ID, Nextpix, create_dataset, plugin, storage
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="the plugin needs a C compiler")
@@ -93,6 +94,18 @@ def test_a_users_model_survives_h5repack(folder, options):
     tool(folder, "h5diff", "--exclude-attribute", "/x", "plain.h5", "a.h5", "x")
     assert_exact(read(HDF5, folder / "a.h5"), IMAGE)
     assert sum(HDF5.chunk_sizes(folder / "a.h5")) < 0.7 * IMAGE.nbytes
+
+
+@needs_tools
+def test_a_users_model_leaves_a_classic_netcdf_file_classic(folder):
+    xr.Dataset({"x": (("t", "row", "column"), IMAGE.astype("i2"))}).to_netcdf(
+        folder / "a.nc", format="NETCDF4_CLASSIC"
+    )
+    convert(folder / "a.nc", folder / "b.nc", model=users_model())
+    assert "nextpix_model_" in (dump := tool(folder, "ncdump", "b.nc").stdout)
+    assert dump.partition("data:")[2] == tool(folder, "ncdump", "a.nc").stdout.partition("data:")[2]
+    script = "import nextpix.xarray, xarray; print(int(xarray.open_dataset('b.nc').x.sum()))"
+    assert int(run_python(folder, script).stdout) == IMAGE.astype("i2").sum()
 
 
 @needs_tools

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import cffi
+import numpy as np
 from h5py import h5d, h5f, h5p, h5z
 
 from nextpix.errors import NextpixError
@@ -66,7 +67,7 @@ ffi.cdef("""
     int H5Eresume_stack(hid_t);
     hid_t H5Eget_current_stack(void);
     int H5Eset_current_stack(hid_t);
-    extern hid_t H5E_ERR_CLS_g, H5E_PLINE_g, H5E_CANTFILTER_g, H5T_NATIVE_UCHAR_g;
+    extern hid_t H5E_ERR_CLS_g, H5E_PLINE_g, H5E_CANTFILTER_g, H5T_NATIVE_SHORT_g;
 
     int nc_inq_var_filter_info(int, int, unsigned, size_t *, unsigned *);
 """)
@@ -141,11 +142,15 @@ class Hdf5Library:
         for dataset in self.open_ids(h5f.OBJ_DATASET):
             if self.H5Aexists(dataset, name.encode()) > 0:
                 attribute = checked(self.H5Aopen(dataset, name.encode(), 0))
-                # Every element takes at least a byte, so this is enough whatever the stored type.
-                content = ffi.new("char[]", self.H5Aget_storage_size(attribute))
-                status = self.H5Aread(attribute, self.H5T_NATIVE_UCHAR_g, content)
+                # Every element takes at least a byte. A short holds bytes of either sign.
+                content = ffi.new("short[]", self.H5Aget_storage_size(attribute))
+                status = self.H5Aread(attribute, self.H5T_NATIVE_SHORT_g, content)
                 self.H5Aclose(attribute)
-                return ffi.buffer(content)[:] if status >= 0 else b""
+                return (
+                    np.frombuffer(ffi.buffer(content), np.short).astype(np.uint8).tobytes()
+                    if status >= 0
+                    else b""
+                )
         if self is hdf5:
             return virtual.find_attribute(name)
         listing = b"".join(map(self._list_sources, self.open_ids(h5f.OBJ_DATASET)))

@@ -60,7 +60,10 @@ def create_empty(
 
 
 def create_with(
-    creation_list: h5p.PropDCID, settings: Settings, create: Callable[[], h5py.Dataset]
+    creation_list: h5p.PropDCID,
+    settings: Settings,
+    create: Callable[[], h5py.Dataset],
+    is_classic: bool = False,
 ) -> h5py.Dataset:
     """Add the filter to a creation list that has no other, and call `create`, which must use that list."""
     parameters = Parameters.of(refuse_write_once(settings, WRITER))
@@ -73,7 +76,8 @@ def create_with(
     finally:
         callbacks.storing_model.reset(token)
     if parameters.model_sha256 and settings.model:
-        content = np.frombuffer(models.to_onnx(settings.model), np.uint8)
+        # netCDF's classic model has no unsigned types, and ncdump stops at one.
+        content = np.frombuffer(models.to_onnx(settings.model), np.int8 if is_classic else np.uint8)
         dataset.attrs[filter.model_attribute(parameters.model_sha256)] = content
         filter.remember(settings.model)
     return dataset

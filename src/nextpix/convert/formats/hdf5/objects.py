@@ -27,7 +27,7 @@ class Objects:
     def __init__(self, view: View) -> None:
         self.view = view
         self.source = view.source if isinstance(view.source, HDF5Source) else None
-        self._is_classic = "_nc3_strict" in view.nodes[""].attrs
+        self.is_classic = "_nc3_strict" in view.nodes[""].attrs
         self.file: h5py.h5f.FileID
         self._utf8 = h5p.create(h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
@@ -146,7 +146,7 @@ class Objects:
                 self._copy_attribute(h5a.open(old, raw(name)), new, name, kind, value)
             else:
                 # netCDF's classic model has only characters, and ncdump stops at a string.
-                as_characters = name == LOSS_ATTRIBUTE and isinstance(value, str) and self._is_classic
+                as_characters = name == LOSS_ATTRIBUTE and isinstance(value, str) and self.is_classic
                 h5py.AttributeManager(h5py.HLObject(new))[name] = np.bytes_(value) if as_characters else value
         if comment := original.traits.get("comment"):
             h5o.set_comment(new, comment)

@@ -216,7 +216,10 @@ class HDF5Target:
                 from nextpix.hdf5.storage import create_with
 
                 self._dataset = create_with(
-                    creation, plan.settings.lossless(), lambda: h5py.Dataset(create())
+                    creation,
+                    plan.settings.lossless(),
+                    lambda: h5py.Dataset(create()),
+                    self._objects.is_classic,
                 ).id
             self._awaiting_attributes[plan.array.path] = plan.array
 
