@@ -1,5 +1,6 @@
 """Sources and targets in an object store: a moto server on loopback, with dummy keys."""
 
+import argparse
 import gc
 import itertools
 import os
@@ -9,6 +10,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import weakref
 import zipfile
 
 import h5py
@@ -388,12 +391,68 @@ def test_an_empty_answer_is_not_an_empty_listing(bucket, tmp_path):
     turns = itertools.cycle([buckets.NO_BODY, None])
     bucket.server.fault = lambda one: next(turns) if one.method == "LIST" else None
     assert [array.stored_bytes for array in info(url)[0].arrays] == [STACK.nbytes] * 2
+    bucket.server.fault = lambda _: next(turns)
+    writing.put(bucket / "new", b"content")
+    assert bucket.get("new") == b"content"
 
 
 def test_no_other_thread_collects_garbage_while_h5py_waits(bucket, tmp_path):
     with open_arrays(bucket.upload(hdf5_file(tmp_path / "a.h5", x=STACK), "a.h5")) as arrays:
         assert not gc.isenabled() and np.array_equal(arrays["x"][...], STACK)
     assert gc.isenabled()
+
+
+def test_garbage_is_collected_while_an_open_file_is_not_read(bucket, tmp_path):
+    with open_arrays(bucket.upload(hdf5_file(tmp_path / "a.h5", x=STACK), "a.h5")):
+        is_collected = threading.Event()
+        for _ in range(20_000):
+            cycle = argparse.Namespace()
+            cycle.itself = cycle
+        weakref.finalize(cycle, is_collected.set)
+        del cycle
+        kept = [[] for _ in range(20_000)]
+        assert is_collected.wait(20) and kept
+
+
+def test_an_object_is_not_replaced_along_with_a_prefix_of_its_name(bucket, tmp_path):
+    np.save(source := tmp_path / "a.npy", STACK)
+    for key in ("run", "run/notes.txt"):
+        bucket.put(key, b"the user's own")
+    with pytest.raises(SettingsError, match="both an object and a prefix"):
+        convert(source, bucket / "run", to="zarr", overwrite=True, **FAST)
+    assert bucket.listed() == ["run", "run/notes.txt"]
+
+
+def test_an_unfinished_store_is_no_folder(bucket, tmp_path):
+    source, other = group(tmp_path / "a.zarr", planes=1), hdf5_file(tmp_path / "b.h5", x=STACK)
+    fails_from(bucket.server, lambda one: one.writes and one.key == "t/deep/b/zarr.json", 0)
+    with pytest.raises(NextpixError):
+        convert(source, bucket / "t", to="zarr", **FAST)
+    bucket.server.fault, before = lambda _: None, bucket.listed()
+    for target in (bucket / "t/", bucket / "t/deep/b.zarr"):
+        with pytest.raises(SettingsError, match="nothing else can be put in it"):
+            convert(other, target, remove_sources=True, **FAST)
+        with pytest.raises(SettingsError, match="nothing else can be put in it"):
+            restore(other, target)
+    assert bucket.listed() == before
+    for key in bucket.listed("t.nextpix-partial"):
+        bucket.delete(key)
+    for location in (bucket / "t", bucket.download("t", tmp_path / "downloaded")):
+        assert "unfinished" in verify(location).files[0].problems[0].text
+        for command in (convert, restore):
+            assert "unfinished" in command(location, tmp_path / "out").files[0].error
+
+
+@SLOW
+def test_one_store_of_an_archive_resumes(bucket, tmp_path):
+    convert(group(tmp_path / "in/a.zarr").parent, tmp_path / "out", **FAST)
+    fails_from(bucket.server, lambda one: one.key.endswith("zarr.json"), 0)
+    with pytest.raises(NextpixError, match="credentials"):
+        restore(tmp_path / "out", bucket / "a.zarr", only="a.zarr")
+    bucket.server.fault = lambda _: None
+    assert "a.zarr/.nextpix-unfinished" in bucket.listed()
+    assert restore(tmp_path / "out", bucket / "a.zarr", only="a.zarr").ok
+    assert np.array_equal(as_zarr_reads(bucket, "a.zarr")["deep/b"], STACK)
 
 
 def test_a_source_that_changes_meanwhile_is_an_error(bucket, tmp_path):

@@ -26,7 +26,13 @@ from nextpix.convert.reports import FileReport, Report
 from nextpix.convert.verify.pairs import Pair, check_pair
 from nextpix.convert.write import one
 from nextpix.convert.write.task import Task
-from nextpix.convert.write.workspace import discard_unfinished, has_workspace, refuse_existing, remove
+from nextpix.convert.write.workspace import (
+    discard_unfinished,
+    has_workspace,
+    refuse_existing,
+    refuse_unfinished_around,
+    remove,
+)
 from nextpix.errors import SettingsError
 
 
@@ -61,7 +67,9 @@ def convert(
         listing.pinned(given, path, watch.stop),
         _on_the_cluster(checked) as checked,
     ):
-        if naming.is_one_target(given, text, checked.to):
+        is_one = naming.is_one_target(given, text, checked.to)
+        refuse_unfinished_around(path.parent if is_one else path)
+        if is_one:
             checked = checked.for_target(path.name)
             return Report.of(
                 [_convert_one(with_layout(given[0], checked.raw), path, checked, watch.of(given[0]))],

@@ -20,7 +20,7 @@ from nextpix.convert.progress import Progress, Watch, watching
 from nextpix.convert.reports import FileReport, Report
 from nextpix.convert.write import one
 from nextpix.convert.write.task import Task
-from nextpix.convert.write.workspace import refuse_existing
+from nextpix.convert.write.workspace import refuse_existing, refuse_unfinished_around
 
 
 def restore(
@@ -50,6 +50,7 @@ def restore(
     path = naming.target_path(given, text)
     with watching(progress) as watch, listing.pinned(given, path, watch.stop):
         chooses_files = bool(options.only) and len(given) == 1 and is_tree(given[0])
+        refuse_unfinished_around(path.parent)
         if not chooses_files and naming.is_one_target(given, text, options.to):
             files = [
                 _restore_a_member(given[0], path, options, watch)
@@ -64,6 +65,7 @@ def _restore_many(sources: list[str], target: Place, options: Options, watch: Wa
     with Workers(options, watch) as workers:
         unarchiving = Unarchiving(sources, target, options, workers)
         if (errand := unarchiving.only_file()) is None:
+            refuse_unfinished_around(target)
             return unarchiving.run()
     if errand.files:
         protect(sources, [target])

@@ -19,13 +19,14 @@ from nextpix.convert.content.status import FileStatus
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.objects import listing
-from nextpix.convert.objects.session import StoreError
+from nextpix.convert.objects.session import unless_denied
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError
 from nextpix.runtime import system
 
 Location = str | os.PathLike[str]
 BEING_REMOVED = ".nextpix-removed"  # a store that is a folder gets this suffix before it is deleted
+_UNFINISHED = "it is an unfinished conversion; finish or delete it"
 
 
 class ItemKind(Enum):
@@ -153,9 +154,7 @@ class Tree:
             return
         item = dataclasses.replace(item, status=None if places.is_object(source) else FileStatus.of(about))
         if source.endswith(SUFFIX):
-            self.items.append(
-                dataclasses.replace(item, error="it is an unfinished conversion; finish or delete it")
-            )
+            self.items.append(dataclasses.replace(item, error=_UNFINISHED))
         elif source.endswith(BEING_REMOVED):
             left = "it is what is left of a source that was being removed; run that command again"
             self.items.append(dataclasses.replace(item, error=left))
@@ -192,6 +191,9 @@ class Tree:
                 dataclasses.replace(folder, kind=ItemKind.DATA, error=f"cannot list it: {error.strerror}")
             )
             return
+        if listing.UNFINISHED in names:  # even without its workspace, as after a download
+            self.items.append(dataclasses.replace(folder, kind=ItemKind.DATA, error=_UNFINISHED))
+            return
         if places.is_file(places.join(folder.source, CONTENTS)):
             names.remove(CONTENTS)
             self._take(self.lists.setdefault(folder.name, Contents(places.place(folder.source))))
@@ -227,12 +229,9 @@ def _key(location: places.AnyPlace) -> str:
 
 
 def _archive_around(path: places.Place) -> places.Place | None:
-    try:
+    with unless_denied():
         return next((folder for folder in path.parents if places.is_file(folder / CONTENTS)), None)
-    except StoreError as error:
-        if error.code != "AccessDenied":  # as on a disk, the folders above may be closed to this user
-            raise
-        return None
+    return None
 
 
 def _listed_link(item: Item, entry: Entry, root: str) -> Item:

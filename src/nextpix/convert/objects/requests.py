@@ -30,7 +30,8 @@ _CREDENTIALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "
 _PROOFS = {
     "list_objects_v2": "IsTruncated",
     "copy_object": "CopyObjectResult",
-    "complete_multipart_upload": "ETag",
+    "create_multipart_upload": "UploadId",
+    **dict.fromkeys(("put_object", "upload_part", "complete_multipart_upload"), "ETag"),
 }
 _MEANINGS = {
     **dict.fromkeys(_CREDENTIALS, "the store refuses the credentials"),
@@ -109,7 +110,8 @@ async def _with_retries(
     left, wait = int(asked) if asked.isdecimal() else _ATTEMPTS, _FIRST_WAIT
     while True:
         try:
-            answer = await system._call_s3(method, **arguments)  # in fsspec, the underscore means async
+            # In fsspec, the underscore means async. Older ones leave out who pays unless they are told.
+            answer = await system._call_s3(method, system.req_kw, **arguments)
             if method in _PROOFS and _PROOFS[method] not in answer:
                 raise EOFError
             if "Body" in answer:

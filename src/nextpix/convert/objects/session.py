@@ -19,6 +19,16 @@ class StoreError(NextpixError):
         self.code = code  # S3's own, such as NoSuchKey
 
 
+@contextlib.contextmanager
+def unless_denied() -> Iterator[None]:
+    """For a look at the folders above a location, which may be closed to this user."""
+    try:
+        yield
+    except StoreError as error:
+        if error.code != "AccessDenied":
+            raise
+
+
 @dataclass
 class StoreSession:
     pinned: dict[str, Any] = field(default_factory=dict)  # by URL, what the command only reads

@@ -16,6 +16,7 @@ import portalocker
 
 from nextpix.convert import formats, places
 from nextpix.convert.objects import listing, writing
+from nextpix.convert.objects.session import unless_denied
 from nextpix.convert.places import Place
 from nextpix.convert.verify.own_digest import AlteredStoreError
 from nextpix.convert.write.task import BetterCopiedError, UnfinishedError
@@ -154,9 +155,19 @@ def refuse_existing(target: Place, overwrite: bool) -> None:
         return
     if not overwrite:
         raise SettingsError(f"{target} exists; --overwrite replaces it")
+    if places.is_object(target) and target.is_file() and listing.keys_under(str(target)):
+        raise SettingsError(f"{target} is both an object and a prefix of others, so it is not replaced")
     is_full_folder = target.is_dir() and not target.is_symlink() and places.names_in(target)
     if is_full_folder and formats.ZARR not in (formats.detect(str(target)), formats.by_suffix(target)):
         raise SettingsError(f"{target} is a folder and not a zarr store, so it is not replaced")
+
+
+def refuse_unfinished_around(folder: Place) -> None:
+    """The run that finishes a target in an object store deletes whatever else lies in it."""
+    for url in map(str, (folder, *folder.parents)) if places.is_object(folder) else ():
+        with unless_denied():
+            if listing.has_workspace(url) and listing.is_unfinished(url):
+                raise SettingsError(f"{url} is an unfinished conversion, so nothing else can be put in it")
 
 
 def remove(path: Place) -> None:
