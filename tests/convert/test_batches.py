@@ -10,6 +10,7 @@ import tifffile
 import zarr
 from convert.samples import content_of, hdf5_file, image, run, run_python, uses_nextpix
 
+import nextpix.hdf5  # noqa: F401 (registers the filter)
 from nextpix import SettingsError
 from nextpix.convert import convert, restore, verify
 
