@@ -23,7 +23,7 @@ LEVELS = {
     "default": Level(
         1, "intensity-default-2", "category-default", "autoencoder-default", False, False, 0.004, 6 << 20
     ),
-    "max": Level(1, "intensity-max", "category-max", "autoencoder-max", False, True, 0.001, 1 << 20),
+    "max": Level(1, "intensity-max-2", "category-max", "autoencoder-max", False, True, 0.001, 1 << 20),
 }
 TEXTBOOK = "autoencoder-textbook"  # for `bottleneck`, at every level
 
