@@ -187,6 +187,14 @@ def test_an_empty_margin_stays_zero_under_rms_error(dtype):
     assert (result[scene == 0] == 0).all() and (result != scene).mean() > 0.3
 
 
+@pytest.mark.parametrize(("rows", "wanted"), [(10, 5), (80, 5 * (20 / 100 / 0.75) ** 0.5)])
+def test_zeros_count_in_the_mean_error_up_to_a_quarter(rows, wanted):
+    scene = (500 + 90 * field((100, 100), noise=0.2)).astype("f4")
+    scene[:rows] = 0
+    error = np.sqrt(np.mean((through(scene, rms_error=5) - scene.astype(float)) ** 2))
+    assert 0.98 * wanted < error <= wanted
+
+
 def test_zero_among_low_counts_stays_zero_under_rms_error():
     photons = counts(2, "u2")
     assert (through(photons, rms_error=1)[photons == 0] == 0).all() and 0.05 < (photons == 0).mean() < 0.5

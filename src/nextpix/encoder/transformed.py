@@ -23,6 +23,7 @@ from nextpix.grid import Region, whole
 from nextpix.settings import Settings
 
 _SEARCH_STEPS = 7
+_MOST_ZEROS = 0.25  # of the samples
 
 
 class Transformable:
@@ -39,11 +40,20 @@ class Transformable:
         self.exact = self._special
         if settings.rms_error:
             self.exact = either(self.exact, self.values == 0)
+            settings = replace(settings, rms_error=settings.rms_error * self._room_from_zeros())
         if samples.dtype.kind == "c":
             settings = replace(
                 settings, rms_error=settings.rms_error and settings.rms_error * PART_OF_COMPLEX
             )
         self.settings = settings
+
+    def _room_from_zeros(self) -> float:
+        """Zeros count in the mean, with no error. Only so many do, or a sparse signal would bear it all."""
+        special, exact = (
+            0 if mask is None else np.count_nonzero(mask) for mask in (self._special, self.exact)
+        )
+        share = min((exact - special) / max(self.values.size - special, 1), _MOST_ZEROS)
+        return (1 - 0.999 * share) ** -0.5
 
     def _no_data_in(self, values: np.ndarray) -> np.ndarray:
         found = find_no_data(values, self.keep)
