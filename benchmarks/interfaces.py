@@ -214,7 +214,7 @@ def threaded_jobs(level: str, on_one_core: bool) -> None:
 
 def threads(data: Data, level: str) -> None:
     """Beside one coding thread, the caller's and zarr's own still use a second core, if they may."""
-    np.save("frames.npy", data.frames(FRAMES))
+    np.save("frames.npy", data.frames(4 * FRAMES))  # at fast, fewer would time the threads' start and end
 
     def measure(count: str, on_one_core: bool) -> list:
         script = f"import interfaces; interfaces.threaded_jobs({level!r}, {on_one_core})"
