@@ -93,7 +93,8 @@ def test_a_dry_run_changes_nothing(tmp_path, capsys):
         "--abs-error",
         "x=1",
     )
-    assert status == 0 and output.count("source KEPT") == 3 and output.count("source would be removed") == 4
+    assert status == 0 and output.count("source would be removed") == 4
+    assert output.count("  source KEPT") == output.count("\nsource KEPT") == 3  # by each file, and at the end
     assert description(tmp_path) == before
 
 
