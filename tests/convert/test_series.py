@@ -183,6 +183,7 @@ def test_each_file_comes_back_by_itself(tmp_path):
         restore(source, tmp_path / "one.tif", only=only, overwrite=True)
         assert (tmp_path / "one.tif").read_bytes() == (tree / f"run/img_{name}.tif").read_bytes()
     (out / ".nextpix-contents").unlink()
+    assert any("has no list" in note.text for file in verify(out).files for note in file.notes)
     assert restore(out / "run", tmp_path / "unlisted").ok and len(files_in(tmp_path / "unlisted")) == 12
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch import deciding, naming, original_names
-from nextpix.convert.batch.contents import Contents, Entry, State
+from nextpix.convert.batch.contents import CONTENTS, Contents, Entry, State
 from nextpix.convert.batch.errands import CHANGED_COPY, as_bug
 from nextpix.convert.batch.isolation import Workers, is_small
 from nextpix.convert.batch.joining import Joining
@@ -122,12 +122,12 @@ def _check_alone(root: str, options: Options, watch: Watch) -> list[FileCheck]:
         lists[name].unverified += (
             [] if contents.entries else [Note("", "lists no file, so a lost one would not show")]
         )
-    pairs, others = [], []
+    pairs, others, no_list = [], [], FileCheck(None, root)
     for item in tree.items:
         entry, above = item.entry, (*(parent.as_posix() for parent in Path(item.name).parents), "")
-        its_list = next((lists[name] for name in above if name in lists), None) or FileCheck(None, root)
+        its_list = next((lists[name] for name in above if name in lists), None) or no_list
         if entry and item.kind is not ItemKind.FOLDER:
-            if its_list.target == root:  # its list lies further up
+            if its_list is no_list:  # its list lies further up
                 lists[""] = its_list
             if not entry.is_finished:
                 its_list.unverified.append(
@@ -153,6 +153,9 @@ def _check_alone(root: str, options: Options, watch: Watch) -> list[FileCheck]:
             pairs.append(Pair("", item.source, True, entry, root=root))
         elif item.kind is ItemKind.DATA and entry is None:
             its_list.notes.append(Note(item.name, "is not in the list, and was not checked"))
+    if pairs and not lists:
+        doubt = f"has no list {CONTENTS}, so only its stores were checked, and a lost one would not show"
+        others.append(FileCheck(None, root, notes=[Note("", doubt)]))
     return [*lists.values(), *others, *_check_all(pairs, options, watch)]
 
 
