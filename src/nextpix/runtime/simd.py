@@ -199,12 +199,6 @@ def total(code: Emitter, vector: Operand) -> Any:
     return code.builder.extract_element(sums, I32(0))
 
 
-@operation(_common)
-def shifted_up(code: Emitter, below: Operand, vector: Operand) -> Any:
-    """`vector` moved up by one lane, with the last lane of `below` coming in."""
-    return code.shuffle(below.value, vector.value, range(LANES - 1, 2 * LANES - 1))
-
-
 @operation(types.void)
 def prefetch(code: Emitter, array: Operand, index: Operand) -> None:
     """Ask for an item's cache line. Any index is safe."""
