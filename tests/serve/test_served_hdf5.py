@@ -43,6 +43,7 @@ def series(file, name, pattern):
 
 
 def datasets_of_every_kind(path):
+    hdf5plugin.register("blosc")  # if netCDF4 was imported first, h5py has its filter, which cannot create
     with h5py.File(path, "w", userblock_size=512) as file:
         fast = nextpix.hdf5.Nextpix(level="fast")
         file.create_dataset("ours", data=IMAGE, chunks=CHUNKS, **fast)
