@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 
 import h5py
@@ -235,3 +236,94 @@ def test_a_folder_that_became_one_store_comes_back_with_its_links_and_folders(tm
     assert description(source) == before
     assert restore(tmp_path / "p.zarr", tmp_path / "moved").ok
     assert (tmp_path / "moved/pictures/out/notes.txt").read_text() == "mine"
+
+
+@pytest.fixture
+def one_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)  # so that no worker has to start
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("in/run")
+    return hdf5_file(tmp_path / "in/run/a.h5", x=PLANE)
+
+
+WAYS = [("in", "out"), ("in/run", "out/run"), ("in/run/a.h5", "out/run/a.h5")]
+
+
+@pytest.mark.parametrize("first", WAYS)
+def test_an_only_copy_is_kept_from_whichever_folder_it_is_reached(one_file, first):
+    convert(*first, **REMOVING)
+    before = content_of(target := one_file.parents[2] / "out/run/a.h5")
+    os.symlink("out/run", "alias")
+    hdf5_file(one_file, x=PLANE + 1)
+    for command, (source, place) in itertools.product((convert, restore), [*WAYS, ("in/run", "alias")]):
+        try:
+            error = command(source, place, overwrite=True).files[0].error
+        except SettingsError as refusal:
+            error = str(refusal)
+        assert "only copy" in error and content_of(target) == before
+
+
+@pytest.mark.parametrize("first, second", list(itertools.permutations(WAYS, 2)))
+def test_no_list_goes_stale_when_a_part_is_converted_again(one_file, first, second):
+    convert(*first, chunks=(48, 48), level="fast")
+    assert convert(*second, overwrite=True, **REMOVING).files[0].source_removed
+    assert verify("out").ok and verify("out/run").ok and restore("out", "back").ok
+    assert np.array_equal(h5py.File("back/run/a.h5")["x"], PLANE)
+
+
+def test_a_folder_of_an_archive_verifies_by_the_list_above_it(one_file):
+    for number in range(4):
+        np.save(f"in/run/plane{number}.npy", PLANE + number)
+    convert("in", "out", level="fast")
+    assert verify("in/run", "out/run").ok
+
+
+@pytest.mark.parametrize("source, target", [("in", "all.zarr/run"), ("in/run/a.h5", "all.zarr/x/a.zarr")])
+def test_a_group_that_holds_an_only_copy_is_not_replaced(one_file, source, target):
+    convert(source, target, **REMOVING)
+    with pytest.raises(SettingsError, match="only copy"):
+        convert(hdf5_file(one_file, x=PLANE + 1), "all.zarr", overwrite=True)
+
+
+def test_a_target_is_an_only_copy_if_a_bound_left_it_exact(one_file):
+    np.save("a.npy", PLANE[:20, :20])
+    assert convert("a.npy", "a.zarr", abs_error=3, **REMOVING).files[0].source_removed
+    with pytest.raises(SettingsError, match="only copy"):
+        convert(one_file, "a.zarr", overwrite=True)
+
+
+def test_exact_takes_no_earlier_target_that_is_not(one_file):
+    convert("in", "out", level="fast")
+    assert not convert("in", "out", exact=True, **REMOVING).ok and one_file.exists()
+    with pytest.raises(SettingsError, match="exists"):
+        convert(*WAYS[2], exact=True, **REMOVING)
+
+
+WRITER = """
+import h5py, sys
+with h5py.File(sys.argv[1], "w", libver="latest") as file:
+    file["x"] = [1]
+    if sys.argv[2] == "swmr":
+        file.swmr_mode = True
+    file.flush()
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("mode", ["locked", "swmr"])
+def test_a_file_that_a_program_is_writing_stays(one_file, mode):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", WRITER, one_file, mode], **pipes) as writer:
+        writer.stdout.readline()
+        assert "open for writing" in convert("in", "out", **REMOVING).files[0].source_kept
+        assert not verify("in", "out").ok and one_file.exists()
+
+
+def test_restore_takes_no_other_file_for_the_one_that_it_would_write(one_file):
+    tifffile.imwrite("in/run/b.tif", PLANE)
+    convert("in", "out", level="fast")
+    convert("in", "back", abs_error={"x": 2}, exclude="b.tif", level="fast")
+    tifffile.imwrite("back/run/b.tif", PLANE, description="the same samples")
+    assert [file.status for file in restore("out", "back").files] == ["failed", "failed"]
+    assert [file.status for file in restore("out", "in").files] == ["already done", "already done"]

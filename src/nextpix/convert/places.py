@@ -343,7 +343,7 @@ def checksum_of(location: str) -> str:
         marks = sorted(zip(location.names, map(checksum_of, location.paths), strict=True))
     elif is_dir(location):
         marks = list(
-            _map_for(location)(
+            map_for(location)(
                 lambda pair: (pair[0], _mark(join(location, pair[0]), pair[1], location)),
                 everything_under(location),
             )
@@ -363,11 +363,11 @@ def stamp_of(location: str) -> Any:
 
 def _all_of(location: str) -> Iterable[tuple[str, os.stat_result]]:
     if isinstance(location, Series):
-        return zip(location.names, _map_for(location)(_stat, location.paths), strict=True)
+        return zip(location.names, map_for(location)(_stat, location.paths), strict=True)
     return everything_under(location) if is_dir(location) else [("", _stat(location))]
 
 
-def _map_for(location: str) -> Any:
+def map_for(location: AnyPlace) -> Any:
     return requests.each if is_object(location) else map
 
 

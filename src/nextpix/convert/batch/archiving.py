@@ -40,11 +40,9 @@ class Archiving:
         self.gone = [
             one for one in sources if self._is_settled(places.name_of(one)) and not places.lexists(one)
         ]
-        self.tree = Tree(
-            [one for one in sources if one not in self.gone],
-            by_name=True if self.gone else None,
-            raw=options.raw,
-        )
+        gone = set(self.gone)
+        self.tree = Tree([one for one in sources if one not in gone], True if gone else None, options.raw)
+        self.books.look_into(self.tree.folders)
         self.leftovers = list(map(removal.leftover_of, self.gone))
         items: list[Item] = []
         for item in self.tree.items:

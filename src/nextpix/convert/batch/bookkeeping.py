@@ -11,8 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nextpix.convert import places
 from nextpix.convert.batch import deciding, joining, naming
-from nextpix.convert.batch.contents import ROOT, Contents, Entry, State
+from nextpix.convert.batch.contents import ROOT, Entry, State
 from nextpix.convert.batch.errands import Errand
+from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.tree import Item, ItemKind
 from nextpix.convert.content.nodes import join
 from nextpix.convert.content.origin import Verdict
@@ -27,13 +28,20 @@ _SECONDS_BETWEEN_FLUSHES = 1  # a rerun finds a finished target even if the list
 
 class Bookkeeper:
     def __init__(self, root: Place) -> None:
-        self.root, self.contents = root, Contents(root)
-        self.listed = deciding.by_source(self.contents)  # as it was before this run
-        self.holders = deciding.holders(self.listed)
+        self.root, self.contents = root, Lists(root)
+        self.listed: dict[str, tuple[str, Entry]] = {}  # as it was before this run
+        self.holders: dict[str, str] = {}
+        self.look_into(())
         self.reports: dict[str, FileReport] = {}  # by the item's name
         self._waiting: dict[str, Entry] = {}
         self._still_held: dict[str, set[str]] = {}  # by an earlier source: its files that have no new target
         self._flushed, self._pause = time.monotonic(), float(_SECONDS_BETWEEN_FLUSHES)
+
+    def look_into(self, folders: Iterable[str]) -> None:
+        """Those of the target that this run will write to, which may have lists of their own."""
+        self.contents.look_into(folders)
+        self.listed = deciding.by_source(self.contents)
+        self.holders = deciding.holders(self.listed)
 
     def was_removed(self, name: str) -> bool:
         name = self.holders.get(name, name)
@@ -69,7 +77,7 @@ class Bookkeeper:
         for item in (item for item in items if item.status and item.kind is not ItemKind.LINK):
             assert item.status is not None
             readable &= item.status.mode & (reachable(item.status.mode) if item.size is None else 0o777)
-        self.contents.restrict(readable)
+        self.contents.own.restrict(readable)
         self.contents.append(entries)
 
     def confirm(self, finished: Iterable[tuple[Errand, FileReport]]) -> None:

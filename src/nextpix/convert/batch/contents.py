@@ -126,6 +126,13 @@ class Contents:
             if not is_torn:
                 self.damage.append(Note("", f"line {number} is damaged"))
 
+    def under(self, path: str) -> dict[str, Entry]:
+        """The entries at and below a path, by their names from there."""
+        own = self.entries.get(path)
+        is_one = own.state != State.FOLDER if own else not places.is_dir(self.root / path)
+        names = (name for name in (() if is_one else self.entries) if name.startswith(path + "/"))
+        return ({ROOT: own} if own else {}) | {name[len(path) + 1 :]: self.entries[name] for name in names}
+
     def append(self, entries: dict[str, Entry]) -> None:
         """On the disk when this returns."""
         lines = []
@@ -133,9 +140,9 @@ class Contents:
             if self.entries.get(name) != entry:
                 content = {"version": _VERSION, **without_defaults(entry)}
                 lines.append("\n" + json.dumps([name, content, _check(name, content)], separators=(",", ":")))
-                self.entries.pop(name, None) if entry.state == State.DROPPED else self.entries.update(
-                    {name: entry}
-                )
+                self.entries[name] = entry
+                if entry.state == State.DROPPED:
+                    del self.entries[name]
         if lines and not isinstance(self.path, Path):
             writing.append(str(self.path), "".join(lines).encode())
         elif lines:

@@ -10,13 +10,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nextpix.convert import places
-from nextpix.convert.batch import errands, joining, naming, refusals, removal
+from nextpix.convert.batch import errands, joining, naming, only_copies, refusals, removal
 from nextpix.convert.batch.archiving import Archiving
-from nextpix.convert.batch.contents import CONTENTS
+from nextpix.convert.batch.contents import CONTENTS, Entry, State
 from nextpix.convert.batch.isolation import Workers
+from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.protection import links_in_the_way, links_of, protect
 from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
 from nextpix.convert.content.origin import Verdict
+from nextpix.convert.content.status import status_of
 from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.objects import listing
 from nextpix.convert.options import Options
@@ -117,18 +119,22 @@ def _convert_one(source: str, target: Place, options: Options, watch: Watch) -> 
     if refusals.needs_a_glance(options):
         refusals.check_arrays([glance], options)
     checksum = places.fingerprint_of(source) if not options.dry_run or target.exists() else ""
-    listed = item_for(str(target)).entry if target.exists() else None
+    lists = Lists(target.parent) if target.exists() else None
+    listed = lists.entries.get(target.name) if lists else None
     if options.overwrite:
-        errands.refuse_the_only_copy(target, checksum, listed)
+        only_copies.refuse(target, checksum, listed)
     pair = Pair(source, str(target), originals=(source,), root=str(target))
-    will_go = options.remove_sources and not item.needed_by and not item.is_behind_link
-    will_go &= not places.is_url(source) and (options.allow_loss or not glance.is_lossy)
+    will_go = options.remove_sources and not (item.needed_by or item.is_behind_link or places.is_url(source))
     # A run may have been stopped between writing the target and deleting the source.
-    report, wanted = None, one.conversion_id(source, checksum, options)
-    is_being_tidied = places.is_object(target) and has_workspace(target)  # which takes several requests
+    report, is_being_tidied = None, places.is_object(target) and has_workspace(target)  # in several requests
     if (options.remove_sources or is_being_tidied) and not options.overwrite:
-        report = errands.converted_before(source, target, lambda stored, _: stored.conversion == wanted)
-    is_unmarked = report is not None and will_go and not options.dry_run and not errands.sole_copy_of(target)
+        report = errands.converted_alike(source, target, checksum, options)
+    is_unmarked = (
+        report is not None
+        and will_go
+        and not (options.dry_run or removal.reason_to_keep(item, report, options))
+        and not only_copies.source_of(target)
+    )
     if is_unmarked and not check_pair(pair, options, watch).problems:  # its record must say what it now is
         report, options = None, dataclasses.replace(options, overwrite=True)
     if report is not None:
@@ -141,22 +147,41 @@ def _convert_one(source: str, target: Place, options: Options, watch: Watch) -> 
             report = FileReport(source, str(target), "to convert", None, places.size_of(source))
             report.verdict = Verdict.LOSSY if glance.is_lossy else None
         else:
-            task = Task(
-                source,
-                target,
-                format,
-                listed_checksum=item.listed_checksum,
-                sole_copy_of=checksum if will_go else "",
-            )
+            task = Task(source, target, format, listed_checksum=item.listed_checksum)
+            task = dataclasses.replace(task, sole_copy_of=checksum * will_go, allow_loss=options.allow_loss)
             report = one.write(task, options, watch, options.scheduler, checksum)
     report.source_checksum = checksum or None
+    if lists and listed:
+        is_its_own = listed.source == places.name_of(source) or listed.source_checksum == checksum
+        if is_its_own and report.status == "converted":
+            lists.amend({target.name: (listed := _renewed(listed, source, report))})
+        pair = dataclasses.replace(pair, entry=listed)
+
+    def note_in_the_list(removed: list[FileReport]) -> None:
+        if lists and listed and removed:
+            lists.amend({target.name: dataclasses.replace(listed, removed=True)})
+
     if options.remove_sources and options.dry_run:
         report.source_kept = removal.reason_to_keep(item, report, options)
         report.source_removed = not report.source_kept
     elif options.remove_sources:
         workers = Workers(options, watch, in_this_process=True)
-        removal.remove_units([[removal.Removal(item, report, pair)]], workers, options, lambda _: None)
+        removal.remove_units([[removal.Removal(item, report, pair)]], workers, options, note_in_the_list)
     return report
+
+
+def _renewed(listed: Entry, source: str, report: FileReport) -> Entry:
+    """For a file of an archive that has been converted again by itself."""
+    return dataclasses.replace(
+        listed,
+        state=State.STORE,
+        checksum=report.checksum or "",
+        source_checksum=report.source_checksum or "",
+        verdict=report.verdict or "",
+        reason="",
+        status=listed.status if listed.original else status_of(source),
+        same_as="",
+    )
 
 
 def _removed_before(source: str, target: Place, options: Options) -> FileReport | None:

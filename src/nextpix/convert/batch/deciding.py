@@ -9,15 +9,16 @@ from collections.abc import Mapping
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch import naming
-from nextpix.convert.batch.contents import Contents, Entry, State
+from nextpix.convert.batch.contents import Entry, State
 from nextpix.convert.batch.errands import Errand
+from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.tree import Item, ItemKind
 from nextpix.convert.content.nodes import join
 from nextpix.convert.formats.format import Format
 from nextpix.convert.options import Options
 
 
-def by_source(contents: Contents) -> dict[str, tuple[str, Entry]]:
+def by_source(contents: Lists) -> dict[str, tuple[str, Entry]]:
     """Each entry and its name, by the name that its source has in the batch."""
     return {
         join(posixpath.dirname(name), entry.source): (name, entry)
@@ -35,7 +36,7 @@ def holders(listed: Mapping[str, tuple[str, Entry]]) -> dict[str, str]:
     }
 
 
-def errands_for(items: list[Item], contents: Contents, options: Options) -> dict[str, Errand]:
+def errands_for(items: list[Item], contents: Lists, options: Options) -> dict[str, Errand]:
     """HDF5 files and zarr stores keep their names and formats, so that links to them still resolve."""
     items = [item for item in items if item.kind is not ItemKind.FOLDER]
     by_name, listed = {item.name: item for item in items}, by_source(contents)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from nextpix.convert import places
+from nextpix.convert.batch import only_copies
 from nextpix.convert.batch.contents import CONTENTS, Entry, State
 from nextpix.convert.batch.tree import Item, ItemKind, Tree
 from nextpix.convert.content import record
@@ -15,8 +15,8 @@ from nextpix.convert.content.nodes import Note
 from nextpix.convert.content.origin import Origin, Verdict
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus, give_to_store, status_of
-from nextpix.convert.formats import detect, extra, open_source
-from nextpix.convert.formats.format import Format, StoreFormat
+from nextpix.convert.formats import extra, open_source
+from nextpix.convert.formats.format import Format
 from nextpix.convert.objects.session import StoreError
 from nextpix.convert.options import Options
 from nextpix.convert.places import Place
@@ -148,7 +148,7 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
     item, reason, differences = errand.item, errand.reason, []
     protect_the_only_copy(errand, checksum)
     for target in {errand.target, errand.root / item.name} if options.overwrite else ():
-        refuse_the_only_copy(target, checksum)
+        only_copies.refuse(target, checksum)
     refuse_existing(errand.root / errand.earlier[0] if errand.earlier else errand.target, options.overwrite)
     if reason is None:
         refuse_existing(errand.target, options.overwrite)
@@ -195,23 +195,6 @@ def protect_the_only_copy(errand: Errand, checksum: str) -> None:
         )
 
 
-def sole_copy_of(target: Place, listed: Entry | None = None) -> str:
-    """The checksum of the removed source that a target stands for, by its list or by its own record."""
-    if listed and listed.removed:
-        return listed.source_checksum or listed.checksum
-    with contextlib.suppress(NextpixError, OSError):
-        if not target.is_symlink() and isinstance(detect(str(target)), StoreFormat):
-            with open_source(target) as store:
-                return origin.sole_copy_of if (origin := Origin.of(record.read(store))) else ""
-    return ""
-
-
-def refuse_the_only_copy(target: Place, checksum: str = "", listed: Entry | None = None) -> None:
-    """Before a target is replaced by what is made of a source with this checksum."""
-    if places.lexists(target) and sole_copy_of(target, listed) not in ("", checksum):
-        raise SettingsError(f"{target} is the only copy of a source that was removed, so it is not replaced")
-
-
 def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport | None:
     """If the target is what this very command made of this very content."""
     item, (name, earlier) = errand.item, errand.earlier or (errand.item.name, Entry(State.AWAITED))
@@ -227,8 +210,7 @@ def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport 
     elif is_settled:
         report = converted_before(item.source, errand.root / name, lambda *_: True)
     elif errand.reason is None:
-        wanted = one.conversion_id(item.source, checksum, options)
-        report = converted_before(item.source, errand.target, lambda stored, _: stored.conversion == wanted)
+        report = converted_alike(item.source, errand.target, checksum, options)
     if report is not None:
         report.bytes_before, report.bytes_after = places.size_of(item.source), places.size_of(report.target)
         is_copied_folder = report.verdict == Verdict.COPIED and item.size is None
@@ -245,6 +227,13 @@ def _hash_of_its_copy(item: Item, target: Place, fingerprint: str, earlier: Entr
     wanted = earlier.checksum if is_listed else content_hash(item, fingerprint)
     is_same = (is_listed and places.is_object(target)) or places.checksum_of(str(target)) == wanted
     return wanted if is_same else ""
+
+
+def converted_alike(source: str, target: Place, checksum: str, options: Options) -> FileReport | None:
+    """If the target is what these settings make of a source with this checksum."""
+    wanted = one.conversion_id(source, checksum, options)
+    report = converted_before(source, target, lambda stored, _: stored.conversion == wanted)
+    return None if report and options.exact and report.verdict != Verdict.EXACT else report
 
 
 def converted_before(source: str, target: Place, fits: Callable[[Record, Origin], bool]) -> FileReport | None:

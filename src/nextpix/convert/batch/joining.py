@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from nextpix.convert import formats, lossy, places
 from nextpix.convert.batch import deciding, naming
-from nextpix.convert.batch.contents import Contents, Entry, State
+from nextpix.convert.batch.contents import Entry, State
 from nextpix.convert.batch.isolation import Workers
+from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.tree import Item, ItemKind
 from nextpix.convert.content import blocks, digest, record
 from nextpix.convert.content.nodes import reading
@@ -25,7 +26,7 @@ from nextpix.convert.recipes.recipe import Recipe
 
 
 class Joining:
-    def __init__(self, items: list[Item], contents: Contents | None) -> None:
+    def __init__(self, items: list[Item], contents: Lists | None) -> None:
         self._items, self._contents = {item.name: item for item in items}, contents
         self._listed = deciding.by_source(contents) if contents else {}
         self._held = deciding.holders(self._listed)  # of each file that is in a series, even one that is gone

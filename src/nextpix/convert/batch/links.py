@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from nextpix.convert import places
-from nextpix.convert.batch import errands, folders, naming
+from nextpix.convert.batch import errands, folders, naming, only_copies
 from nextpix.convert.batch.bookkeeping import Bookkeeper
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.content.nodes import Note
@@ -48,7 +48,7 @@ def hard(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
 
 def _made(errand: Errand, name: str, to: str | Path, report: FileReport, options: Options) -> FileReport:
     errands.protect_the_only_copy(errand, report.source_checksum or "")
-    errands.refuse_the_only_copy(errand.root / name)
+    only_copies.refuse(errand.root / name)
     if places.is_object(errand.root):  # which has no links, so the list alone holds it
         refuse_existing(errand.root / name, options.overwrite)
         if (errand.root / name).exists():

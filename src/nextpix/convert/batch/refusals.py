@@ -34,7 +34,7 @@ def glance(location: str, options: Options, watch: Watch | None = None) -> Glanc
             arrays = source.arrays + (layouts.view_if_laid_out(source, options) or source).arrays
             found.ranks = {len(array.shape) for array in arrays if array.numeric}
             try:
-                if watch is not None or options.dry_run or options.remove_sources:
+                if watch is not None or options.dry_run:
                     found.is_lossy = bool(lossy.assign(source, options, lambda _: 1.0, lambda *_: None))
             except SettingsError as error:
                 if watch is None:

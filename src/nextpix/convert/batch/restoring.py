@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nextpix.convert import places
-from nextpix.convert.batch import members, naming, refusals
-from nextpix.convert.batch.errands import Errand, refuse_the_only_copy
+from nextpix.convert.batch import members, naming, only_copies, refusals
+from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.isolation import Workers
 from nextpix.convert.batch.protection import links_of, protect
 from nextpix.convert.batch.tree import Location, is_tree, item_for, locations
@@ -67,13 +67,17 @@ def _restore_many(sources: list[str], target: Place, options: Options, watch: Wa
         if (errand := unarchiving.only_file()) is None:
             refuse_unfinished_around(target)
             return unarchiving.run()
-    if errand.files:
-        protect(sources, [target])
-        return [give_back(errand, options, watch, chooses_arrays=False)]
-    if errand.item.is_store:
+    if errand.item.is_store and not errand.files:
         return [_restore_one(errand.item.source, target, dataclasses.replace(options, only=()), watch)]
+    _protect(sources, target, options)
+    errand = errand if errand.files else Errand(errand.item, target.parent, target.name)
+    return [give_back(errand, options, watch, chooses_arrays=False)]
+
+
+def _protect(sources: Iterable[str], target: Place, options: Options) -> None:
     protect(sources, [target])
-    return [give_back(Errand(errand.item, target.parent, target.name), options, watch, chooses_arrays=False)]
+    if options.overwrite:
+        only_copies.refuse_any(target)
 
 
 def _restore_a_member(source: str, target: Place, options: Options, watch: Watch) -> FileReport | None:
@@ -83,17 +87,16 @@ def _restore_a_member(source: str, target: Place, options: Options, watch: Watch
     errand = Unarchiving([source], target, options, Workers(options, watch, in_this_process=True)).only_file()
     if errand is None or not errand.files:
         return None
-    protect([source], [target])
+    _protect([source], target, options)
     return members.restore(errand, options, watch.of(source))
 
 
 def _restore_one(source: str, target: Place, options: Options, watch: Watch) -> FileReport:
     options = options.for_target(target.name)
     item, format = item_for(source), naming.format_of(source, target, options.to)
-    protect(links_of([source]), [target])
+    _protect(links_of([source]), target, options)
     refusals.check_formats({format}, options)
     refuse_existing(target, options.overwrite)
-    refuse_the_only_copy(target, listed=item_for(str(target)).entry if target.exists() else None)
     status = item.entry.status if item.entry else None
     return one.write(
         Task(source, target, format, listed_checksum=item.listed_checksum, status=status), options, watch

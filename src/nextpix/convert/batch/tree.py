@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import posixpath
 import stat
@@ -14,12 +13,12 @@ from pathlib import Path
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch.contents import CONTENTS, ROOT, Contents, Entry, State
+from nextpix.convert.batch.lists import listed_at
 from nextpix.convert.content.nodes import join, reading
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.formats.format import Format, StoreFormat
 from nextpix.convert.formats.plain.raw import with_layout
 from nextpix.convert.objects import listing
-from nextpix.convert.objects.session import unless_denied
 from nextpix.convert.write.workspace import SUFFIX
 from nextpix.errors import NextpixError
 from nextpix.runtime import system
@@ -96,7 +95,6 @@ class Tree:
         self.lists: dict[str, Contents] = {}  # those inside the sources, by their folder's name
         self._listed: dict[str, Entry] = {}  # by absolute path
         self._first_names: dict[places.Identity, str] = {}
-        self._contents = functools.cache(Contents)
         by_name = len(sources) > 1 or not is_tree(sources[0]) if by_name is None else by_name
         for source in sources:
             self._add_source(source, places.name_of(source) if by_name else "")
@@ -108,14 +106,17 @@ class Tree:
             for item in self.items
         ]
 
+    @property
+    def folders(self) -> list[str]:
+        return [item.name for item in self.items if item.kind is ItemKind.FOLDER]
+
     def _add_source(self, source: str, name: str) -> None:
         if places.is_url(source):
             self.items.append(self._data(Item(source, name, ItemKind.DATA)))
             return
         path = places.spelled_out(source)
         self._root, self._root_name, self._listed = source, name, {}
-        if (folder := _archive_around(path)) is not None:
-            self._take(self._contents(folder), places.below(path, folder))
+        self._take(source, listed_at(source))
         self._visit(source, name, os.path.islink(str(path)), is_given=True)
         for lost, entry in self._listed.items():
             below = places.below(lost, path)
@@ -124,11 +125,8 @@ class Tree:
             is_link = entry.state == State.LINK and places.is_object(source)
             self.items.append(_listed_link(item, entry, name) if is_link else item)
 
-    def _take(self, contents: Contents, below: str = ROOT) -> None:
-        names = contents.entries if below == ROOT or places.is_dir(contents.root / below) else [below]
-        for name in names:
-            if name in contents.entries and (below in (ROOT, name) or name.startswith(below + "/")):
-                self._listed[_key(contents.root / name)] = contents.entries[name]
+    def _take(self, location: str, entries: dict[str, Entry]) -> None:
+        self._listed |= {_key(places.join(location, name)): entry for name, entry in entries.items()}
 
     def _visit(self, source: str, name: str, is_behind_link: bool, is_given: bool = False) -> None:
         entry = self._listed.pop(_key(source), None)
@@ -196,7 +194,8 @@ class Tree:
             return
         if places.is_file(places.join(folder.source, CONTENTS)):
             names.remove(CONTENTS)
-            self._take(self.lists.setdefault(folder.name, Contents(places.place(folder.source))))
+            contents = self.lists.setdefault(folder.name, Contents(places.place(folder.source)))
+            self._take(folder.source, contents.entries)
             entry = self._listed.pop(_key(folder.source), folder.entry)
             folder = dataclasses.replace(folder, entry=entry)
         self.items.append(folder)
@@ -228,12 +227,6 @@ def _key(location: places.AnyPlace) -> str:
     return str(places.spelled_out(location))
 
 
-def _archive_around(path: places.Place) -> places.Place | None:
-    with unless_denied():
-        return next((folder for folder in path.parents if places.is_file(folder / CONTENTS)), None)
-    return None
-
-
 def _listed_link(item: Item, entry: Entry, root: str) -> Item:
     """In an object store a link is only a line of the list."""
     end = posixpath.normpath(posixpath.join("top", posixpath.dirname(item.name), entry.checksum))
@@ -248,8 +241,7 @@ def _listed_link(item: Item, entry: Entry, root: str) -> Item:
 
 def item_for(location: str) -> Item:
     """For a command with one source and one target. A folder is not entered."""
-    folder = _archive_around(path := places.spelled_out(location))
-    entry = Contents(folder).entries.get(places.below(path, folder)) if folder else None
+    path, entry = places.spelled_out(location), listed_at(location).get(ROOT)
     is_link = path.is_symlink() or (
         isinstance(path, Path) and os.path.exists(path) and system.is_junction(path.lstat())
     )

@@ -10,10 +10,11 @@ import posixpath
 from pathlib import Path
 
 from nextpix.convert import formats, places
-from nextpix.convert.batch import errands, folders, members, naming, original_names, refusals
+from nextpix.convert.batch import errands, folders, members, naming, only_copies, original_names, refusals
 from nextpix.convert.batch.contents import Entry, State
 from nextpix.convert.batch.errands import Errand
 from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.protection import links_in_workers, protect
 from nextpix.convert.batch.tree import Item, ItemKind, Tree
 from nextpix.convert.content.nodes import Note
@@ -22,6 +23,7 @@ from nextpix.convert.content.status import FileStatus, give, status_of
 from nextpix.convert.options import Options
 from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
+from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT
 from nextpix.convert.reports import FileReport
 from nextpix.convert.verify.pairs import Pair, check_pair
 from nextpix.convert.write import one
@@ -60,21 +62,26 @@ class Unarchiving:
         is_alike = self.root.suffix and self.root.suffix.lower() == errand.target.suffix.lower()
         return errand if is_alike or (errand.item.is_store and formats.by_suffix(self.root)) else None
 
-    def _refuse_impossible_names(self) -> None:
-        """Those that an archive from another system has. The other files go on."""
+    def _refuse_some(self) -> None:
+        """Names from an archive of another system, and those of only copies. The other files go on."""
         names = {old: [*dict(one.files).values()] or [one.name] for old, one in self.errands.items()}
-        refused = system.NAME_RULES.refusals(
+        impossible = system.NAME_RULES.refusals(
             [*(item.name for item in self.folders), *itertools.chain(*names.values())]
         )
-        self.folders = [item for item in self.folders if item.name not in refused]
+        self.folders = [item for item in self.folders if item.name not in impossible]
+        listed = Lists(self.root).look_into(self.tree.folders).entries if self.options.overwrite else {}
         for old, errand in self.errands.items():
-            if reason := next(filter(None, map(refused.get, names[old])), None):
-                error = f"{reason}; restore it alone with --only, to a file of another name"
-                item = dataclasses.replace(errand.item, kind=ItemKind.DATA, same_as=None, error=error)
+            try:
+                for reason in filter(None, map(impossible.get, names[old])):
+                    raise SettingsError(f"{reason}; restore it alone with --only, to a file of another name")
+                for name in {errand.name, *names[old]} if self.options.overwrite else ():
+                    only_copies.refuse(self.root / name, listed=listed.get(name))
+            except SettingsError as error:
+                item = dataclasses.replace(errand.item, kind=ItemKind.DATA, same_as=None, error=str(error))
                 self.errands[old] = dataclasses.replace(errand, item=item)
 
     def run(self) -> list[FileReport]:
-        self._refuse_impossible_names()
+        self._refuse_some()
         planned = list(self.errands.values())
         if not planned and len(self.folders) < 2:
             raise SettingsError("found nothing to restore")
@@ -158,27 +165,12 @@ def _write(errand: Errand, options: Options, watch: Watch) -> FileReport:
         return errands.missing(errand, options)
     if errand.is_file_by_file:
         return members.restore(errand, options, watch)
-    if target.exists() and not options.overwrite:
-        pair = Pair(
-            item.source,
-            str(target),
-            True,
-            None if item.is_store else Entry(State.FILE),
-            listed_checksum=item.listed_checksum,
-        )
-        if not check_pair(pair, options, watch).problems:
-            discard_unfinished(target)
-            sizes = places.size_of(item.source), places.size_of(str(target))
-            return FileReport(
-                item.source,
-                str(target),
-                "already done",
-                None,
-                *sizes,
-                verdict=(item.entry and item.entry.verdict) or None,
-            )
+    if target.exists() and not options.overwrite and _is_there(errand, options, watch):
+        discard_unfinished(target)
+        sizes = places.size_of(item.source), places.size_of(str(target))
+        verdict = (item.entry and item.entry.verdict) or None
+        return FileReport(item.source, str(target), "already done", None, *sizes, verdict=verdict)
     refuse_existing(target, options.overwrite)
-    errands.refuse_the_only_copy(target)
     status, reason, differences = item.entry.status if item.entry else None, None, []
     if item.is_store:
         try:
@@ -193,6 +185,7 @@ def _write(errand: Errand, options: Options, watch: Watch) -> FileReport:
         except CorruptDataError as error:
             reason, differences = str(error), errands.altered(item, str(error), options)
         target = target.with_name(posixpath.basename(item.name))
+        only_copies.refuse_any(target)
     elif item.doubt and not item.is_listed_copy:
         differences = errands.altered(item, item.doubt, options)
     checksum = places.checksum_of(item.source)
@@ -202,3 +195,13 @@ def _write(errand: Errand, options: Options, watch: Watch) -> FileReport:
         give(target, status)
     report.reason, report.differences = reason, differences
     return report
+
+
+def _is_there(errand: Errand, options: Options, watch: Watch) -> bool:
+    """Whether the target is what would be written. The same samples, or rounded ones, are not enough."""
+    item = errand.item
+    entry = None if item.is_store else Entry(State.FILE)
+    pair = Pair(item.source, str(errand.target), True, entry, listed_checksum=item.listed_checksum)
+    check = check_pair(pair, options, watch)
+    has_other_bytes = errand.format is None and RECIPE_LEFT_OUT in check.unverified
+    return not (check.problems or has_other_bytes or any(array.max_error for array in check.arrays))

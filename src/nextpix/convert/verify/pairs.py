@@ -18,7 +18,7 @@ from nextpix.convert.content.origin import Origin, Verdict
 from nextpix.convert.formats.extra import MissingExtraError
 from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.format import StoreFormat
-from nextpix.convert.formats.hdf5 import outside
+from nextpix.convert.formats.hdf5 import BeingWrittenError, outside
 from nextpix.convert.formats.plain import raw
 from nextpix.convert.formats.series import finding
 from nextpix.convert.objects import urls
@@ -164,12 +164,16 @@ def _readable(pair: Pair) -> str:
 
 def _check_copy(pair: Pair, result: FileCheck) -> None:
     result.verdict, result.reason = Verdict.COPIED, (pair.entry.reason or None) if pair.entry else None
-    with suppress(NextpixError):  # a copy is right even if its source is damaged
+    try:
         if pair.follows_links and isinstance(formats.detect(pair.source), StoreFormat):
             with formats.open_source(pair.source) as source:
                 if any(map(outside.points_outside, source.nodes.values())):
                     with formats.open_source(pair.target) as target:
                         _check_pointers(target, result, pair, source, is_copy=True)
+    except BeingWrittenError as error:
+        result.unverified.append(Note("", str(error)))
+    except NextpixError:  # a copy is right even if its source is damaged
+        pass
 
 
 def _compare(pair: Pair, result: FileCheck, options: Options, watch: Watch, sheet: Sheet | None) -> None:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch import deciding, naming, original_names
-from nextpix.convert.batch.contents import CONTENTS, Contents, Entry, State
+from nextpix.convert.batch.contents import CONTENTS, Entry, State
 from nextpix.convert.batch.errands import CHANGED_COPY, as_bug
 from nextpix.convert.batch.isolation import Workers, is_small
 from nextpix.convert.batch.joining import Joining
+from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.protection import protect
 from nextpix.convert.batch.tree import Item, ItemKind, Location, Tree, is_tree, item_for, locations
 from nextpix.convert.content.nodes import Note, join
@@ -204,10 +205,11 @@ def _check_against(
             item_for(sources[0]).listed_checksum,
         )
         return [check_pair(pair, options, watch, sheet)]
-    tree, contents = Tree(sources), Contents(places.place(target))
+    tree = Tree(sources)
+    contents = Lists(places.place(target)).look_into(tree.folders)
     tree.items = Joining(tree.items, contents).items()
     listed, taken = deciding.by_source(contents), {item.name for item in tree.items}
-    damaged = [one for one in (contents, *tree.lists.values()) if one.damage]
+    damaged = [one for one in (contents.own, *tree.lists.values()) if one.damage]
     results: list[FileCheck | Pair] = [FileCheck(None, str(one.path), problems=one.damage) for one in damaged]
     doubts: dict[str, Note] = {}
     for item in tree.items:

@@ -47,7 +47,8 @@ def account(record: Record, task: Task, proof: Proof, own: DigestCheck, status: 
         verdict = Verdict.EXACT if is_exact else Verdict.SAME_CONTENT
     altered = [Note(one.path, f"in the store that this was made from, {one.text}") for one in own.differences]
     not_kept = tuple(dict.fromkeys([*first.not_kept, *proof.view.left_out, *altered]))
-    origin = dataclasses.replace(first, verdict=verdict, not_kept=not_kept, sole_copy_of=task.sole_copy_of)
+    removed = task.sole_copy_of if task.allow_loss or verdict != Verdict.LOSSY else ""
+    origin = dataclasses.replace(first, verdict=verdict, not_kept=not_kept, sole_copy_of=removed)
     record.origin = without_defaults(origin)
     if recipe is not None:
         recipe.put_in(record)

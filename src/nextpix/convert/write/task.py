@@ -18,6 +18,7 @@ class Task:
     listed_checksum: str = ""  # what its archive's list says of the source's record
     status: FileStatus | None = None  # for a restored target
     sole_copy_of: str = ""  # the source's checksum, if it is to be removed
+    allow_loss: bool = False  # even if the target turns out lossy
 
 
 class BetterCopiedError(NextpixError):

@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from nextpix.convert.content.nodes import Node, SideFile, Source
 from nextpix.convert.formats.format import StoreFormat
+from nextpix.errors import NextpixError
 
 if TYPE_CHECKING:
     from nextpix.convert.content.view import View
@@ -21,6 +22,10 @@ _OLDER_FORMATS: dict[str, tuple[bytes, ...]] = {
     **dict.fromkeys((".h5", ".hdf5", ".he5", ".nc4", ".cxi", ".h5ad", ".nc"), ()),
     ".nxs": (b"\x0e\x03\x13\x01", b"<"),
 }
+
+
+class BeingWrittenError(NextpixError):
+    """A copy of such a file may lack what its writer has yet to add."""
 
 
 class _HDF5(StoreFormat):

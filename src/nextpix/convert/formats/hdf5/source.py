@@ -28,7 +28,7 @@ from nextpix.convert.content.nodes import (
     reading,
     show,
 )
-from nextpix.convert.formats.hdf5 import HDF5, datatypes, dimensions, extent, hidden
+from nextpix.convert.formats.hdf5 import HDF5, BeingWrittenError, datatypes, dimensions, extent, hidden
 from nextpix.convert.formats.hdf5.datasets import Datasets
 from nextpix.convert.formats.hdf5.datatypes import Type, raw, text
 from nextpix.convert.formats.hdf5.remote_file import RemoteFile
@@ -49,7 +49,15 @@ class HDF5Source(Source):
     def load(self) -> None:
         is_remote = places.is_url(self.location) or places.is_object(self.location)
         handle = self.enter_context(RemoteFile(self.location)) if is_remote else None
-        file = self.enter_context(h5py.File(handle or self.location, "r"))
+        try:
+            file = self.enter_context(h5py.File(handle or self.location, "r"))
+        except OSError as error:
+            if not isinstance(error, BlockingIOError) and "already open for write" not in str(error):
+                raise
+            raise BeingWrittenError(
+                f"a program has {self.location} open for writing, or crashed while it had; "
+                "in that case h5clear -s mends it"
+            ) from error
         self.file = file.id
         root = h5g.open(file.id, b"/")
         self.paths[datatypes.address(root)] = ""

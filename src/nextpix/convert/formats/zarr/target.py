@@ -28,7 +28,6 @@ from nextpix.convert.formats import open_source
 from nextpix.convert.formats.format import FileSource
 from nextpix.convert.formats.zarr import hidden
 from nextpix.convert.formats.zarr.source import DOCUMENTS, ZarrSource, quietly
-from nextpix.convert.objects import requests
 from nextpix.convert.options import Options
 from nextpix.convert.write.array_plan import ArrayPlan
 from nextpix.convert.write.chunk_job import ZSTD_LEVEL, ChunkJob, NextpixCoder, Unit, Zstandard
@@ -66,7 +65,7 @@ class ZarrTarget:
             file.writelines(parts)
 
     def _copy_files(self, files: dict[str, SideFile]) -> None:
-        each = requests.each if places.is_object(self._view.location) else map
+        each = places.map_for(self._view.location)
         list(each(lambda key: self._put(key, files[key].parts()), files))
 
     def _after_block(self, path: str) -> None:
