@@ -1,5 +1,6 @@
 """netCDF to zarr and back, as xarray, netCDF4 and ncdump see it."""
 
+import itertools
 import shutil
 import subprocess
 from dataclasses import replace
@@ -15,6 +16,7 @@ from convert.samples import image, netcdf_file
 import nextpix.hdf5  # noqa: F401
 from nextpix import CorruptDataError, SettingsError
 from nextpix.convert import convert, restore, verify
+from nextpix.convert.content.distortion import Distortion
 from nextpix.convert.write.chunk_job import ChunkJob
 from nextpix.stores.chunk_grid import ChunkGrid
 
@@ -259,6 +261,37 @@ def test_a_value_that_leaves_its_valid_range_is_noticed(tmp_path, monkeypatch):
         convert(source, tmp_path / "bad.zarr", **lossy)
     assert zarr.open_array(tmp_path / "bad.zarr/ice")[...].max() > ice.max()
     assert "valid range" in verify(source, tmp_path / "bad.zarr").files[0].problems[0].text
+
+
+@pytest.mark.parametrize(
+    "attributes, forgotten, message",
+    [
+        ({"scale_factor": 0.5, "add_offset": -501.0}, "limits", "a limit"),
+        ({"saturation_value": np.int16(1002)}, "keep", "no-data"),
+    ],
+)
+def test_a_value_that_passes_a_limit_is_noticed(tmp_path, monkeypatch, attributes, forgotten, message):
+    with new_file(source := tmp_path / "a.nc", y=70) as file:
+        add(file, "rain", "i2", ("y", "y"), image((70, 70), "i2"), **attributes)
+    lossy = {"abs_error": {"rain": 20}, "level": "fast"}
+    convert(source, tmp_path / "good.nc", **lossy)
+    assert verify(source, tmp_path / "good.nc").ok
+    with monkeypatch.context() as faulty:
+        encode = ChunkGrid.encode
+        faulty.setattr(ChunkGrid, "encode", lambda *a: encode(*a[:2], replace(a[2], **{forgotten: None})))
+        with pytest.raises(CorruptDataError, match=message):
+            convert(source, tmp_path / "refused.nc", **lossy)
+        faulty.setattr(ChunkJob, "_fault", lambda *_: None)
+        convert(source, tmp_path / "bad.nc", **lossy)
+    assert message in verify(source, tmp_path / "bad.nc").files[0].problems[0].text
+
+
+@pytest.mark.parametrize("dtype, base", [("f4", 0), ("i2", 0), ("u8", 2**63)])
+def test_a_value_may_stop_on_a_limit_but_not_cross_or_leave_it(dtype, base):
+    for before, after in itertools.product(range(5), repeat=2):
+        values = [np.array([base + one], dtype) for one in (before, after)]
+        seen = Distortion(limits=[base + 2]).add(*values, ())
+        assert seen.limits_passed == (before < 2 < after or after < 2 < before or before == 2 != after)
 
 
 def test_one_bound_is_not_for_files_in_different_units(tmp_path):

@@ -18,7 +18,8 @@ from PIL import Image
 
 from nextpix import NextpixError
 from nextpix.convert import convert, estimate, restore, verify
-from nextpix.convert.content.arrangement import arranged, as_it_was
+from nextpix.convert.content import arrangement
+from nextpix.convert.content.arrangement import Wholes, arranged
 from nextpix.convert.content.nodes import Array, Source
 from nextpix.convert.layouts.ome_axes import ome_axes
 
@@ -290,5 +291,19 @@ def test_any_arrangement_is_undone():
             part.path = str(at)
             store.add(part)
         assert np.array_equal(
-            as_it_was(store, part).read(region := some_region(values.shape)), values[region]
+            Wholes(store).as_it_was(part).read(region := some_region(values.shape)), values[region]
         )
+
+
+def test_finding_all_wholes_looks_at_each_part_only_a_few_times(monkeypatch):
+    store, looks = Source("", None), []
+    for number in range(50):
+        whole = Array(f"a{number}", shape=(2, 3), dtype=np.dtype("u1"), reader=None)
+        for at, part in arranged(whole, ((1,),)).items():
+            part.path += str(at)
+            store.add(part)
+    real = arrangement.arrangements
+    monkeypatch.setattr(arrangement, "arrangements", lambda array: looks.append(array) or real(array))
+    wholes = Wholes(store)
+    assert all(wholes.as_it_was(part).shape == (2, 3) for part in store.arrays)
+    assert len(looks) < 10 * len(store.arrays)

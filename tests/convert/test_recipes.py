@@ -2,21 +2,24 @@
 
 import dataclasses
 import io
+import shutil
 import struct
 import zipfile
 import zlib
+from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 import zarr
-from convert.samples import content_of, image, run
+from convert.samples import content_of, hdf5_file, image, run
 from PIL import Image
 
 from nextpix import CorruptDataError, NextpixError, SettingsError
 from nextpix.convert import convert, info, open_arrays, options, restore, verify
 from nextpix.convert.content import record
+from nextpix.convert.content.nodes import SideFile
 from nextpix.convert.formats import open_source
 from nextpix.convert.formats.tiff import placement
 from nextpix.convert.recipes import packing, spans, steps
@@ -320,12 +323,15 @@ def test_grey_of_four_bits_keeps_its_values(tmp_path):
     assert np.array_equal(zarr.open_array(tmp_path / "t.zarr"), labels)
 
 
-@pytest.mark.parametrize("store", ["t.zarr", "t.h5"])
+@pytest.mark.parametrize("store", ["t.zarr", "t.h5", "t.ome.zarr"])
 def test_a_folder_in_one_store_comes_back(tmp_path, store):
     (tmp_path / "set/more").mkdir(parents=True)
     picture("RGB").save(tmp_path / "set/a.bmp")
     write_tiff(tmp_path / "set/more/b.tif", image())
-    (tmp_path / "set/notes.txt").write_text("about")
+    for name in ("notes.txt", "caf\udce9.txt", "back\\slash.txt", "more/inner/deep.txt"):
+        (tmp_path / "set" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "set" / name).write_text("about")
+    (tmp_path / "set/More").symlink_to("more")
     assert convert(tmp_path / "set", tmp_path / store, level="fast").files[0].verdict == "exact"
     assert restore(tmp_path / store, tmp_path / "back").ok
     assert content_of(tmp_path / "back/set") == content_of(tmp_path / "set")
@@ -394,6 +400,10 @@ def with_members(*members):
     return lambda origin, _: origin["recipe"].update(members=[one | {"status": STATUS} for one in members])
 
 
+def with_files(*names):
+    return lambda origin, file: origin["recipe"].update(files=[file | {"name": name} for name in names])
+
+
 def packed(method, **settings):
     return [("packed", {"offset": 0, "size": 9, "method": method, "settings": settings}), ("end",), ("end",)]
 
@@ -412,6 +422,9 @@ def packed(method, **settings):
             None,
             "outside",
         ),
+        (with_members({"name": "x"}), None, "a file and a folder"),
+        (with_files("a", "a/b"), None, "a file and a folder"),
+        (with_files("a", "a"), None, "two files"),
         (lambda *_: None, packed("png", rows=10**18, row_bytes=0, pixel_bytes=1), "settings"),
         (lambda *_: None, packed("tiff-lzw", predictor=2, row_bytes=8, samples=1, dtype="O"), "settings"),
         (lambda *_: None, packed("gzip"), "settings"),
@@ -437,6 +450,19 @@ def test_an_unsound_recipe_is_refused(tmp_path, change, new_steps, message):
         restore(tmp_path / "deep/t.zarr", tmp_path / "deep/b.npy")
     assert not restore(tmp_path / "deep/t.zarr", tmp_path / "deep/back").ok
     assert content_of(tmp_path) == before and verify(tmp_path / "deep/t.zarr").has_problems
+
+
+def test_a_skeleton_that_outgrows_the_disk_is_refused_unread(tmp_path, monkeypatch):
+    convert(hdf5_file(tmp_path / "a.h5", x=image()), store := tmp_path / "t.zarr", level="fast")
+    with open_source(store) as opened:
+        stored = record.read(opened)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
+    content = struct.pack("<IIx", spans.PIECE_BYTES, 1) * 1000
+    stored.attachments["skeleton"] = SideFile.of(content)
+    (store / "x/nextpix-record-1").write_bytes(stored.head() + content)
+    with pytest.raises(NextpixError, match="its skeleton needs"):
+        restore(store, tmp_path / "b.h5")
+    assert verify(store).has_problems and verify(tmp_path / "a.h5", store).has_problems
 
 
 def test_a_picture_too_large_for_the_memory_limit_is_refused(tmp_path):

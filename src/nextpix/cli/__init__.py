@@ -72,8 +72,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = with_shards_value(sys.argv[1:] if arguments is None else arguments)
     try:
         app(args=words, prog_name="nextpix")
-    except (NextpixError, OSError) as error:
+    except (MemoryError, NextpixError, OSError) as error:
+        text = "this takes more memory than there is" if isinstance(error, MemoryError) else str(error)
         if "--json" in words:
-            print_json({"ok": False, "error": str(error)})
-        say(f"nextpix: {error}", error=True)
+            print_json({"ok": False, "error": text})
+        say(f"nextpix: {text}", error=True)
         sys.exit(1)

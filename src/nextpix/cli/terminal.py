@@ -102,9 +102,9 @@ def print_json(result: Any) -> None:
 
 
 @contextmanager
-def progress_bars(hidden: bool = False) -> Iterator[Callable[[str, int, int], None] | None]:
+def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
     """A bar for each file in hand, on a terminal. In a log they would only be noise."""
-    if hidden or not sys.stderr.isatty():
+    if not sys.stderr.isatty():
         yield None
         return
     from rich import progress

@@ -13,7 +13,7 @@ import numpy as np
 
 from nextpix.convert import layouts, places
 from nextpix.convert.content.image import described
-from nextpix.convert.content.nodes import Array, Group, Link, Source, join, show
+from nextpix.convert.content.nodes import Array, Group, Link, Source, join, parents, show
 from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.tiff.description import TAGS, stored_tags
@@ -60,10 +60,10 @@ def scale_of(array: Array) -> float:
     return abs(packing(with_units(array))[0]) if array.attrs else 1.0
 
 
-def valid_range_of(array: Array) -> tuple[float | None, float | None] | None:
-    """In stored units."""
+def meaning_of(array: Array) -> Settings:
+    """The values, valid range and limits that any loss must respect, in stored units."""
     variable = Variable(array.path, array.shape, array.dtype, with_units(array))
-    return keeping_meaning(Settings.of(abs_error=1), variable).valid_range
+    return keeping_meaning(Settings.of(abs_error=1), variable)
 
 
 def no_data(array: Array) -> list[Any]:
@@ -207,18 +207,16 @@ def _speaking_of_psnr() -> Iterator[None]:
 def _marked_exact(source: Source) -> set[str]:
     """Coordinates and labels that only the surrounding groups or the file's format reveal."""
     exact: set[str] = set()
-    exact_groups = []
+    exact_groups: set[str] = set()
     for node in source.nodes.values():
         attrs = ome.content_of(node)
         if isinstance(node, Group):
             axes = [name for key in ("axes", "coordinates") for name in _names(attrs.get(key))]
             axes += [key.removesuffix("_indices") for key in attrs if key.endswith("_indices")]
             exact |= {_followed(source, join(node.path, name)) for name in axes}
-            if _names(attrs.get("NX_class")) in _EXACT_NEXUS_CLASSES:
-                exact_groups.append(join(node.path, "") + "/")
-            if "image-label" in attrs or "labels" in attrs:
-                exact_groups.append(join(node.path, "") + "/" if "image-label" in attrs else "")
-                exact_groups += [join(node.path, name) + "/" for name in _names(attrs.get("labels"))]
+            if _names(attrs.get("NX_class")) in _EXACT_NEXUS_CLASSES or "image-label" in attrs:
+                exact_groups.add(node.path)
+            exact_groups |= {join(node.path, name).strip("/") for name in _names(attrs.get("labels"))}
         elif isinstance(node, Array):
             folder = node.path.rpartition("/")[0]
             exact |= {_followed(source, join(folder, name)) for name in _names(attrs.get("axes"))}
@@ -227,8 +225,7 @@ def _marked_exact(source: Source) -> set[str]:
             is_position = "transformation_type" in attrs or ("axis" in attrs and source.format is HDF5)
             if is_palette or is_matlab_text or is_position:
                 exact.add(node.path)
-    prefixes = tuple(prefix.removeprefix("/") for prefix in exact_groups if prefix)
-    return exact | {array.path for array in source.arrays if array.path.startswith(prefixes)}
+    return exact | {array.path for array in source.arrays if not exact_groups.isdisjoint(parents(array.path))}
 
 
 def _names(value: Any) -> list[str]:

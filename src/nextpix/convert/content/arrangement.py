@@ -6,10 +6,12 @@ Recipes and skeletons address an array as its source had it. docs/format/archive
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,18 +87,22 @@ def arranged(array: Array, axes: Axes) -> dict[Index, Array]:
     if axes == tuple((axis,) for axis in range(len(array.shape))):
         return {(): array}
     whole, stored = Arrangement(array.path, array.shape, axes), array.list_chunks()
-    places = itertools.product(*(range(array.shape[axis]) for axis in whole.outer))
-    return {at: _part(array, dataclasses.replace(whole, at=at), stored) for at in places}
+    array = dataclasses.replace(array, measure=array.measure and functools.cache(array.measure))
+    written = defaultdict[Index, set[Index]](set)  # the cells of each part, by the cell that it lies in
+    for cell in stored or ():
+        written[tuple(cell[axis] for axis in whole.outer)].add(
+            tuple(cell[one[0]] if one else 0 for one in axes)
+        )
+
+    def part_at(at: Index) -> Array:
+        place = tuple(index // array.written_grain[axis] for axis, index in zip(whole.outer, at, strict=True))
+        cells = None if stored is None or not array.chunks else written[place]
+        return _part(array, dataclasses.replace(whole, at=at), cells)
+
+    return {at: part_at(at) for at in itertools.product(*(range(array.shape[axis]) for axis in whole.outer))}
 
 
-def _part(array: Array, how: Arrangement, stored: set[Index] | None) -> Array:
-    def written() -> set[Index] | None:
-        if stored is None or not array.chunks:
-            return None
-        place = [index // array.written_grain[axis] for axis, index in zip(how.outer, how.at, strict=True)]
-        inside = (cell for cell in stored if [cell[axis] for axis in how.outer] == place)
-        return {tuple(cell[joined[0]] if joined else 0 for joined in how.axes) for cell in inside}
-
+def _part(array: Array, how: Arrangement, cells: set[Index] | None) -> Array:
     history = json.dumps([without_defaults(one) for one in (*arrangements(array), how)])
     part = derived(
         array,
@@ -105,7 +111,7 @@ def _part(array: Array, how: Arrangement, stored: set[Index] | None) -> Array:
         shape=how.of_part(array.shape),
         chunks=array.chunks and how.of_part(array.chunks),
         shards=array.shards and how.of_part(array.shards),
-        list_chunks=written,
+        list_chunks=lambda: cells,
     )
     part.measure = lambda: array.stored_bytes // how.count
     return part
@@ -133,27 +139,37 @@ def _damaged(array: Array) -> CorruptDataError:
     return CorruptDataError(f"the attribute {_ATTRIBUTE} of {show(array.path)} is damaged")
 
 
-def with_other_parts(store: Source, paths: Iterable[str]) -> set[str]:
-    """These arrays, and all that were split from the same ones."""
-    wholes = {array.path: _whole_of(array) for array in store.arrays}
-    wanted = {wholes[path] for path in paths}
-    return {path for path, whole in wholes.items() if whole in wanted}
+class Wholes:
+    """The arrays that a store's arrays are parts of."""
+
+    def __init__(self, store: Source) -> None:
+        self._store = store
+
+    @functools.cached_property
+    def _parts(self) -> dict[object, list[Array]]:
+        parts = defaultdict(list)
+        for array in self._store.arrays:
+            parts[_whole_of(array)].append(array)
+        return parts
+
+    def with_other_parts(self, paths: Container[str]) -> set[str]:
+        """These arrays, and all that were split from the same ones."""
+        wanted = (parts for parts in self._parts.values() if any(part.path in paths for part in parts))
+        return {part.path for parts in wanted for part in parts}
+
+    def as_it_was(self, array: Array, original: Array | None = None) -> Array:
+        """The whole that an array is a part of. An `original` may have been arranged before."""
+        depth = len(arrangements(original)) if original else 0
+        for how in reversed(arrangements(array)[depth:]):
+            others = self._parts[_whole_of(array)] if how.count > 1 else [array]
+            array = _joined(how, array, {arrangements(one)[-1].at: one for one in others})
+        return array
 
 
 def _whole_of(array: Array) -> object:
     history = arrangements(array)
     is_split = history and history[-1].count > 1
     return (len(history), dataclasses.replace(history[-1], at=())) if is_split else array.path
-
-
-def as_it_was(store: Source, array: Array, original: Array | None = None) -> Array:
-    """The whole that a store's array is a part of. An `original` may have been arranged before."""
-    depth = len(arrangements(original)) if original else 0
-    for how in reversed(arrangements(array)[depth:]):
-        whole = _whole_of(array)
-        others = [one for one in store.arrays if _whole_of(one) == whole] if how.count > 1 else [array]
-        array = _joined(how, array, {arrangements(one)[-1].at: one for one in others})
-    return array
 
 
 def _joined(how: Arrangement, first: Array, parts: dict[Index, Array]) -> Array:

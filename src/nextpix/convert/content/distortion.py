@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextpix.format.noise import Noise
+from nextpix.settings import Settings
 from nextpix.stores.loss import Step, kinds_of
 
 _STEP = 1 << 18  # samples at a time, since the working copies are eight times as wide as bytes
@@ -21,6 +22,7 @@ class Distortion:
 
     noise: Noise | None = None
     valid_range: tuple[float | None, float | None] | None = None
+    limits: Sequence[float] = ()
     count: int = 0
     largest: float = 0.0
     largest_relative: float = 0.0
@@ -29,7 +31,12 @@ class Distortion:
     lowest: float = math.inf
     highest: float = -math.inf
     specials_changed: int = 0  # samples that were, or have become, NaN, infinite or no-data
-    validity_changed: int = 0  # samples that have left the valid range, or entered it
+    validity_changed: int = 0  # samples that have left the valid range, or have moved while outside it
+    limits_passed: int = 0  # samples that have crossed a limit, or left one
+
+    @classmethod
+    def under(cls, settings: Settings) -> Distortion:
+        return cls(settings.noise, settings.valid_range, settings.limits or ())
 
     @property
     def mse(self) -> float:
@@ -62,7 +69,10 @@ class Distortion:
                 np.uint64
             )
         if self.valid_range:
-            self.validity_changed += int(np.sum(self._is_valid(original) != self._is_valid(result)))
+            is_wrong = np.where(self._is_valid(original), ~self._is_valid(result), original != result)
+            self.validity_changed += int(is_wrong.sum())
+        if self.limits:
+            self.limits_passed += _count_passing(original, result, self.limits)
         self.count += original.size
         self.lowest, self.highest = (
             min(self.lowest, original.min().item()),
@@ -90,7 +100,11 @@ class Distortion:
         if self.specials_changed:
             return f"{self.specials_changed} NaN, infinite or no-data values have changed"
         if self.validity_changed:
-            return f"{self.validity_changed} values have crossed an end of the valid range"
+            return (
+                f"{self.validity_changed} values have crossed an end of the valid range, or moved beyond one"
+            )
+        if self.limits_passed:
+            return f"{self.limits_passed} values have crossed or left a limit, such as a packed zero"
         measured = {
             "abs_error": self.largest if scale == 1 else self.largest * scale,
             "rel_error": self.largest_relative,
@@ -116,6 +130,19 @@ def _in_type(values: Sequence[float], dtype: np.dtype) -> np.ndarray:
     limits = np.iinfo(dtype)
     whole = (int(value) for value in values if math.isfinite(value) and value == int(value))
     return np.array([value for value in whole if limits.min <= value <= limits.max], dtype)
+
+
+def _count_passing(original: np.ndarray, result: np.ndarray, limits: Sequence[float]) -> int:
+    if original.dtype.kind == "f":
+        stops = np.array(limits, np.float64)
+    else:  # in their own type, since float64 cannot tell large integers apart
+        stops = _in_type([side(one) for one in limits for side in (math.floor, math.ceil)], original.dtype)
+    low, high = min(original.min(), result.min()), max(original.max(), result.max())
+    if not (stops := np.unique(stops[(low <= stops) & (stops <= high)])).size:
+        return 0
+    # Each value's place is odd on a limit, and even between two.
+    before, after = (stops.searchsorted(one) + stops.searchsorted(one, "right") for one in (original, result))
+    return int(np.sum(np.abs(after - before) > 1 - before % 2))
 
 
 def _is_special(values: np.ndarray, kept: np.ndarray) -> np.ndarray:

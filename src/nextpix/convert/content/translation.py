@@ -87,9 +87,9 @@ def _chosen(nodes: list[Node], patterns: Sequence[str]) -> list[Node]:
         new = (_needed_by(by_path[waiting.pop()], by_path) & by_path.keys()) - wanted
         wanted |= new
         waiting += new
-    kept = [node for node in nodes if node.path in wanted or isinstance(node, NamedType)]
-    folders = {node.path[:end] for node in kept for end, mark in enumerate(node.path) if mark == "/"}
-    return [_detached(node, wanted) for node in nodes if node in kept or node.path in folders | {""}]
+    kept = wanted | {node.path for node in nodes if isinstance(node, NamedType)}
+    kept |= {"", *(folder for path in kept for folder in parents(path))}
+    return [_detached(node, wanted) for node in nodes if node.path in kept]
 
 
 def _is_second_name(node: Node) -> bool:

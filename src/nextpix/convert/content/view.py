@@ -36,6 +36,10 @@ class View(Source):
         self.origins[node.path] = origin
         self.add(node)
 
+    def new_paths(self) -> dict[str, str]:
+        """By the paths in the source."""
+        return {old: new for new, old in self.origins.items()}
+
     def make(self, node: Node) -> None:
         self.made.add(node.path)
         self.add(node)

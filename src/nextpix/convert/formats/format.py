@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -51,7 +52,11 @@ class FileSource(Source):
         yield "", self.location, self.place()
 
     def is_a_series(self, array: str) -> bool:
-        return not {array, *parents(array)}.isdisjoint(self.in_series.values())
+        return not self._series_paths.isdisjoint((array, *parents(array)))
+
+    @functools.cached_property
+    def _series_paths(self) -> set[str]:
+        return set(self.in_series.values())
 
     def path_of(self, name: str, array: str) -> str:
         """The array of this source that holds what the extents of one of its files call `array`."""

@@ -38,6 +38,7 @@ def _has_a_grid(array: Array) -> bool:
 
 def lay_out(view: View) -> None:
     nodes, view.side_files, origins = view.start_again()
+    view.origins = {name: origins[name] for name in view.side_files if name in origins}
     view.add(Group("", {} if isinstance(nodes[""], Array) else nodes[""].attrs))
     view.is_dataset, counts = True, Counter[str]()
     for number, source in enumerate(node for node in nodes.values() if isinstance(node, Array)):

@@ -90,7 +90,7 @@ def _put_the_rest(
             view.put(dataclasses.replace(node, path=join(_REST, path)), origins.get(path, path))
     for name, file in side_files.items():
         path = join(_REST, name)
-        view.side_files[path], view.origins[path] = file, name
+        view.side_files[path], view.origins[path] = file, origins.get(name, name)
         view.nodes.setdefault(_REST, Group(_REST))
     if _REST in view.nodes:
         view.note("", f"what is no image goes into the group {_REST}")

@@ -52,12 +52,11 @@ class Proof:
         self, source: FileSource, misplaced: dict[str, MisplacedError]
     ) -> tuple[Recipe, list[str]]:
         """All files share one stream of steps, so that headers which are alike cost little."""
-        path, files, hashes = self.folder / "recipe", [], []
+        path, files, hashes, unplaced = self.folder / "recipe", [], [], []
         with open(path, "wb") as output:
             steps = StepWriter(output)
             for name, location, placement in source.files():
-                note = Note(name, f"{placement.unplaced}, {_TWICE}")
-                self.view.notes += [note] if placement.unplaced and note not in self.view.notes else []
+                unplaced += [Note(name, f"{placement.unplaced}, {_TWICE}")] if placement.unplaced else []
                 try:
                     file, quick = subtract(
                         location, Placement() if name in misplaced else placement, steps, self.watch
@@ -70,6 +69,7 @@ class Proof:
                 files.append(self._moved(dataclasses.replace(file, name=name, status=status, arrays=arrays)))
                 hashes.append(quick)
             steps.flush()
+        self.view.notes = list(dict.fromkeys(self.view.notes + unplaced))
         size = path.stat().st_size
         files = [dataclasses.replace(file, length=size - file.start) for file in files]
         return Recipe(files, SideFile.at(path)), hashes
@@ -108,7 +108,7 @@ class Proof:
 
     @functools.cached_property
     def _new_paths(self) -> dict[str, str]:
-        return {old: new for new, old in self.view.origins.items()}
+        return self.view.new_paths()
 
     def _moved(self, file: FileRecipe) -> FileRecipe:
         return dataclasses.replace(

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from nextpix import grid
-from nextpix.convert.content.arrangement import as_it_was
+from nextpix.convert.content.arrangement import Wholes
 from nextpix.convert.content.nodes import Array, Source, show
 from nextpix.convert.content.stored_json import checked
 from nextpix.convert.content.view import bytes_as_array
@@ -41,7 +41,7 @@ class Rebuilder(contextlib.ExitStack):
         self, recipe: Recipe, store: Source, resources: Resources, watch: Watch, scratch: Path | None = None
     ) -> None:
         super().__init__()
-        self._array, self._watch = functools.cache(functools.partial(_array, store)), watch
+        self._array, self._watch = functools.cache(functools.partial(_array, store, Wholes(store))), watch
         self._blocks = Blocks(self.enter_context(recipe.steps.open()))
         self._cache = self.enter_context(SampleCache(resources, scratch))
 
@@ -63,9 +63,9 @@ class Rebuilder(contextlib.ExitStack):
         return rebuilding.unpacked.hexdigest()
 
 
-def _array(store: Source, path: str) -> Array:
+def _array(store: Source, wholes: Wholes, path: str) -> Array:
     if isinstance(node := store.nodes.get(path), Array):
-        return as_packed(store, as_it_was(store, node))
+        return as_packed(store, wholes.as_it_was(node))
     if path in store.side_files:
         return bytes_as_array(path, store.side_files[path])
     raise CorruptDataError(f"its recipe needs the array {show(path)}, which has been lost")

@@ -12,7 +12,7 @@ from nextpix.convert.content.nodes import Note, SideFile
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.status import FileStatus
 from nextpix.convert.content.stored_json import checked, without_defaults
-from nextpix.convert.recipes.members import Member, are_sound
+from nextpix.convert.recipes.members import Member, are_sound, fit_together
 from nextpix.convert.recipes.steps import Blocks, StepReader, StepWriter, damaged
 from nextpix.errors import NextpixError
 
@@ -91,6 +91,8 @@ class Recipe:
                 raise damaged(f"a size of {max(sizes, key=abs)} bytes is absurd")
         if not recipe.files:
             raise damaged("it names no file")
+        if not fit_together([file.name for file in recipe.files], recipe.members):
+            raise damaged("it gives one name to two files, or to a file and a folder")
         return recipe
 
 

@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ import numpy as np
 from nextpix import grid
 from nextpix.convert import lossy
 from nextpix.convert.content import digest
-from nextpix.convert.content.arrangement import as_it_was
+from nextpix.convert.content.arrangement import Wholes
 from nextpix.convert.content.nodes import Array, Note, SideFile, Source, is_long_double, show
 from nextpix.convert.content.record import Record
 from nextpix.convert.content.stored_json import checked
@@ -65,24 +66,39 @@ class Skeleton:
 
     def moved(self, view: View) -> Skeleton:
         """For a store that is converted again."""
-        new = {old: path for path, old in view.origins.items()}
+        new = view.new_paths()
         return Skeleton({name: new.get(path, path) for name, path in self.held.items()}, self.content)
 
     def filled(self, store: Source) -> Source:
         """The original, which stays open as long as `store` does."""
-        path = os.path.join(store.enter_context(tempfile.TemporaryDirectory()), "skeleton")
-        with self.content.open() as blocks, open(path, "wb") as file:
-            file.writelines(Blocks(blocks).between(0, self.content.size))
-        original = store.enter_context(open_source(path))
+        original, arrays = self.beside(store)
+        for hollow, stored in arrays:
+            if (array := _filled(hollow, stored)) is None:
+                raise _misfit(stored.path)
+            original.nodes[hollow.path] = array
+        return original
+
+    def beside(self, store: Source) -> tuple[Source, list[tuple[Array, Array]]]:
+        """It is opened, and each unwritten array is paired with its numbers. None of those is read."""
+        folder = store.enter_context(tempfile.TemporaryDirectory())
+        with self.content.open() as packed, open(path := os.path.join(folder, "skeleton"), "wb") as file:
+            blocks, free = Blocks(packed), shutil.disk_usage(folder).free
+            if (size := blocks.unpacked_size(self.content.size)) > free:
+                raise NextpixError(f"its skeleton needs {size} bytes, and the disk of TMPDIR has {free}")
+            file.writelines(blocks.between(0, self.content.size))
+        original, wholes, arrays = store.enter_context(open_source(path)), Wholes(store), []
         for name, stored_path in self.held.items():
             hollow, stored = original.nodes.get(name), store.nodes.get(stored_path)
-            array = None
-            if isinstance(hollow, Array) and isinstance(stored, Array):
-                array = _filled(hollow, as_it_was(store, stored, hollow))
-            if array is None:
-                raise CorruptDataError(f"the array {show(stored_path)} does not fit its skeleton")
-            original.nodes[name] = array
-        return original
+            if not (isinstance(hollow, Array) and isinstance(stored, Array)):
+                raise _misfit(stored_path)
+            if not can_fill(hollow, stored := wholes.as_it_was(stored, hollow)):
+                raise _misfit(stored_path)
+            arrays.append((hollow, stored))
+        return original, arrays
+
+
+def _misfit(path: str) -> CorruptDataError:
+    return CorruptDataError(f"the array {show(path)} does not fit its skeleton")
 
 
 def can_fill(hollow: Array, stored: Array) -> bool:
@@ -99,8 +115,6 @@ def _is_unpacked(hollow: Array, stored: Array) -> bool:
 
 
 def _filled(hollow: Array, stored: Array) -> Array | None:
-    if not can_fill(hollow, stored):
-        return None
     numbers = packing.repacked(stored, hollow.dtype, hollow.attrs) if _is_unpacked(hollow, stored) else stored
     if numbers is None:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import struct
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -12,6 +13,7 @@ from nextpix.errors import CorruptDataError
 _LEVEL, _THOROUGH_LEVEL = 9, 19
 _SMALL_BLOCK, _SMALL_FRAME = 1 << 20, 1 << 15  # where the thorough level takes only hundredths of a second
 _LONGEST_STEP = 1 << 26
+_HEAD = struct.Struct("<II")  # a block's length, and its frame's
 
 
 def damaged(how: str) -> CorruptDataError:
@@ -71,7 +73,7 @@ class StepWriter:
             frame = zstd.compress(block, _LEVEL)
             if len(block) <= _SMALL_BLOCK and len(frame) <= _SMALL_FRAME:
                 frame = min(frame, zstd.compress(block, _THOROUGH_LEVEL), key=len)
-            self._file.write(len(block).to_bytes(4, "little") + len(frame).to_bytes(4, "little") + frame)
+            self._file.write(_HEAD.pack(len(block), len(frame)) + frame)
 
 
 class StepReader(Feed):
@@ -99,15 +101,27 @@ class Blocks:
             yield memoryview(content)[skip:]
             skip = 0
 
+    def unpacked_size(self, end: int) -> int:
+        """Of all blocks, by their heads alone."""
+        start = total = 0
+        while start < end:
+            size, stored = self._head(start)
+            start, total = start + _HEAD.size + stored, total + size
+        return total
+
+    def _head(self, start: int) -> tuple[int, int]:
+        self._file.seek(start)
+        size, stored = _HEAD.unpack(self._file.read(_HEAD.size).ljust(_HEAD.size, b"\0"))
+        if size > PIECE_BYTES or not 0 < stored <= 2 * PIECE_BYTES:
+            raise damaged("a block is too large, or is empty")
+        return size, stored
+
     def _read(self, start: int) -> tuple[int, int, bytes]:
         from numcodecs import zstd
 
-        self._file.seek(start)
-        sizes = self._file.read(8)
-        size, stored = int.from_bytes(sizes[:4], "little"), int.from_bytes(sizes[4:], "little")
-        if size > PIECE_BYTES or stored > 2 * PIECE_BYTES:
-            raise damaged("a block is too large")
+        size, stored = self._head(start)
         try:
-            return start, start + 8 + stored, bytes(zstd.decompress(self._file.read(stored), bytearray(size)))
+            content = bytes(zstd.decompress(self._file.read(stored), bytearray(size)))
         except (RuntimeError, ValueError) as error:
             raise damaged(str(error)) from error
+        return start, start + _HEAD.size + stored, content

@@ -16,6 +16,7 @@ from nextpix.convert.options import Resources
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, Rebuilder
 from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT, FileRecipe, Recipe
+from nextpix.convert.recipes.skeleton import Skeleton
 from nextpix.convert.reports import FileCheck
 from nextpix.convert.verify.own_digest import DigestCheck, unlike_the_list
 from nextpix.errors import NextpixError
@@ -42,6 +43,16 @@ def follow_recipe(recipe: Recipe, store: Source, resources: Resources, watch: Wa
     return [Note(file.name, OTHER_FILE) for file in wrong]
 
 
+def try_skeleton(stored: Record | None, store: Source) -> list[Note]:
+    """Whether it opens and fits, as `restore` will need."""
+    try:
+        if skeleton := Skeleton.of(stored):
+            skeleton.beside(store)
+    except NextpixError as error:
+        return [Note("", str(error))]
+    return []
+
+
 def check(
     source: Source,
     own: DigestCheck,
@@ -55,6 +66,7 @@ def check(
     stored = record.read(target)
     repeat_origin(stored, listed_checksum, result)
     result.problems += record.attachment_faults(target)
+    result.problems = result.problems or try_skeleton(stored, target)
     recipe = Recipe.of(stored)
     if recipe is None:
         result.unverified += [RECIPE_LEFT_OUT] if own.recipe else []

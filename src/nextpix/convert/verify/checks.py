@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from nextpix.convert.verify import accounts
 from nextpix.convert.verify.compare import Comparison, comparable, compare_values, metadata_differences
 from nextpix.convert.verify.own_digest import OTHER_VALUES, ValueTap, added_objects, changed_objects
 from nextpix.errors import CorruptDataError, NextpixError
+from nextpix.settings import Settings
 from nextpix.stores.loss import Step, kinds_of, summed_loss
 
 if TYPE_CHECKING:
@@ -50,12 +52,13 @@ def against_source(
     entries = stored.objects if (stored := record.read(target)) else {}
     keeps_ranges = bool(stored and stored.origin)  # release 0.1.0 promised nothing about them
     watch.total = sum(map(blocks.written_bytes, target.arrays))
+    named = {note.path for note in result.problems}
     for array in view.arrays:
         other = target.nodes.get(array.path)
         with _checking(array, result) as check:
             if not isinstance(other, Array) or not (array.virtual or comparable(array, other)):
                 check.status = "differs"
-                if not any(note.path == array.path for note in result.problems):
+                if array.path not in named:
                     raise CorruptDataError("has another shape or type in the target")
             elif array.virtual or other.virtual:
                 check.status = (
@@ -92,9 +95,13 @@ def _compare(
         raise CorruptDataError(f"lacks the source's record of loss, {lossy.describe(summed_loss(before))}")
     allowed = summed_loss(after[len(before) :] if after[: len(before)] == before else after)
     cell = digest.cell_of(entry, other) if entry else digest.usual_cell(other)
-    valid_range = lossy.valid_range_of(array) if allowed and array.numeric and keeps_ranges else None
-    distortion = Distortion(allowed.get("noise"), valid_range) if allowed and array.numeric else None
-    comparison = compare_values(array, other, cell, resources, watch, distortion)
+    distortion, meaning = (
+        None,
+        lossy.meaning_of(array) if allowed and array.numeric and keeps_ranges else Settings(),
+    )
+    if allowed and array.numeric:
+        distortion = Distortion.under(dataclasses.replace(meaning, noise=allowed.get("noise")))
+    comparison = compare_values(array, other, cell, resources, watch, distortion, meaning.keep or ())
     if not comparison.identical and comparison.distortion is None and array.numeric:
         comparison = compare_values(array, other, cell, resources, Watch(stop=watch.stop), Distortion())
     scale = lossy.scale_of(array)
@@ -144,11 +151,9 @@ def _against_export(
     result.unverified += view.left_out + left_out
     result.notes.append(Note("", f"with {format.title} only the values are compared"))
     watch.total = sum(array.nbytes for array in held)
-    for number, array in enumerate(held):
+    for array, other in itertools.zip_longest(held, target.arrays[: len(held)]):
         with _checking(array, result) as check:
-            if number >= len(target.arrays) or not format.same_image(
-                array, target.arrays[number], resources, watch
-            ):
+            if other is None or not format.same_image(array, other, resources, watch):
                 raise CorruptDataError("is missing from the target, or has other values there")
             check.status = "identical"
 
@@ -192,7 +197,7 @@ def against_digest(
                 raise CorruptDataError(OTHER_VALUES)
             check.status = "not verified" if entry is None else "matches digest"
             _add_ratios(check, array)
-    result.problems = result.problems or unlike
+    result.problems = result.problems or unlike or accounts.try_skeleton(stored, target)
 
 
 @contextmanager

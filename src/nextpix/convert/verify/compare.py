@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,10 +124,11 @@ def compare_values(
     resources: Resources,
     watch: Watch,
     distortion: Distortion | None = None,
+    keep: Sequence[float] = (),
 ) -> Comparison:
     """Reads `other` in whole cells, and with it `array`, if there is one, which must be comparable.
 
-    The differences are added to `distortion`, if it is given.
+    The differences are added to `distortion`, if it is given. `keep` is more than its no-data values.
     """
     result = Comparison(distortion=distortion)
     if 0 in other.shape:
@@ -143,7 +144,7 @@ def compare_values(
     theirs = written if array is None else array.written(cell)
     same_gaps = array is None or _same(_fill(array, False), _fill(other, False))
     cells = written | theirs if written is not None and theirs is not None and same_gaps else None
-    keep = lossy.no_data(array) if distortion and array else ()
+    keep = [*keep, *lossy.no_data(array)] if distortion and array else ()
     grain = tuple(map(max, other.grain, array.grain)) if array else other.grain
     for region in blocks.regions(other, cell, cells, resources, grain):
         with limit_threads(resources.jobs):

@@ -126,6 +126,7 @@ class DigestCheck:
         self._store, self._as_is = store, as_is
         self._taps: dict[str, ValueTap] = {}
         self.differences: list[Note] = []
+        self._noted: set[Note] = set()
         self.record: Record | None = None
         self.origin: Origin | None = None
         self.recipe: Recipe | None = None
@@ -158,7 +159,8 @@ class DigestCheck:
         return self.skeleton.filled(self._store)
 
     def note(self, differences: list[Note]) -> None:
-        self.differences += [note for note in differences if note not in self.differences]
+        self.differences += [note for note in dict.fromkeys(differences) if note not in self._noted]
+        self._noted.update(differences)
         if differences and not self._as_is:
             raise AlteredStoreError.of(self._store.location, self.differences)
 

@@ -133,8 +133,7 @@ class ChunkJob:
     def _fault(self, piece: np.ndarray, decoded: np.ndarray) -> str | None:
         settings = getattr(self.codec, "settings", None)
         if settings is not None and settings.loss:
-            distortion = Distortion(settings.noise, settings.valid_range)
-            return distortion.add(piece, decoded, settings.keep or ()).breach(settings.loss)
+            return Distortion.under(settings).add(piece, decoded, settings.keep or ()).breach(settings.loss)
         return None if digest.same_values(piece, decoded) else "it decodes to other values"
 
 

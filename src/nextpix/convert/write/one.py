@@ -11,7 +11,7 @@ from typing import Any
 import xxhash
 
 from nextpix.convert import layouts, lossy, places
-from nextpix.convert.content.arrangement import with_other_parts
+from nextpix.convert.content.arrangement import Wholes
 from nextpix.convert.content.nodes import Note, Source, show
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.record import Record
@@ -217,7 +217,7 @@ class _Writing:
         self, record: Record, view: View, written: Source, rounded: set[str], workspace: Workspace
     ) -> None:
         self.own.finish(self.options.resources, self.watch)
-        rounded = with_other_parts(written, rounded) if rounded else rounded
+        rounded = Wholes(written).with_other_parts(rounded) if rounded else rounded
         proof = Proof(view, written, rounded, workspace.folder, self.options.resources, self.watch)
         self.report.verdict = account(record, self.task, proof, self.own, self.status).verdict
         self.report.notes = view.notes

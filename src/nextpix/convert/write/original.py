@@ -1,12 +1,14 @@
 """Restoring by a recipe: the file, or the folder of files, that a store was made from."""
 
+import functools
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from nextpix.convert import lossy
-from nextpix.convert.content.arrangement import as_it_was
-from nextpix.convert.content.nodes import Array, Note, Source
+from nextpix.convert.content.arrangement import Wholes
+from nextpix.convert.content.nodes import Array, Note, Source, parents
 from nextpix.convert.content.status import FileStatus, give
 from nextpix.convert.formats import loss_file
 from nextpix.convert.options import Resources
@@ -14,9 +16,11 @@ from nextpix.convert.places import Place
 from nextpix.convert.progress import Watch
 from nextpix.convert.recipes.members import Member
 from nextpix.convert.recipes.rebuilding import OTHER_FILE, Rebuilder
-from nextpix.convert.recipes.recipe import FileRecipe, Recipe
+from nextpix.convert.recipes.recipe import Recipe
 from nextpix.convert.write.task import UnfinishedError
 from nextpix.convert.write.workspace import Workspace, refuse_impossible_names, remove
+from nextpix.errors import SettingsError
+from nextpix.stores.loss import Step
 
 
 def write_files(
@@ -37,9 +41,9 @@ def write_files(
             with open(path, "w+b") as output:
                 if rebuilder.rebuild(file, output) != file.rebuilt_sha256:
                     differences.append(Note(file.name, OTHER_FILE))
-    for file in recipe.files:  # last, since the folder may have held an older record
-        if file.name and (loss := loss_of(file, store)):
-            loss_file.beside(built / (new_name or file.name)).write_bytes(loss)
+    for name, loss in _losses(recipe, store):  # last, since the folder may have held an older record
+        if name:
+            loss_file.beside(built / (new_name or name)).write_bytes(loss)
     return differences
 
 
@@ -53,6 +57,8 @@ def finish(recipe: Recipe, built: Path, target: Place) -> None:
     own = FileStatus.of(built.stat())
     for member in sorted(recipe.members, key=lambda member: bool(member.link)):
         path = built / member.name
+        if any((built / folder).is_symlink() for folder in parents(member.name)):
+            raise SettingsError(f"this disk takes a link's name for that of a folder around {member.name}")
         if member.same_as:
             remove(path)
             path.hardlink_to(built / member.same_as)
@@ -73,19 +79,23 @@ def _still_leads_somewhere(member: Member, built: Path, target: Place) -> bool:
     return os.path.exists(built / end.relative_to(home) if end.is_relative_to(home) else end)
 
 
-def loss_of(file: FileRecipe, store: Source) -> bytes | None:
-    arrays = {name: store.nodes.get(path) for name, path in file.arrays.items()}
-    losses = {
-        name: steps
-        for name, one in arrays.items()
-        if isinstance(one, Array) and (steps := lossy.history(as_it_was(store, one)))
-    }
-    return loss_file.to_bytes(losses) if losses else None
+def _losses(recipe: Recipe, store: Source) -> Iterator[tuple[str, bytes]]:
+    """The name and the record of each file that has lost precision."""
+    wholes = Wholes(store)
+
+    @functools.cache
+    def history(path: str) -> list[Step]:
+        array = store.nodes.get(path)
+        return lossy.history(wholes.as_it_was(array)) if isinstance(array, Array) else []
+
+    for file in recipe.files:
+        if losses := {name: history(path) for name, path in file.arrays.items() if history(path)}:
+            yield file.name, loss_file.to_bytes(losses)
 
 
 def publish_loss(recipe: Recipe, store: Source, built: Path, workspace: Workspace) -> Place | None:
     """Before the file itself, which must never be there without it."""
-    if recipe.files[0].name or not (loss := loss_of(recipe.files[0], store)):
+    if recipe.files[0].name or not (loss := dict(_losses(recipe, store)).get("")):
         return None
     (path := workspace.folder / "loss").write_bytes(loss)
     shutil.copymode(built, path)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nextpix import grid
 from nextpix.convert.content import digest
-from nextpix.convert.content.arrangement import as_it_was
+from nextpix.convert.content.arrangement import Wholes
 from nextpix.convert.content.nodes import Array, SideFile, Source, show
 from nextpix.convert.content.translation import translate
 from nextpix.convert.content.view import View
@@ -30,11 +30,12 @@ def make(proof: Proof) -> Skeleton:
     source, format = proof.view.source, proof.view.source.format
     assert isinstance(format, StoreFormat)
     view, held = translate(source, format, source.zarr_format), {}
-    for old, new in {old: new for new, old in proof.view.origins.items()}.items():
+    wholes = Wholes(proof.written)
+    for old, new in proof.view.new_paths().items():
         array, stored = view.nodes.get(old), proof.written.nodes.get(new)
         if not (isinstance(array, Array) and isinstance(stored, Array)):
             continue
-        if _is_held(array, as_it_was(proof.written, stored, array)):
+        if _is_held(array, wholes.as_it_was(stored, array)):
             held[old], view.nodes[old] = new, _hollow(array)
     options = dataclasses.replace(Options.of(), resources=proof.resources, restoring=True)
     path = proof.folder / "skeleton"

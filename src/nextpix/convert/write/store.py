@@ -66,8 +66,10 @@ class StoreWriter:
     @contextlib.contextmanager
     def reading_back(self, written: Source, record: Record) -> Iterator[None]:
         """Whatever of the unchecked chunks the block does not read is read after it."""
-        arrays = (array for array in written.arrays if array.path in self._unchecked & self.digests.keys())
-        taps = {array.path: ValueTap(array, record.objects[array.path]) for array in arrays}
+        paths = self._unchecked & self.digests.keys()
+        taps = {
+            one.path: ValueTap(one, record.objects[one.path]) for one in written.arrays if one.path in paths
+        }
         yield
         for path, tap in taps.items():
             if not tap.matches(self.options.resources, self.watch):

@@ -43,7 +43,8 @@ def images(view: View) -> tuple[list[Array], list[Note]]:
         and _axes(view, array)
     ]
     reason = "is not an image of a shape and type that OME-TIFF has"
-    return held, [Note(array.path, reason) for array in view.arrays if array not in held]
+    paths = {array.path for array in held}
+    return held, [Note(array.path, reason) for array in view.arrays if array.path not in paths]
 
 
 def write(path: Path, view: View, resources: Resources, watch: Watch) -> None:

@@ -9,18 +9,26 @@ from typing import TYPE_CHECKING, Any
 import zarr
 import zarr.buffer
 
-from nextpix.convert.content.nodes import Array, Note, join, reading, show
+from nextpix.convert.content.nodes import Array, Node, Note, join, parents, reading, show
 
 if TYPE_CHECKING:
     from nextpix.convert.formats.zarr.source import ZarrSource
 
 
-def check(source: ZarrSource, group: str) -> None:
+def check(source: ZarrSource) -> None:
     """Any disagreement is a fault. What only the copy says is also lost to a conversion."""
+    inside: dict[str, list[Node]] = {group: [] for group in source.consolidated}
+    for path, node in source.nodes.items() if inside else ():
+        for group in inside.keys() & {path, *parents(path)}:
+            inside[group].append(node)
+    for group, nodes in inside.items():
+        _check_group(source, group, nodes)
+
+
+def _check_group(source: ZarrSource, group: str, nodes: list[Node]) -> None:
     where = f"the consolidated metadata of {show(group)}"
     with reading(where):
         copies = _copies(source, group)
-    inside = f"{group}/" if group else ""
     for key, copy in copies.items():
         path = key.rpartition("/")[0]
         own = source.document(key)
@@ -34,12 +42,13 @@ def check(source: ZarrSource, group: str) -> None:
                 name for name in differing if name in copy or name in copy.get("attributes", ())
             ]:
                 source.left_out.append(Note(path, f"has another {', '.join(only_there)} in {where}"))
-    for path, node in source.nodes.items():
+    for node in nodes:
+        path = node.path
         if source.zarr_format == 3:
             names = ["zarr.json"] * (path != group)
         else:
             names = [".zarray" if isinstance(node, Array) else ".zgroup"] + [".zattrs"] * bool(node.attrs)
-        keys = [join(path, name) for name in names if path == group or path.startswith(inside)]
+        keys = [join(path, name) for name in names]
         if any(key not in copies and key in source.sizes for key in keys):
             source.faults.append(Note(path, f"is missing from {where}, in whole or part, so readers miss it"))
 

@@ -73,6 +73,7 @@ def fill(view: View, nodes: list[Node], side_files: dict[str, SideFile]) -> None
     if has_details:
         to_zarr.move_details_to_groups(view)
     view.side_files = {paths[name]: content for name, content in side_files.items()}
+    view.origins |= {paths[name]: name for name in side_files}
     for name in view.side_files:
         if (folder := name.rpartition("/")[0]) not in view.nodes and not source.zarr_format:
             view.add(Group(folder))

@@ -88,8 +88,8 @@ class ZarrSource(Source):
             self.left_out.append(
                 Note(path, f"has chunks beyond its shape, such as {key}, which nothing reads")
             )
-        for group in self.consolidated if self.sizes else ():
-            consolidated.check(self, group)
+        if self.sizes:
+            consolidated.check(self)
         for key in () if self.sizes else hidden.record_keys(list(self.chunk_keys)):
             with suppress(FileNotFoundError), self.open_key(key) as file:
                 self.stored_records.append(self.file_at(key, file.seek(0, os.SEEK_END)))
