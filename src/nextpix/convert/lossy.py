@@ -13,7 +13,7 @@ import numpy as np
 
 from nextpix.convert import layouts, places
 from nextpix.convert.content.image import described
-from nextpix.convert.content.nodes import Array, Group, Link, Source, join, parents, show
+from nextpix.convert.content.nodes import Array, Group, Link, Source, join, names_in, parents, show
 from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.hdf5 import HDF5
 from nextpix.convert.formats.tiff.description import TAGS, stored_tags
@@ -211,29 +211,21 @@ def _marked_exact(source: Source) -> set[str]:
     for node in source.nodes.values():
         attrs = ome.content_of(node)
         if isinstance(node, Group):
-            axes = [name for key in ("axes", "coordinates") for name in _names(attrs.get(key))]
+            axes = [name for key in ("axes", "coordinates") for name in names_in(attrs.get(key))]
             axes += [key.removesuffix("_indices") for key in attrs if key.endswith("_indices")]
             exact |= {_followed(source, join(node.path, name)) for name in axes}
-            if _names(attrs.get("NX_class")) in _EXACT_NEXUS_CLASSES or "image-label" in attrs:
+            if names_in(attrs.get("NX_class")) in _EXACT_NEXUS_CLASSES or "image-label" in attrs:
                 exact_groups.add(node.path)
-            exact_groups |= {join(node.path, name).strip("/") for name in _names(attrs.get("labels"))}
+            exact_groups |= {join(node.path, name).strip("/") for name in names_in(attrs.get("labels"))}
         elif isinstance(node, Array):
             folder = node.path.rpartition("/")[0]
-            exact |= {_followed(source, join(folder, name)) for name in _names(attrs.get("axes"))}
+            exact |= {_followed(source, join(folder, name)) for name in names_in(attrs.get("axes"))}
             is_palette = "palette" in attrs or stored_tags(node).get("PhotometricInterpretation") == _PALETTE
-            is_matlab_text = _names(attrs.get("MATLAB_class")) in (["char"], ["logical"])
+            is_matlab_text = names_in(attrs.get("MATLAB_class")) in (["char"], ["logical"])
             is_position = "transformation_type" in attrs or ("axis" in attrs and source.format is HDF5)
             if is_palette or is_matlab_text or is_position:
                 exact.add(node.path)
     return exact | {array.path for array in source.arrays if not exact_groups.isdisjoint(parents(array.path))}
-
-
-def _names(value: Any) -> list[str]:
-    items = (
-        item.decode(errors="replace") if isinstance(item, bytes) else item
-        for item in np.array(value, object).flat
-    )
-    return [name for item in items if isinstance(item, str) for name in re.split(r"[\s:,]+", item) if name]
 
 
 def _followed(source: Source, path: str, depth: int = 0) -> str:

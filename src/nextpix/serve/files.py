@@ -6,7 +6,6 @@ import errno
 import functools
 import os
 import stat
-import struct
 import zipfile
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -14,12 +13,12 @@ from typing import Any
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import SideFile
+from nextpix.convert.formats import zip_members
 from nextpix.convert.formats.zarr import zip_file
 from nextpix.errors import NextpixError
 from nextpix.runtime import system
 
 MOST_OPEN_FILES = 32
-_ZIP_HEADER = struct.Struct("<26x2H")  # the lengths of the name and the extra field, which follow it
 
 
 class OutsideError(NextpixError):
@@ -53,9 +52,8 @@ class StoredFile:
         archive = StoredFile.at(self.path)
         if not seeks or self.in_zip.compress_type != zipfile.ZIP_STORED:
             return SideFile(self.size, functools.partial(_zip_file(archive).open, self.in_zip))
-        header = read(archive.content(), self.in_zip.header_offset, _ZIP_HEADER.size)
-        start = self.in_zip.header_offset + _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack(header))
-        return archive.content().part(start, self.size)
+        with archive.content().open() as file:
+            return archive.content().part(zip_members.extra_field(file, self.in_zip).stop, self.size)
 
 
 def read(content: SideFile, start: int = 0, size: int | None = None) -> bytes:

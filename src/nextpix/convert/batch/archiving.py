@@ -12,7 +12,7 @@ from nextpix.convert import places
 from nextpix.convert.batch import deciding, errands, folders, links, naming, refusals, removal
 from nextpix.convert.batch.bookkeeping import Bookkeeper
 from nextpix.convert.batch.errands import Errand
-from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.isolation import Workers, by_size
 from nextpix.convert.batch.joining import Joining
 from nextpix.convert.batch.protection import links_in_workers, protect
 from nextpix.convert.batch.tree import BEING_REMOVED, Item, ItemKind, Tree
@@ -181,13 +181,8 @@ class Archiving:
             to_split.append(errand.item)
             return errand, errand.failed(report.reason or "")
 
-        waiting = [one for one in firsts if side_by_side and one.only_waits]
-        others = [one for one in firsts if not (side_by_side and one.only_waits)]
-        reports = itertools.chain(
-            self.workers.map_waiting(errands.archive, waiting),
-            self.workers.map(errands.archive, others, self._after_crash, side_by_side),
-        )
-        self.books.confirm(itertools.starmap(settled, zip(waiting + others, reports, strict=True)))
+        finished = self.workers.run_errands(errands.archive, firsts, self._after_crash, side_by_side)
+        self.books.confirm(itertools.starmap(settled, finished))
         self._link(links.hard, (item for unit in wave for item in unit if item.same_as))
         if self.options.remove_sources:
             removals = [list(map(self._removal, unit)) for unit in wave]
@@ -209,13 +204,11 @@ class Archiving:
 
     def _waves(self, units: list[list[Item]]) -> Iterator[tuple[list[list[Item]], bool]]:
         """Small files first. When sources are removed, few at a time, since the disk may be nearly full."""
-        by_size: dict[bool, list[list[Item]]] = {True: [], False: []}
-        for unit in units:
-            sizes = (None if item.same_as else places.size_if_known(item.source) for item in unit)
-            by_size[all(map(is_small, sizes))].append(unit)
-        for side_by_side, group in by_size.items():
+        for group, side_by_side in by_size(
+            units, lambda unit: (one.source for one in unit if not one.same_as)
+        ):
             few = self.options.resources.jobs if side_by_side else 1
-            step = few if self.options.remove_sources else max(len(group), 1)
+            step = few if self.options.remove_sources else len(group)
             yield from ((group[start : start + step], side_by_side) for start in range(0, len(group), step))
 
     def _after_crash(self, errand: Errand, how: str) -> FileReport:

@@ -8,16 +8,20 @@ import os
 import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from nextpix.convert import places
 from nextpix.convert.objects import requests, session
 from nextpix.convert.options import Options, Resources
 from nextpix.convert.progress import Watch
 from nextpix.runtime import system
 from nextpix.runtime.threads import OrderedPool
+
+if TYPE_CHECKING:
+    from nextpix.convert.batch.errands import Errand
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")
@@ -30,6 +34,16 @@ _WAITING_PROCESSES = 8  # with an object store, a small file takes far more wait
 
 def is_small(size: int | None) -> bool:
     return size is not None and size < _SMALL_FILE
+
+
+def by_size(
+    given: Iterable[Given], locations: Callable[[Given], Iterable[str]]
+) -> Iterator[tuple[list[Given], bool]]:
+    """The small ones and then the others, each with whether they are worked on side by side."""
+    groups: dict[bool, list[Given]] = {True: [], False: []}
+    for one in given:
+        groups[all(is_small(places.size_if_known(path)) for path in locations(one))].append(one)
+    return ((group, side_by_side) for side_by_side, group in groups.items() if group)
 
 
 @dataclass
@@ -106,12 +120,22 @@ class Workers:
                 self._watch.advance()
             yield results.pop(number)
 
-    def map_waiting(
-        self, function: Callable[[Given, Options, Watch], Result], given: Sequence[Given]
-    ) -> Iterator[Result]:
-        """For small copies to or from an object store, which need no reader and mostly wait."""
+    def run_errands(
+        self,
+        function: Callable[[Errand, Options, Watch], Result],
+        errands: Sequence[Errand],
+        after_crash: Callable[[Errand, str], Result],
+        side_by_side: bool,
+    ) -> Iterator[tuple[Errand, Result]]:
+        """As `map`. Small copies to or from an object store need no reader, and wait in threads."""
+        waiting = [one for one in errands if side_by_side and one.only_waits]
+        others = [one for one in errands if not (side_by_side and one.only_waits)]
         most = max(int(min(self._options.resources.spare / (2 * _SMALL_FILE), _COPIES_AT_ONCE)), 1)
-        return requests.each(lambda one: _as_a_task(function, one, self._options, self._watch), given, most)
+        copies = requests.each(
+            lambda one: _as_a_task(function, one, self._options, self._watch), waiting, most
+        )
+        yield from zip(waiting, copies, strict=True)
+        yield from zip(others, self.map(function, others, after_crash, side_by_side), strict=True)
 
     def _in_threads(
         self, function: Callable[..., Result], given: Sequence[Any], side_by_side: bool

@@ -43,10 +43,8 @@ def restore(errand: Errand, options: Options, watch: Watch) -> FileReport:
             raise CorruptDataError("its recipe lacks files that it should have")
         restated = {one.name: one.status for one in item.entry.restated} if item.entry else {}
         with workspace_for(errand.target) as workspace:
-            built, recipe = (
-                workspace.folder / "original",
-                dataclasses.replace(own.recipe, files=files, members=()),
-            )
+            built = workspace.folder / "original"
+            recipe = dataclasses.replace(own.recipe, files=files, members=())
             new_name = target.name if len(files) == 1 else ""  # this system may not allow its old one
             own.note(original.write_files(recipe, store, built, options.resources, watch, new_name))
             moves: dict[Path, Any] = {}

@@ -60,7 +60,13 @@ def _originals(
     A store keeps its own name and format where another file has a name that it was made from.
     """
     unlisted = [item for item in items if item.is_store and not (item.entry and item.entry.verdict)]
-    origins = dict(zip(unlisted, workers.map(origin_of, unlisted, lambda *_: None), strict=True))
+    origins = dict(
+        zip(
+            unlisted,
+            workers.map(_origin_of, [item.source for item in unlisted], lambda *_: None),
+            strict=True,
+        )
+    )
     known, wishes, files = {format.name: format for format in formats.FORMATS}, {}, {}
     for item in items:
         name, format, members = "", "", tuple[str, ...]()
@@ -86,14 +92,20 @@ def _originals(
     }, files
 
 
-def origin_of(item: Item, *_: object) -> tuple[Origin, tuple[str, ...]] | None:
+def _origin_of(location: str, *_: object) -> tuple[Origin, tuple[str, ...]] | None:
     """For a store with a recipe. With it come the names of its files."""
     try:
-        with formats.open_source(item.source) as store:
+        with formats.open_source(location, alone=True) as store:
             origin, recipe = Origin.of(stored := record.read(store)), Recipe.of(stored)
             return (origin, tuple(file.name for file in recipe.files)) if origin and recipe else None
     except Exception:  # it is reported when its turn comes
         return None
+
+
+def files_of_a_series(location: str) -> tuple[str, ...]:
+    """Their names, if this is the store of one."""
+    found = _origin_of(location)
+    return found[1] if found and found[0].format == formats.SERIES.name else ()
 
 
 def chosen(errands: Errands, patterns: Sequence[str]) -> Errands:

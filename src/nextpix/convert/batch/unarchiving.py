@@ -13,7 +13,7 @@ from nextpix.convert import formats, places
 from nextpix.convert.batch import errands, folders, members, naming, only_copies, original_names, refusals
 from nextpix.convert.batch.contents import Entry, State
 from nextpix.convert.batch.errands import Errand
-from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.isolation import Workers, by_size
 from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.protection import links_in_workers, protect
 from nextpix.convert.batch.tree import Item, ItemKind, Tree
@@ -100,19 +100,9 @@ class Unarchiving:
         modes = folders.make_folders(self.root, statuses)
         reports: dict[str, FileReport] = {}
         work = functools.partial(give_back, chooses_arrays=self.chooses_arrays)
-        sizes = {one.item.name: is_small(places.size_if_known(one.item.source)) for one in data}
-        for side_by_side in (True, False):
-            group = [one for one in data if sizes[one.item.name] == side_by_side]
-            waiting = [one for one in group if side_by_side and one.only_waits]
-            reports |= zip(
-                (one.name for one in waiting), self.workers.map_waiting(work, waiting), strict=True
-            )
-            group = [one for one in group if one.name not in reports]
-            reports |= zip(
-                (one.name for one in group),
-                self.workers.map(work, group, Errand.failed, side_by_side),
-                strict=True,
-            )
+        for group, side_by_side in by_size(data, lambda errand: [errand.item.source]):
+            for errand, report in self.workers.run_errands(work, group, Errand.failed, side_by_side):
+                reports[errand.name] = report
         for errand in planned:  # last, so that nothing is ever written through a link
             if errand.name not in reports:
                 reports[errand.name] = errands.attempt(

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nextpix.convert.content import units
-from nextpix.convert.content.nodes import Array, Node
+from nextpix.convert.content.nodes import Array, Node, texts_in
 from nextpix.stores.conventions import PYRAMID_LEVEL
 
 _SIZE, _TIME_STEP = "PhysicalSize", "TimeIncrement"
@@ -80,11 +80,11 @@ def described(array: Array) -> Image:
     axes = tuple(map(str, array.dims)) if array.dims and all(array.dims) else ()
     for axis in (*axes, *"tzyx"):
         # Release 0.1.0 wrote sizes as text, and left out OME's default units.
-        unit = _texts(attrs.get(_size_key(axis) + "Unit", "s" if axis == "t" else "µm"))
+        unit = texts_in(attrs.get(_size_key(axis) + "Unit", "s" if axis == "t" else "µm"))
         if len(value := _numbers(attrs.get(_size_key(axis)))) == 1 and 0 < value[0] < math.inf:
             sizes[axis] = Size(value[0], units.symbol("".join(unit)))
-    names = _texts(attrs.get(_NAMES))
-    colours = [one if re.fullmatch("[0-9A-Fa-f]{6}", one) else "" for one in _texts(attrs.get(_COLOURS))]
+    names = texts_in(attrs.get(_NAMES))
+    colours = [one if re.fullmatch("[0-9A-Fa-f]{6}", one) else "" for one in texts_in(attrs.get(_COLOURS))]
     ends = _numbers(attrs.get(_WINDOWS))
     windows = list(zip(ends[::2], ends[1::2], strict=False))
     count = max(len(names), len(colours), len(windows))
@@ -92,7 +92,7 @@ def described(array: Array) -> Image:
         part if len(part) == count else [blank] * count
         for part, blank in ((names, ""), (colours, ""), (windows, None))
     ]
-    name, samples = ("".join(_texts(attrs.get(key))) for key in ("name", _SAMPLES))
+    name, samples = ("".join(texts_in(attrs.get(key))) for key in ("name", _SAMPLES))
     level = next((int(one) for one in _numbers(attrs.get(PYRAMID_LEVEL)) if 0 < one < math.inf), 0)
     return Image(axes, sizes, tuple(map(Channel, *parts)), name, samples, level, _LABELS in attrs)
 
@@ -105,12 +105,6 @@ def undescribed(node: Node) -> Node:
 
 def _size_key(axis: str) -> str:
     return _TIME_STEP if axis == "t" else _SIZE + axis.title()
-
-
-def _texts(value: Any) -> list[str]:
-    items = np.array(value, object).flat
-    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
-    return [str(text) for text in texts if isinstance(text, str)]
 
 
 def _numbers(value: Any) -> list[float]:

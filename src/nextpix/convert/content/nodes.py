@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import io
 import math
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -106,6 +108,11 @@ class Array(Node):
         return self.measure() if self.measure else self.nbytes
 
     @property
+    def blank(self) -> np.ndarray:
+        """What an unwritten sample reads as."""
+        return np.zeros((), self.dtype) if self.fill is None else np.array(self.fill, self.dtype)
+
+    @property
     def numeric(self) -> bool:
         """Whether a codec could take it."""
         is_number = self.dtype.kind in "biufc" and not is_long_double(self.dtype)
@@ -192,11 +199,11 @@ class SideFile:
         return SideFile(size, lambda: io.BufferedReader(_FilePart(self.open(), start, size)))
 
 
-class _FilePart(io.RawIOBase):
-    """A part of a file, as a file of its own."""
+class SizedFile(io.RawIOBase):
+    """Read-only, and of a known size. A subclass has only to read at `_at`, and move that on."""
 
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._at = file, start, size, 0
+    def __init__(self, size: int) -> None:
+        self._size, self._at = size, 0
 
     def readable(self) -> bool:
         return True
@@ -205,8 +212,18 @@ class _FilePart(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
+        if (at := offset + (0, self._at, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "cannot seek before the start")
+        self._at = at
+        return at
+
+
+class _FilePart(SizedFile):
+    """A part of a file, as a file of its own."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        super().__init__(size)
+        self._file, self._start = file, start
 
     def readinto(self, buffer: Any) -> int:
         self._file.seek(self._start + self._at)
@@ -255,6 +272,18 @@ class Source(ExitStack):
 def holds_text(dtype: np.dtype) -> bool:
     """Whether this is h5py's type for strings of any length."""
     return dtype.metadata is not None and dtype.metadata.get("vlen") in (str, bytes)
+
+
+def texts_in(value: Any) -> list[str]:
+    """Those of an attribute, which may be one or many, and bytes or not."""
+    items = np.array(value, object).flat
+    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+    return [str(text) for text in texts if isinstance(text, str)]
+
+
+def names_in(value: Any) -> list[str]:
+    """Of an attribute that lists other objects, as CF's and NeXus' do."""
+    return [name for text in texts_in(value) for name in re.findall(r"[^\s:,]+", text)]
 
 
 def is_long_double(dtype: np.dtype) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import posixpath
-import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -18,6 +17,7 @@ from nextpix.convert.content.nodes import (
     Node,
     Reference,
     Source,
+    names_in,
     parents,
     show,
 )
@@ -108,9 +108,7 @@ def _matches(path: str, pattern: str) -> bool:
 def _needed_by(node: Node, by_path: dict[str, Node]) -> set[str]:
     names = [name for name in getattr(node, "dims", None) or () if name]
     for attribute in () if isinstance(node, Group) else _NAMING_VARIABLES:
-        for text in np.array(node.attrs.get(attribute), object).flat:
-            text = text.decode(errors="replace") if isinstance(text, bytes) else text
-            names += re.findall(r"[^\s:,]+", text) if isinstance(text, str) else []
+        names += names_in(node.attrs.get(attribute))
     needed = {node.path.rpartition("/")[0]}
     for name in names:  # CF looks for a name in the variable's group, and then in those around it
         paths = (posixpath.normpath(posixpath.join("/", folder, name))[1:] for folder in parents(node.path))

@@ -120,9 +120,7 @@ def no_data_mark(source: Source, array: Array) -> Any:
 
 def with_fill(array: Array, fill: Any) -> Array:
     """If unwritten chunks would read differently with this fill value, they are written out."""
-    old, new = (
-        np.array(0 if value is None else value, array.dtype).tobytes() for value in (array.fill, fill)
-    )
-    return dataclasses.replace(
-        array, fill=fill, list_chunks=array.list_chunks if old == new else lambda: None
-    )
+    changed = dataclasses.replace(array, fill=fill)
+    if changed.blank.tobytes() != array.blank.tobytes():
+        changed.list_chunks = lambda: None
+    return changed

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import IO, Any
 
+from nextpix.convert.content.nodes import SizedFile
 from nextpix.convert.objects import listing, requests, session
 from nextpix.convert.objects.listing import StoredObject
 from nextpix.convert.objects.session import StoreError
@@ -117,22 +118,11 @@ def open_entry(entry: StoredObject) -> IO[bytes]:
     return io.BufferedReader(_ObjectFile(entry))
 
 
-class _ObjectFile(io.RawIOBase):
+class _ObjectFile(SizedFile):
     def __init__(self, entry: StoredObject) -> None:
-        self.name, self._entry, self._at = entry.url, entry, 0
+        super().__init__(entry.size)
+        self.name, self._entry = entry.url, entry
         self._last, self._ahead = -2, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (at := offset + (0, self._at, self._entry.size)[whence]) < 0:
-            raise OSError(errno.EINVAL, "cannot seek before the start", self.name)
-        self._at = at
-        return at
 
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self.read(_BLOCK_BYTES), b""))

@@ -118,7 +118,7 @@ def _filled(hollow: Array, stored: Array) -> Array | None:
     numbers = packing.repacked(stored, hollow.dtype, hollow.attrs) if _is_unpacked(hollow, stored) else stored
     if numbers is None:
         return None
-    fills = (np.array(0 if one.fill is None else one.fill, hollow.dtype) for one in (hollow, numbers))
+    fills = (one.blank.astype(hollow.dtype) for one in (hollow, numbers))
     written, cells = numbers.list_chunks() if digest.same_values(*fills) else None, None
     if written is not None:
         counts = grid.counts(hollow.shape, numbers.written_grain)

@@ -179,8 +179,7 @@ class DigestCheck:
                 return read(region)
             except CorruptDataError:
                 self.note([undecodable])
-            values = np.zeros(grid.extent(region), array.dtype)
-            values[...] = values if array.fill is None else array.fill
+            values = np.full(grid.extent(region), array.blank, array.dtype)
             cells = list(grid.overlapping(region, array.grain))
             for index in cells if len(cells) > 1 else ():
                 part = grid.intersection(grid.region_of(index, array.grain, array.shape), region)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch.contents import Entry, State
+from nextpix.convert.batch.original_names import files_of_a_series
 from nextpix.convert.batch.tree import is_tree
 from nextpix.convert.content import record
 from nextpix.convert.content.nodes import Note, Source, reading
-from nextpix.convert.content.origin import Origin, Verdict
+from nextpix.convert.content.origin import Verdict
 from nextpix.convert.formats.extra import MissingExtraError
 from nextpix.convert.formats.folder import FolderSource
 from nextpix.convert.formats.format import StoreFormat
@@ -99,14 +100,7 @@ def _series_of(pair: Pair) -> tuple[places.Series, bool] | None:
     is_series = isinstance(pair.source, places.Series)
     if not is_series and (pair.alone or not places.is_file(pair.source)):
         return None
-    names = []
-    with suppress(NextpixError), formats.open_source(pair.target, alone=True) as target:
-        origin, recipe = Origin.of(stored := record.read(target)), Recipe.of(stored)
-        names = (
-            [file.name for file in recipe.files]
-            if recipe and origin and origin.format == formats.SERIES.name
-            else []
-        )
+    names = files_of_a_series(pair.target)
     if isinstance(pair.source, places.Series):
         return pair.source, not names or set(names) == set(pair.source.names)
     if places.name_of(pair.source) not in names:

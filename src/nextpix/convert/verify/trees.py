@@ -14,7 +14,7 @@ from nextpix.convert import formats, places
 from nextpix.convert.batch import deciding, naming, original_names
 from nextpix.convert.batch.contents import CONTENTS, Entry, State
 from nextpix.convert.batch.errands import CHANGED_COPY, as_bug
-from nextpix.convert.batch.isolation import Workers, is_small
+from nextpix.convert.batch.isolation import Workers, by_size
 from nextpix.convert.batch.joining import Joining
 from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.protection import protect
@@ -80,16 +80,12 @@ def _check_all(
         )
 
     results: dict[int, FileCheck] = {}
-    small = [is_small(places.size_if_known(pair.source or pair.target)) for pair in pairs]
+    check = functools.partial(_check_one_of_many, sheet=sheet)
     with Workers(options, watch, in_this_process=sheet is not None) as workers:
-        for side_by_side in (True, False):
-            numbers = [number for number in range(len(pairs)) if small[number] == side_by_side]
-            checked = workers.map(
-                functools.partial(_check_one_of_many, sheet=sheet),
-                [pairs[k] for k in numbers],
-                after_crash,
-                side_by_side,
-            )
+        for numbers, side_by_side in by_size(
+            range(len(pairs)), lambda k: [pairs[k].source or pairs[k].target]
+        ):
+            checked = workers.map(check, [pairs[k] for k in numbers], after_crash, side_by_side)
             results |= zip(numbers, checked, strict=True)
     return [results[number] for number in range(len(pairs))]
 
@@ -284,8 +280,7 @@ def _name_in(target: str, item: Item, taken: set[str]) -> str:
 
 def _series_beside(item: Item, folder: str) -> bool:
     """Whether it is the store of a series, whose files `restore` has put in this folder."""
-    found = original_names.origin_of(item) if item.is_store else None
-    members = found[1] if found and found[0].format == formats.SERIES.name else ()
+    members = original_names.files_of_a_series(item.source) if item.is_store else ()
     return any(places.lexists(places.join(folder, name)) for name in members)
 
 

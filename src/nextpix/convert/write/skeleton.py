@@ -55,10 +55,9 @@ def _is_held(array: Array, stored: Array) -> bool:
 
 
 def _hollow(array: Array) -> Array:
-    blank = np.zeros((), array.dtype) if array.fill is None else array.fill
     return dataclasses.replace(
         array,
-        reader=lambda region: np.full(grid.extent(region), blank, array.dtype),
+        reader=lambda region: np.full(grid.extent(region), array.blank, array.dtype),
         chunks=array.chunks or digest.usual_cell(array),  # since HDF5 may allocate a contiguous one
         shards=None,
         list_chunks=set,

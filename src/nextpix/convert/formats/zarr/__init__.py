@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING, Any
 
 from nextpix.convert import places
 from nextpix.convert.content.nodes import ZARR_MARKERS, Node, SideFile, Source, join
+from nextpix.convert.formats import zip_members
 from nextpix.convert.formats.format import StoreFormat
 from nextpix.convert.formats.zarr.installed import require_zarr_3
 
@@ -23,10 +23,7 @@ class _Zarr(StoreFormat):
     suffixes = (".zarr", ".zip")
 
     def recognises(self, name: str, file: IO[bytes]) -> bool:
-        members = (
-            zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" and zipfile.is_zipfile(file) else []
-        )
-        return any(member.rpartition("/")[2] in ZARR_MARKERS for member in members)
+        return any(member.rpartition("/")[2] in ZARR_MARKERS for member in zip_members.names_in(file))
 
     def recognises_folder(self, location: str) -> bool:
         if not places.is_url(location):

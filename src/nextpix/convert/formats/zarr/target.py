@@ -255,8 +255,4 @@ def _unit_file(array: zarr.Array, unit: Unit) -> Path:
 
 
 def _checksum(array: zarr.Array, unit: Unit) -> int:
-    checksum = xxhash.xxh3_64()
-    with open(_unit_file(array, unit), "rb") as file:
-        while part := file.read(1 << 22):
-            checksum.update(part)
-    return checksum.intdigest()
+    return int(places.checksum_of(str(_unit_file(array, unit))), 16)
