@@ -103,9 +103,10 @@ static void list_sources_of(struct hdf5 *h5, hid_t dataset, FILE *listing) {
     size_t count = 0;
     hid_t list = h5->H5Dget_create_plist(dataset);
     if (list < 0) return;
-    if (h5->H5Pget_layout(list) == VIRTUAL && h5->H5Fget_name(dataset, file, PATH_MAX - 1) > 0 &&
-        realpath(file, holder))
+    if (h5->H5Pget_layout(list) == VIRTUAL && h5->H5Fget_name(dataset, file, PATH_MAX - 1) > 0) {
+        if (!realpath(file, holder)) strcpy(holder, file); /* after a chdir; the worker still finds it */
         h5->H5Pget_virtual_count(list, &count);
+    }
     for (size_t i = 0; i < count; i++)
         if (h5->H5Pget_virtual_filename(list, i, file, PATH_MAX - 1) > 0 &&
             h5->H5Pget_virtual_dsetname(list, i, name, PATH_MAX - 1) > 0)

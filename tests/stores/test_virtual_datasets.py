@@ -92,16 +92,14 @@ SCRIPT = """
         h5py.File("views/lost.h5")["v"][:]
     except OSError as error:
         print(error)
+    file = h5py.File("views/chdir.h5")
+    os.chdir("prefix")
+    assert (file["v"][:] == frames).all()
 """
 
 
 def test_through_h5pys_filter(folder):
-    after_chdir = """
-    file = h5py.File("views/chdir.h5")
-    os.chdir("prefix")
-    assert (file["v"][:] == frames).all()
-    """
-    script = "    import nextpix.hdf5" + SCRIPT + after_chdir
+    script = "    import nextpix.hdf5" + SCRIPT
     done = run_python(folder, script, HDF5_VDS_PREFIX=folder / "prefix")
     assert "is missing" in done.stdout and filter.MODEL_ATTRIBUTE_PREFIX in done.stdout
 

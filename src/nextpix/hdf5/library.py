@@ -3,6 +3,7 @@
 Freeing an h5py object clears HDF5's error stack, so the callbacks hold plain ids instead.
 """
 
+import os
 from types import ModuleType
 from typing import Any
 
@@ -154,7 +155,7 @@ class Hdf5Library:
         if self is hdf5:
             return virtual.find_attribute(name)
         listing = b"".join(map(self._list_sources, self.open_ids(h5f.OBJ_DATASET)))
-        return virtual.find_attribute_in_listing(name, listing)
+        return virtual.find_attribute_in_listing(name, listing, os.getpid())
 
     def _list_sources(self, dataset: int) -> bytes:
         mappings, count = checked(self.H5Dget_create_plist(dataset)), ffi.new("size_t *")

@@ -1,6 +1,7 @@
 """Finding an attribute in the sources of virtual datasets, which HDF5 opens without giving them ids."""
 
 import contextlib
+import glob
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -35,13 +36,18 @@ def find_attribute(name: str) -> bytes | None:
     return None
 
 
-def find_attribute_in_listing(name: str, listing: bytes) -> bytes | None:
+def find_attribute_in_listing(name: str, listing: bytes, process: int) -> bytes | None:
     """Another library than h5py's lists each source's holder, file and dataset, with a zero after each."""
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_file_locking(False, True)  # that library may hold the lock
     parts = iter(os.fsdecode(listing).split("\0"))
-    triples = zip(parts, parts, parts, strict=False)
-    sources = [VirtualSource(Path(holder), file, dataset) for holder, file, dataset in triples]
+    # A holder's path is wrong if its process has changed folder since, but the file is still open there.
+    open_files = [Path(link).resolve() for link in glob.glob(f"/proc/{process}/fd/*")]
+    sources = [
+        VirtualSource(path, file, dataset)
+        for holder, file, dataset in zip(parts, parts, parts, strict=False)
+        for path in (Path(holder), *(path for path in open_files if path.name == Path(holder).name))
+    ]
     return _search(name, sources, access)
 
 

@@ -51,7 +51,7 @@ class Conduit:
         self.send(Kind.WANT_ATTRIBUTE, name.encode())
         kind, _, content = self.receive()
         if kind == Kind.VIRTUAL_SOURCES:  # no open dataset has it
-            return virtual.find_attribute_in_listing(name, content)
+            return virtual.find_attribute_in_listing(name, content, os.getppid())
         return content or None
 
     def _take(self, size: int) -> bytes:
