@@ -35,6 +35,10 @@ def reached(*variables, patterns=None):
     return {name: own.abs_error for name, own in assigned.items() if own.loss}, said
 
 
+def bit_field(bits, share):
+    return ((np.random.default_rng(bits).random((*SHAPE, bits)) < share) << np.arange(bits)).sum(-1)
+
+
 def one_label_in_a_volume():
     volume = np.zeros((20, 40, 40), "f4")
     volume[17, 5:15, 5:15] = 3
@@ -63,6 +67,7 @@ def one_label_in_a_volume():
         np.stack([image((200, 200)), labels((200, 200)), image((200, 200))]),
         np.stack([NOISY, NOISY, NOISY > 0.5], -1),
         np.zeros(SHAPE, "i4"),
+        *(bit_field(bits, share) for bits, share in [(8, 0.1), (12, 0.05), (16, 0.1), (31, 0.03)]),
         *np.meshgrid(np.linspace(5, 9, 50), np.linspace(60, 50, 40)),
     ],
 )
@@ -92,6 +97,7 @@ def test_values_that_are_no_measurements_stay_exact_and_that_is_said(values):
         (np.where(SMOOTH > 0.8, -1, RNG.poisson(0.3, SHAPE)), {}),
         (np.where(SMOOTH > 0.8, 65535, RNG.poisson(2, SHAPE)).astype("u2"), {}),
         *((RNG.poisson(mean, SHAPE), {}) for mean in (0.05, 0.5, 3, 20)),
+        *((RNG.poisson(mean, SHAPE) << shift, {}) for mean in (200, 5000) for shift in (0, 4, 8)),
     ],
 )
 def test_measurements_are_reached(values, attributes):

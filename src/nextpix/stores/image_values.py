@@ -134,6 +134,8 @@ def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
     are_whole = not (distinct % 1).any()
     if len(image.shape) == 2 and are_many and not has_units and _are_gains(values):
         return "its values look like a flat field"
+    if are_many and are_whole and not has_units and _are_bit_fields(sample):
+        return "its values look like quality bits"
     if are_many and (not are_whole or len(distinct) > len(values) // 2):
         return None
     first, second = (distinct.searchsorted(side) for side in _neighbours(sample))
@@ -169,6 +171,15 @@ def doubt_about(image: Variable, sample: list[np.ndarray]) -> str | None:
 def _are_gains(values: np.ndarray) -> bool:
     low, middle, high = np.percentile(values, [10, 50, 90])
     return bool(abs(middle - 1) < 0.03 and high - low < 0.5)
+
+
+def _are_bit_fields(sample: list[np.ndarray]) -> bool:
+    """Neighbours differ by a power of two far more often than by a quarter less, as no noise makes them."""
+    steps = np.abs(np.subtract(*_neighbours(sample)))
+    fractions, exponents = np.frexp(steps[steps >= 4])
+    powers, others = (np.bincount(exponents[fractions == part], minlength=1025) for part in (0.5, 0.75))
+    # Values in coarse steps show that at one and at two steps.
+    return bool(np.count_nonzero(powers[1:] > 2 * others[:-1] + 16) >= 4)
 
 
 def _are_numbered_objects(distinct: np.ndarray, sample: list[np.ndarray]) -> bool:
