@@ -16,15 +16,15 @@ from nextpix.format.chunk import decode_chunk
 from nextpix.settings import Settings
 from nextpix.stores.chain import BEHIND_A_FILTER, Place, check_followers, place_in
 from nextpix.stores.configuration import describe, read_configuration
-from nextpix.stores.loss import refuse_write_once
+from nextpix.stores.loss import keeping_fill, refuse_write_once
 from nextpix.stores.zarr_private import ZarrCall, offer_pipeline
 
 
 class Nextpix(Codec):
     """`zarr.create_array(..., compressors=Nextpix(), zarr_format=2)`.
 
-    Takes `level`, `model`, a bound, `noise` and `keep`. This kind of codec is not told the
-    array's fill value, so a lossy one needs `keep`: the fill value unless it is zero or NaN, else `()`.
+    Takes `level`, `model`, a bound, `noise`, `keep`, `valid_range` and `limits`. Only zarr-python shows
+    this kind of codec the array's fill value, so a lossy one needs `keep`, if only as `()`.
     """
 
     codec_id = "nextpix"
@@ -34,7 +34,7 @@ class Nextpix(Codec):
         self._place = Place.NONE
         if self.settings.loss and self.settings.keep is None:
             raise SettingsError(
-                "a lossy numcodecs codec needs keep, because it cannot see the array's fill value: "
+                "a lossy numcodecs codec needs keep, because it cannot always see the array's fill value: "
                 "pass keep=(fill_value,), or keep=() if that is zero or NaN"
             )
         offer_pipeline()
@@ -80,6 +80,7 @@ class Nextpix(Codec):
             placed._place = place_in(names)
             if placed._place is Place.BEHIND:
                 raise SettingsError(BEHIND_A_FILTER)
+            placed.settings = keeping_fill(self.settings, call.format_2_fields().get("fill_value"))
             call.substitute(self, placed)
         else:
             placed.settings = self.settings.lossless()

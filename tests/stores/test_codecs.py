@@ -147,7 +147,7 @@ def test_huge_chunks_are_refused_at_creation(route, size, tmp_path):
         route.create(tmp_path / "a", (size,), "u1", (size,))
 
 
-@pytest.mark.parametrize("route", [ZARR3, HDF5], ids=name_of)
+@pytest.mark.parametrize("route", MAIN_ROUTES, ids=name_of)
 def test_a_chunk_from_another_array_is_refused(route, tmp_path):
     store(route, tmp_path / "a", picture((8, 32)))
     for other in (picture((32, 8)), picture((8, 32), "i2"), picture((8, 16))):
@@ -157,9 +157,18 @@ def test_a_chunk_from_another_array_is_refused(route, tmp_path):
             if route is HDF5:
                 stored.id.write_direct_chunk((0, 0), blob)
             else:
-                (tmp_path / "a/c/0/0").write_bytes(blob)
+                (tmp_path / "a" / stored.metadata.encode_chunk_key((0, 0))).write_bytes(blob)
         with pytest.raises(OSError if route is HDF5 else nextpix.CorruptDataError, match=r"\(8, 32\)"):
             read(route, tmp_path / "a")
+
+
+@pytest.mark.parametrize("route", [ZARR2, ZARR2_F], ids=name_of)
+def test_format_2_reads_a_chunk_in_any_order_or_as_plain_bytes(route, tmp_path):
+    image = picture((8, 8))
+    route.create(tmp_path / "a", image.shape, image.dtype, image.shape)
+    for given in (image, np.asfortranarray(image), image.astype(">u2"), image.tobytes(route.order)):
+        (tmp_path / "a/0.0").write_bytes(nextpix.numcodecs.Nextpix().encode(given))
+        assert_exact(read(route, tmp_path / "a"), image)
 
 
 @every_route

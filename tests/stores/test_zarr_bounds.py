@@ -96,6 +96,13 @@ def handles(array, path):
 
 
 @every_kind
+def test_the_fill_value_stays_exact_though_keep_lacks_it(kind, tmp_path):
+    for handle in handles(create(tmp_path / "a", **arguments(kind), fill_value=3.25), tmp_path / "a"):
+        handle[0, :8] = RAIN[0, :8]
+        assert (handle[0, 8:] == 3.25).all() and (handle[0, :8] != RAIN[0, :8]).any()
+
+
+@every_kind
 def test_an_array_made_from_another_is_lossless_and_the_other_keeps_its_bound(kind, tmp_path):
     for n, source in enumerate(handles(create(tmp_path / "a", **arguments(kind)), tmp_path / "a")):
         assert_lossless(like(source, tmp_path / f"like{n}"), tmp_path / f"like{n}")

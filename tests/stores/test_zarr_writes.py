@@ -15,7 +15,7 @@ import nextpix
 import nextpix.numcodecs
 import nextpix.zarr
 from nextpix.stores.zarr_private import usual_pipeline
-from nextpix.zarr.pipeline import Pipeline
+from nextpix.zarr.pipeline import AmongOthers, Pipeline
 from nextpix.zarr.storage import codec_arguments
 
 SHAPE, CHUNKS = (3, 10, 9), (1, 4, 4)
@@ -116,6 +116,20 @@ def test_only_a_chunk_with_the_very_bits_of_the_fill_value_is_left_out(fill, bit
     assert store.keys() - {"zarr.json", ".zarray", ".zattrs"} == {array.metadata.encode_chunk_key((1, 0, 0))}
 
 
+@pytest.mark.parametrize("shards", [None, (2, 8, 8)])
+@pytest.mark.parametrize("compressors", ["auto", None])
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", np.nan), ("c8", 0)])
+def test_only_the_very_fill_value_is_left_out_beside_other_codecs(dtype, fill, compressors, shards):
+    options = {"serializer": nextpix.zarr.Nextpix(level="fast"), "compressors": compressors, "shards": shards}
+    array = create(store := {}, (2, 8, 8), dtype=dtype, is_ours=False, fill_value=fill, **options)
+    array[...] = values = np.full(array.shape, fill, dtype)
+    assert list(store) == ["zarr.json"]
+    values.view("u4")[1, 1, 1] ^= 1 << 31
+    array[...] = values
+    array[1, 2, 2] = fill
+    assert_exact(array[...], values)
+
+
 @both_formats
 def test_only_arrays_with_nextpix_alone_get_the_pipeline(zarr_format):
     zarr.config.reset()
@@ -128,7 +142,7 @@ def test_only_arrays_with_nextpix_alone_get_the_pipeline(zarr_format):
         if zarr_format == 3
         else {"filters": nextpix.numcodecs.Nextpix()}
     )
-    assert pipeline_of(create({}, is_ours=False, zarr_format=zarr_format, **followed)) is usual_pipeline()
+    assert pipeline_of(create({}, is_ours=False, zarr_format=zarr_format, **followed)) is AmongOthers
 
 
 @both_formats

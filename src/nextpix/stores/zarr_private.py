@@ -50,20 +50,23 @@ class ZarrCall:
     def _variables(self, function: str) -> Mapping[str, Any]:
         return next((frame.f_locals for frame in self.frames if frame.f_code.co_qualname == function), {})
 
-    def format_2_chain(self) -> list[Any]:
-        """The array's filters and its compressor, as codecs or configurations; empty if unknown."""
+    def format_2_fields(self) -> Mapping[str, Any]:
+        """The array's metadata; empty if unknown."""
         metadata = self._variables(_FORMAT_2_DOCUMENT).get("self")
-        for fields in (
+        candidates = (
             getattr(metadata, "__dict__", {}),
             self._variables("ArrayV2Metadata.__init__"),
             self._variables("_init_array_metadata"),  # these two are zarr-python 2's
             self._variables("Array._load_metadata_nosync").get("meta", {}),
-        ):
-            if "filters" in fields and "compressor" in fields:
-                filters = fields["filters"] or ()
-                chain = [*(filters if isinstance(filters, list | tuple) else [filters]), fields["compressor"]]
-                return [codec for codec in chain if codec is not None]
-        return []
+        )
+        return next((fields for fields in candidates if "filters" in fields and "compressor" in fields), {})
+
+    def format_2_chain(self) -> list[Any]:
+        """The array's filters and its compressor, as codecs or configurations; empty if unknown."""
+        fields = self.format_2_fields()
+        filters = fields.get("filters") or ()
+        chain = [*(filters if isinstance(filters, list | tuple) else [filters]), fields.get("compressor")]
+        return [codec for codec in chain if codec is not None]
 
     def is_filtered_view(self) -> bool:
         """zarr-python 2 can write through a view that puts further filters in front of the array's codecs."""
@@ -162,3 +165,11 @@ def store_path(store: Any, name: str | None, storage_options: dict[str, Any] | N
     from zarr.storage._common import make_store_path
 
     return sync(make_store_path(store, path=name, mode="a", storage_options=storage_options))
+
+
+def refuse_existing(place: Any) -> None:
+    """With zarr's own error, if an array or a group of either format is there."""
+    from zarr.storage._common import ensure_no_existing_node
+
+    sync(ensure_no_existing_node(place, 3))
+    sync(ensure_no_existing_node(place, 2))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from zarr.abc.buffer import Buffer, NDBuffer
 from zarr.registry import fully_qualified_name, register_pipeline
 
 from nextpix import numcodecs
+from nextpix.errors import CorruptDataError
+from nextpix.format.chunk import decode_chunk, describe_chunk
 from nextpix.grid import Shape
 from nextpix.stores.chunk_grid import is_fill
 from nextpix.stores.zarr_private import usual_pipeline
@@ -36,15 +39,36 @@ class _Part(NamedTuple):
     in_values: Any
     covers_chunk: bool  # up to the array's edge
 
+    def values(self, written: NDBuffer) -> np.ndarray:
+        return (written[self.in_values] if written.shape else written).as_numpy_array()
+
+
+class AmongOthers(_Usual):
+    """zarr's own, which takes any NaN for any other and a complex -0 for 0, as it looks for fill."""
+
+    async def write(self, batch_info: Iterable[Any], value: NDBuffer, drop_axes: Shape = ()) -> None:
+        def guarded(part: _Part) -> _Part:
+            fill = _fill(part.spec)
+            is_compared_well = fill == fill and not np.iscomplexobj(fill)
+            if is_compared_well or (part.covers_chunk and is_fill(part.values(value), fill)):
+                return part
+            config = replace(part.spec.config, write_empty_chunks=True)
+            return part._replace(spec=replace(part.spec, config=config))
+
+        await super().write([guarded(_Part(*part)) for part in batch_info], value, drop_axes)
+
 
 class Pipeline(_Usual):
     @classmethod
     def from_codecs(cls, codecs: Iterable[Any], **options: Any) -> Any:
-        """Every other array gets zarr's own class."""
+        """An array without nextpix gets zarr's own class."""
         chain = tuple(codecs)
-        if len(chain) == 1 and _is_nextpix(chain[0]):
-            return super().from_codecs(chain, **options)
-        return _Usual.from_codecs(chain, **options)
+        steps = [step for codec in chain for step in _steps_of(codec)]
+        if not any(isinstance(step, Nextpix | numcodecs.Nextpix) for step in steps):
+            return _Usual.from_codecs(chain, **options)
+        if len(steps) > 1:
+            return AmongOthers.from_codecs(chain, **options)
+        return super().from_codecs(chain, **options)
 
     async def read(self, batch_info: Iterable[Any], out: NDBuffer, drop_axes: Shape = ()) -> Any:
         def put_out(part: _Part, stored: Buffer | None) -> None:
@@ -64,8 +88,7 @@ class Pipeline(_Usual):
 
     async def write(self, batch_info: Iterable[Any], value: NDBuffer, drop_axes: Shape = ()) -> None:
         def job(part: _Part) -> jobs.Job:
-            values = (value[part.in_values] if value.shape else value).as_numpy_array()
-            code = functools.partial(self._rewritten, part, values)
+            code = functools.partial(self._rewritten, part, part.values(value))
             return jobs.Job(part.place, part.spec.prototype, not part.covers_chunk, code, True)
 
         parts = list(map(_Part._make, batch_info))
@@ -99,8 +122,15 @@ class Pipeline(_Usual):
         codec = self.array_bytes_codec
         if isinstance(codec, Nextpix):
             return codec._decode_sync(stored, spec)
-        flat = codec.compressor.decode(stored.as_numpy_array()).view(spec.dtype.to_native_dtype())
-        return spec.prototype.nd_buffer.from_numpy_array(flat.reshape(spec.shape, order=spec.order))
+        blob, dtype = stored.as_numpy_array(), spec.dtype.to_native_dtype()
+        try:
+            chunk = decode_chunk(blob, model=codec.compressor.settings.model, expected=(spec.shape, dtype))
+        except CorruptDataError:
+            about = describe_chunk(blob)  # numcodecs also takes plain bytes, which have no layout to check
+            if (about["shape"], about["dtype"]) != ((math.prod(spec.shape) * dtype.itemsize,), np.uint8):
+                raise
+            chunk = codec.compressor.decode(blob).view(dtype).reshape(spec.shape, order=spec.order)
+        return spec.prototype.nd_buffer.from_numpy_array(chunk)
 
 
 register_pipeline(Pipeline)
@@ -112,11 +142,9 @@ def offer() -> None:
         zarr.config.set({_SETTING: fully_qualified_name(Pipeline)})
 
 
-def _is_nextpix(codec: Any) -> bool:
+def _steps_of(codec: Any) -> list[Any]:
     """In format 2, zarr wraps the filters and the compressor in one codec."""
-    if isinstance(getattr(codec, "compressor", None), numcodecs.Nextpix):
-        return not codec.filters
-    return isinstance(codec, Nextpix)
+    return [*(getattr(codec, "filters", None) or ()), getattr(codec, "compressor", codec)]
 
 
 def _is_plain(parts: list[_Part], values: NDBuffer, writes: bool) -> bool:
