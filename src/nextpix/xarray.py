@@ -44,6 +44,8 @@ def encoding(
     `chunks` and `shards` are a shape, lengths by dimension (`{"time": 12}`) or shapes by variable. Sharded
     variables stay sharded, unless `shards={}`.
     """
+    if not isinstance(dataset, xarray.Dataset | xarray.DataTree):
+        raise SettingsError("encoding takes a Dataset or a DataTree; for a DataArray, pass its to_dataset()")
     if engine not in _ENGINES:
         raise SettingsError(f"xarray writes nextpix with the engine 'zarr' or 'h5netcdf', not {engine!r}")
     can_shard = engine == "zarr" and zarr_format == 3

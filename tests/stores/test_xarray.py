@@ -320,3 +320,8 @@ def test_attributes_that_xarray_moved_into_the_encoding_are_saved(tmp_path):
     dataset = xr.decode_cf(plain, decode_coords="all")
     dataset.to_zarr(tmp_path / "a.zarr", encoding=nextpix.xarray.encoding(dataset))
     assert xr.open_zarr(tmp_path / "a.zarr")["sst"].attrs == relations
+
+
+def test_a_data_array_is_refused_with_the_way_out():
+    with pytest.raises(nextpix.SettingsError, match="to_dataset"):
+        encoding(climate()["sst"])
