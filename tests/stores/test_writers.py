@@ -1,6 +1,8 @@
 import json
+import shutil
 import tracemalloc
 
+import dask.array
 import h5py
 import numpy as np
 import pytest
@@ -98,6 +100,8 @@ def test_earlier_loss_stays_on_record():
     first = nextpix.zarr.create_array({}, picture((8, 8)), abs_error=1)
     second = nextpix.zarr.create_array({}, first, abs_error=2)
     assert json.loads(second.attrs["nextpix_loss"]) == [{"abs_error": 1}, {"abs_error": 2}]
+    copied = nextpix.zarr.create_array({}, first[...], attributes=dict(first.attrs), abs_error=2)
+    assert copied.attrs["nextpix_loss"] == second.attrs["nextpix_loss"]
     assert not nextpix.zarr.create_array({}, picture((8, 8))).attrs
 
 
@@ -152,6 +156,65 @@ def test_an_interrupted_write_leaves_no_array(route, tmp_path):
         route.write(tmp_path / "a", data=Lazy((20, 8, 8), fails_from=15), chunks=(1, 8, 8))
     with pytest.raises((KeyError, FileNotFoundError, ValueError)):
         read(route, tmp_path / "a")
+    route.write(tmp_path / "a", shape=(20, 8, 8), dtype="u2", chunks=(1, 8, 8))
+    assert not read(route, tmp_path / "a").any()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_killed_writer_leaves_no_array_and_its_chunks_enter_no_other(zarr_format, tmp_path):
+    class Killed(Lazy):
+        def __getitem__(self, region):
+            if region[0].start == 30:
+                shutil.copytree(tmp_path / "a", tmp_path / "left")
+            return super().__getitem__(region)
+
+    options = {"chunks": (1, 8, 8), "zarr_format": zarr_format}
+    with limit_threads(1):
+        nextpix.zarr.create_array(tmp_path / "a", Killed((31, 8, 8)), **options)
+    with pytest.raises(FileNotFoundError):
+        zarr.open_array(tmp_path / "left", mode="r")
+    options |= {"shape": (31, 8, 8), "dtype": "u2"}
+    with pytest.raises(nextpix.SettingsError, match="unfinished"):
+        nextpix.zarr.create_array(tmp_path / "left", **options)
+    assert not nextpix.zarr.create_array(tmp_path / "left", **options, overwrite=True)[...].any()
+
+
+def test_a_failed_write_leaves_no_array_in_a_store_that_cannot_delete(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        nextpix.zarr.create_array(store, Lazy((3, 8, 8)), name="whole")
+        with pytest.raises(KeyboardInterrupt):
+            nextpix.zarr.create_array(store, Lazy((40, 8, 8), fails_from=39), name="x", chunks=(1, 8, 8))
+        assert "whole" in zarr.open_group(store) and "x" not in zarr.open_group(store)
+
+
+def test_a_dataset_has_its_name_only_once_it_is_complete(tmp_path):
+    class Watched(Lazy):
+        def __getitem__(self, region):
+            assert "in/x" not in file
+            return super().__getitem__(region)
+
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        assert nextpix.hdf5.create_dataset(file, "in/x", Watched((2, 8, 8))).name == "/in/x"
+        with pytest.raises(ValueError, match="already exists"):
+            nextpix.hdf5.create_dataset(file, "in/x", Watched((2, 8, 8)))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_nothing_is_written_over_an_array_or_a_group(zarr_format):
+    group = zarr.create_group(store := {}, zarr_format=zarr_format)
+    group.create_array("x", data=picture((8, 8)))
+    before = dict(store)
+    for name, error in [("x", zarr.errors.ContainsArrayError), (None, zarr.errors.ContainsGroupError)]:
+        with pytest.raises(error):
+            nextpix.zarr.create_array(store, np.ones((8, 8), "u2"), name=name)
+    assert store == before
+
+
+@main_routes
+@pytest.mark.parametrize(("value", "dtype", "fill"), [(0, "f4", np.nan), (255, "i2", -1)])
+def test_data_of_another_dtype_is_not_taken_for_fill(route, value, dtype, fill, tmp_path):
+    route.write(tmp_path / "a", data=np.full((4, 4), value, "u1"), dtype=dtype, fill=fill)
+    assert_exact(read(route, tmp_path / "a"), np.full((4, 4), value, dtype))
 
 
 def test_chunks_of_fill_are_left_out_only_if_every_bit_agrees(tmp_path):
@@ -160,6 +223,8 @@ def test_chunks_of_fill_are_left_out_only_if_every_bit_agrees(tmp_path):
     stored = nextpix.zarr.create_array(tmp_path / "a", array, chunks=(1, 4, 4))
     assert stored.nchunks_initialized == 1
     assert_exact(stored[:], array)
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        assert nextpix.zarr.create_array({}, array, chunks=(1, 4, 4)).nchunks_initialized == 3
 
 
 @main_routes
@@ -181,6 +246,10 @@ def test_scalars_and_empty_arrays(route, array, tmp_path):
         ({"shape": (9, 9)}, "the data has shape"),
         ({"maxshape": (4, None)}, "smaller than the shape"),
         ({"data": np.zeros((4, 4), "M8[s]")}, "datetime64"),
+        ({"data": [[1], [1, 2]]}, "one shape"),
+        ({"data": np.array([[300, 5]]), "dtype": "u1"}, "from 5 to 300"),
+        ({"data": np.array([[np.nan, 5]]), "dtype": "i4"}, "int32 cannot hold"),
+        ({"data": dask.array.ma.masked_greater(dask.array.eye(4), 0)}, "mask would be lost"),
         ({"data": None}, "give data"),
         ({"data": None, "shape": (4, 4), "dtype": "u1", "rms_error": 1}, "data=array"),
         ({"data": np.broadcast_to(np.uint8(1), 2**31), "chunks": 2**31}, "smaller chunks"),

@@ -44,19 +44,18 @@ class Nextpix(h5py.filters.FilterRefBase):
 
 def create_empty(
     group: h5py.Group,
-    name: str | None,
     shape: Shape,
     dtype: np.dtype,
     chunks: Shape,
     settings: Settings,
     **options: Any,
 ) -> h5py.Dataset:
-    """A dataset whose filter has `settings`, with a user's model attached. `options` go to h5py."""
+    """A nameless dataset whose filter has `settings`, with a user's model attached. `options` go to h5py."""
     if Parameters.of(settings).model_sha256:
         options["track_order"] = True  # or h5py would undo what `create_with` sets
     creation_list = h5p.create(h5p.DATASET_CREATE)
     options |= {"chunks": chunks, "dcpl": creation_list}
-    return create_with(creation_list, settings, lambda: group.create_dataset(name, shape, dtype, **options))
+    return create_with(creation_list, settings, lambda: group.create_dataset(None, shape, dtype, **options))
 
 
 def create_with(

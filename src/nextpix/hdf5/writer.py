@@ -6,6 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from nextpix.errors import SettingsError
 from nextpix.hdf5.storage import WRITER, chunk_grid_of, create_empty, write_chunks
 from nextpix.settings import Settings
 from nextpix.stores.writing import NewArray, take_options
@@ -15,7 +16,7 @@ _H5PY_OPTIONS = ("fillvalue", "track_times", "track_order", "rdcc_nbytes", "rdcc
 
 def create_dataset(
     group: h5py.Group,
-    name: str,
+    name: str | None,
     data: Any = None,
     *,
     shape: tuple[int, ...] | None = None,
@@ -45,13 +46,14 @@ def create_dataset(
     chunks = tuple(
         min(length, limit or length) for length, limit in zip(new.chunks, new.maxshape, strict=True)
     )
+    if name is not None and name in group:
+        raise SettingsError(f"the name {path!r} already exists")
+    # Missing chunks read as fill, so it gets its name only once it is complete.
     dataset = create_empty(
-        group, name, new.shape, new.dtype, chunks, new.codec_settings, maxshape=new.maxshape, **options
+        group, new.shape, new.dtype, chunks, new.codec_settings, maxshape=new.maxshape, **options
     )
-    try:
-        dataset.attrs.update({**(attributes or {}), **new.attributes})
-        new.write(chunk_grid_of(dataset), functools.partial(write_chunks, dataset), skip_fill=False)
-    except BaseException:
-        del group[name]  # its missing chunks would read as fill
-        raise
+    dataset.attrs.update(new.attributes)
+    new.write(chunk_grid_of(dataset), functools.partial(write_chunks, dataset), skip_fill=False)
+    if name is not None:
+        group[name] = dataset
     return dataset

@@ -16,7 +16,7 @@ from nextpix.measuring import flaws, noise_fit, steps, texture, variances, windo
 from nextpix.measuring.noise_fit import NoiseLine
 from nextpix.measuring.variances import Detail, VarianceCurve, curve_of
 from nextpix.stores.chunk_shape import image_axes
-from nextpix.stores.conventions import Variable
+from nextpix.stores.conventions import Variable, attributes_of, sliceable
 
 _SIDE = 256
 _PIXELS = 1 << 20  # in all, each from two frames
@@ -50,12 +50,8 @@ def measure_noise(frames: Any) -> Noise:
     `frames` is an array, or anything that slices like one; only a sample is read. Where noise cannot be
     told from texture, a `SettingsError` gives the reason.
     """
-    if not (hasattr(frames, "shape") and isinstance(getattr(frames, "dtype", None), np.dtype)):
-        try:
-            frames = np.asarray(frames)
-        except ValueError as error:
-            raise SettingsError(f"the frames must all have one shape ({error})") from None
-    attributes = dict(getattr(frames, "attrs", {}))
+    frames = sliceable(frames)
+    attributes = dict(attributes_of(frames))
     return measure(Variable("frames", frames.shape, frames.dtype, attributes, read=frames.__getitem__)).noise
 
 

@@ -69,6 +69,21 @@ class Variable:
         return value if isinstance(value, str) else ""
 
 
+def sliceable(data: Any) -> Any:
+    """A user's array, unread if it has a shape and a dtype."""
+    if hasattr(data, "shape") and isinstance(getattr(data, "dtype", None), np.dtype):
+        return data
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise SettingsError(f"the frames or rows must all have one shape ({error})") from None
+
+
+def attributes_of(data: Any) -> Mapping[str, Any]:
+    """Those of an h5py, zarr, xarray or netCDF4 array."""
+    return data.__dict__ if hasattr(data, "ncattrs") else getattr(data, "attrs", {})
+
+
 def no_data_values(attributes: Mapping[str, Any]) -> list[int | float]:
     return [
         number

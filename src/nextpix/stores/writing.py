@@ -13,7 +13,7 @@ from nextpix.runtime.threads import OrderedPool, thread_count
 from nextpix.settings import Settings
 from nextpix.stores.chunk_grid import ChunkGrid, is_fill
 from nextpix.stores.chunk_shape import USUAL_CHUNK, MaxShape, check_lengths, choose_chunks
-from nextpix.stores.conventions import Variable, keeping_meaning
+from nextpix.stores.conventions import Variable, attributes_of, keeping_meaning, sliceable
 from nextpix.stores.loss import keeping_fill, loss_attributes, loss_steps, refuse_write_once
 
 _READ_BYTES = 128 << 20
@@ -43,12 +43,9 @@ class NewArray:
             if shape is None or dtype is None:
                 raise SettingsError("give data, or both shape and dtype")
             refuse_write_once(settings, writer)
-        elif not (hasattr(data, "shape") and isinstance(getattr(data, "dtype", None), np.dtype)):
-            data = np.asarray(data)
-        if np.ma.is_masked(data):  # as netCDF4 reads them, with the fill value under the mask
-            hidden = data.data[data.mask]
-            if ((hidden != data.fill_value) & (hidden == hidden)).any():
-                raise SettingsError("the array's mask would be lost; pass `array.filled(no_data_value)`")
+        else:
+            data = sliceable(data)
+        _check_mask(data)
         shape = check_lengths("shape", data.shape if shape is None else shape, least=0)
         if data is not None and shape != tuple(data.shape):
             raise SettingsError(f"shape is {shape}, but the data has shape {data.shape}")
@@ -59,8 +56,12 @@ class NewArray:
         is_open = chunks is None or chunks is True or (isinstance(chunks, str) and chunks == "auto")
         chunks = chosen if is_open else check_lengths("chunks", chunks, len(shape))
         check_chunk(chunks, dtype, settings)
+        self.attributes = dict(attributes or {})
+        if data is not None:
+            earlier = loss_steps(attributes_of(data)) or loss_steps(self.attributes)
+            self.attributes |= loss_attributes([*earlier, settings.loss])
         if settings.loss:
-            described = {**_attributes_of(data), **(attributes or {})}
+            described = {**attributes_of(data), **self.attributes}
             settings = keeping_meaning(settings, Variable(name, shape, dtype, described))
             settings = keeping_fill(settings, getattr(data, "fillvalue", getattr(data, "fill_value", None)))
         self.data, self.dtype, self.settings = data, dtype, settings
@@ -70,12 +71,6 @@ class NewArray:
     def codec_settings(self) -> Settings:
         """Data is made lossy once, here; only an array that is filled later keeps its bound."""
         return self.settings if self.data is None else self.settings.lossless()
-
-    @property
-    def attributes(self) -> dict[str, str]:
-        if self.data is None:
-            return {}
-        return loss_attributes([*loss_steps(_attributes_of(self.data)), self.settings.loss])
 
     def write(self, chunk_grid: ChunkGrid, store: Callable[[Blobs], None], skip_fill: bool) -> None:
         """Hand `store` each chunk, or each shard's chunks. None stands for one that holds only fill."""
@@ -116,16 +111,28 @@ class NewArray:
                     yield region, piece, is_last or not chunk_grid.shards
 
     def _read(self, region: Region) -> np.ndarray:
-        block = np.asarray(self.data[region])
+        block = self.data[region]
+        if hasattr(block, "compute"):  # dask's conversion to numpy drops a mask
+            _check_mask(block := block.compute())
+        block = np.asarray(block)
         is_as_declared = np.can_cast(block.dtype, self.data.dtype, "equiv")
         if not is_as_declared and not np.can_cast(block.dtype, self.dtype):
             raise SettingsError(f"the data is declared as {self.data.dtype}, but reads as {block.dtype}")
-        return block
+        if self.dtype.kind in "iu" and block.dtype.kind in "iuf" and not np.can_cast(block.dtype, self.dtype):
+            low, high, ends = block.min().item(), block.max().item(), np.iinfo(self.dtype)
+            if not ends.min - 1 < low <= high < ends.max + 1:
+                raise SettingsError(
+                    f"the data has values from {low} to {high}, which {self.dtype} cannot hold"
+                )
+        return block.astype(self.dtype, copy=False)
 
 
-def _attributes_of(data: Any) -> Mapping[str, Any]:
-    """Those of an h5py, zarr, xarray or netCDF4 array."""
-    return data.__dict__ if hasattr(data, "ncattrs") else getattr(data, "attrs", {})
+def _check_mask(data: Any) -> None:
+    """It may go only where the fill value lies under it, as netCDF4 reads them."""
+    if np.ma.is_masked(data):
+        hidden = data.data[data.mask]
+        if ((hidden != data.fill_value) & (hidden == hidden)).any():
+            raise SettingsError("the array's mask would be lost; pass `array.filled(no_data_value)`")
 
 
 def _chunks_of(data: Any) -> Shape | None:

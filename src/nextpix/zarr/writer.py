@@ -1,18 +1,17 @@
 """Writing a whole array to zarr."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import zarr
 
 from nextpix.errors import SettingsError
 from nextpix.settings import Settings
-from nextpix.stores.writing import Blobs, NewArray, take_options
-from nextpix.stores.zarr_private import store_path, sync
+from nextpix.stores.writing import NewArray, take_options
+from nextpix.stores.zarr_private import config_of, store_path
+from nextpix.zarr import placing
 from nextpix.zarr.growing import GrowingArray
-from nextpix.zarr.replacement import DOCUMENTS, can_replace, replace
-from nextpix.zarr.storage import array_at, chunk_grid_of, create_empty, write_chunks
+from nextpix.zarr.storage import array_at, chunk_grid_of, create_empty
 
 _ZARR_OPTIONS = (
     "name",
@@ -60,34 +59,19 @@ def create_array(
             raise SettingsError("give the name that the array is to have in the group")
         store, usual_format = store.store_path, store.metadata.zarr_format
     place = store_path(store, options.pop("name", None), options.pop("storage_options", None))
-    replaces = options.get("overwrite") and can_replace(place)
-    array = create_empty(
-        {} if replaces else place,
-        new.shape,
-        new.dtype,
-        new.chunks,
-        new.codec_settings,
-        zarr_format=usual_format if zarr_format is None else zarr_format,
-        attributes={**(attributes or {}), **new.attributes},
-        **options,
-    )
-    config = options.get("config")
-    skip_fill = not dict(config or {}).get("write_empty_chunks")
-    write = functools.partial(new.write, chunk_grid_of(array), skip_fill=skip_fill)
-    if replaces:
-        replace(place, array, write)
-        array = array_at(place, array, config)
+    overwrite = options.pop("overwrite", False)
+    options["zarr_format"] = usual_format if zarr_format is None else zarr_format
+    options["attributes"] = new.attributes
+
+    def create(at: Any) -> zarr.Array:
+        return create_empty(at, new.shape, new.dtype, new.chunks, new.codec_settings, **options)
+
+    draft = create({})
+    config = config_of(draft)
+    write = functools.partial(new.write, chunk_grid_of(draft), skip_fill=not config.write_empty_chunks)
+    if overwrite and placing.can_replace(place):
+        placing.replace(place, draft, write)
     else:
-        _write_in_place(array, write)
+        placing.add(place, draft, write, lambda: create(place))
+    array = array_at(place, draft, config)
     return GrowingArray(array._async_array) if new.maxshape[:1] == (None,) else array
-
-
-def _write_in_place(array: zarr.Array, write: Callable[[Callable[[Blobs], None]], None]) -> None:
-    try:
-        write(functools.partial(write_chunks, array))
-    except BaseException:
-        # Its missing chunks would read as fill, so an unfinished array must not open.
-        if array.store.supports_deletes:
-            for name in DOCUMENTS:
-                sync((array.store_path / name).delete())
-        raise
