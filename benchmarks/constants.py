@@ -1,9 +1,11 @@
 """Changes each constant of the decoder in turn, up and down, and lists those that no frozen chunk notices.
 
-    python benchmarks/constants.py SCRATCH [--only PART_OF_PATH:LINE: ...] [--jobs 1] [--seconds PER_TRIAL]
+    python benchmarks/constants.py SCRATCH [--only PART_OF_PATH:LINE: ...] [--chunks 'FOLDER/*.bin']
+        [--jobs 1] [--seconds PER_TRIAL]
 
 A constant is a number written in a module of `nextpix.format` that decoding loads. A whole one moves by 1,
-and a real one by a sixteenth. Subscripts such as `shape[1]` and error messages are left alone.
+and a real one by a sixteenth. Subscripts such as `shape[1]` and error messages are left alone. A kernel
+holds its own copy of a module's array, so a table's numbers are listed even if a chunk would notice.
 
 Compiling a kernel for each change would take hours. So SCRATCH gets a copy of the package whose kernels read
 their constants from a table, and each trial is a fork that imports the copy with one entry changed. It
@@ -293,10 +295,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scratch", type=lambda text: Path(text).resolve())
     parser.add_argument("--only", nargs="+", default=[""])
+    parser.add_argument("--chunks", default="*/*.bin")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"))
     options = parser.parse_args()
-    scratch, chunks = options.scratch, [str(path.relative_to(FROZEN)) for path in FROZEN.glob("*/*.bin")]
+    scratch = options.scratch
+    chunks = [str(path.relative_to(FROZEN)) for path in FROZEN.glob(options.chunks)]
     sys.path.insert(0, str(FROZEN.parent))
     if not (scratch / "slots.json").exists():
         slots = surely(make_copy, scratch, chunks)

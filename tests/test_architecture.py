@@ -64,16 +64,17 @@ import pathlib, shutil, sys
 import h5py, nextpix, nextpix.hdf5, zarr
 
 frozen, scratch = map(pathlib.Path, sys.argv[1:])
-for path in (frozen / "chunks").glob("*.bin"):
+for path in frozen.glob("chunks*/*.bin"):
     nextpix.info(path.read_bytes())
     own_model = path.with_suffix(".onnx")
     nextpix.decode(path.read_bytes(), model=own_model if own_model.exists() else None)
-for name in ("zarr2", "zarr3-shards"):
-    shutil.unpack_archive(frozen / "stores-1" / f"{name}.zip", scratch / name)
-    for _, array in zarr.open_group(scratch / name, mode="r").arrays():
-        array[...]
-for dataset in h5py.File(frozen / "stores-1" / "datasets.h5").values():
-    dataset[...]
+for stores in frozen.glob("stores-*"):
+    for name in ("zarr2", "zarr3-shards"):
+        shutil.unpack_archive(stores / f"{name}.zip", folder := scratch / stores.name / name)
+        for _, array in zarr.open_group(folder, mode="r").arrays():
+            array[...]
+    for dataset in h5py.File(stores / "datasets.h5").values():
+        dataset[...]
 print(*sys.modules)
 """
 

@@ -1,4 +1,4 @@
-"""The plain decoder, written from the specification, reads what release 0.1.0 and today's code write."""
+"""The plain decoder, written from the specification, reads what the releases and today's code write."""
 
 import re
 import subprocess
@@ -8,75 +8,105 @@ from pathlib import Path
 import chunk_modes
 import numpy as np
 import pytest
-from frozen.chunk_files import LARGE, SMALL, expected_in, fingerprint
+from frozen.chunk_files import chunks_in, expected_in, fingerprint
+from frozen.release import FIRST, RELEASES, SECOND
 from made_arrays import assert_exact, extremes
-from reference.chunk import METHODS, Chunk
+from reference.chunk import Chunk
 from reference.models import Model
 from reference.noise import Cells
 from reference.rounding import rounded
 
 import nextpix
+from nextpix.format import codes
 from nextpix.format.models.shipped_names import INDEX
 from nextpix.format.values.points import round_to_bound
 from nextpix.settings import Settings
 
 TESTS = Path(__file__).parent.parent
 SPECIFICATION = TESTS.parent / "docs" / "format"
-OWN_MODEL = SMALL / "own-model.onnx"
-FEATURES = {
-    *(f"form {form}" for form in range(4)),
-    *(f"numbering {code}" for code in range(4)),
-    *(f"exceptions {form}" for form in range(3)),
-    *(f"scale {code} of integers" for code in (0, 2, 5)),
-    *(f"scale {code} of floats" for code in (1, 2, 3, 4)),
-    *("shuffled", "cropped", "repeated", "cut", "permuted", "folded", "swapped", "colours"),
-    *("grid", "grid for each plane", "corrections", "other exceptions", "exceptions of a transform"),
-    *("intensity", "category", "sweep"),
+OWN_MODEL = FIRST.small / "own-model.onnx"
+FORMS = ("RAW", "ZSTANDARD", "PREDICTED", "TRANSFORMED")
+NUMBERINGS = ("SAME", "LINEAR", "TABLE", "SPLIT", "CHANNEL_TABLES", "DIFFERENCES")
+SCALES = {
+    "integers": ("WHOLE", "LATTICE", "PLANE_RANKS", "NOISE_LATTICE"),
+    "floats": ("BITS", "LATTICE", "LOGARITHMIC", "GRID", "NOISE_LATTICE"),
 }
-METHOD_FEATURES = {
-    *("packed list", "scale 6 of integers", "scale 6 of floats"),
-    *(f"arrangement {code}" for code in range(4)),
-    *("stray colours", "numbering 4", "numbering 5", "events: across", "events: clusters"),
+EXCEPTIONS, FLAGS = ("PLACES", "MAP", "REPEATED_MAP"), ("SHUFFLED", "CROPPED", "REPEATED", "CUT")
+FEATURES = {
+    *(f"form {getattr(codes, name)}" for name in FORMS),
+    *(f"numbering {getattr(codes, name)}" for name in NUMBERINGS),
+    *(f"scale {getattr(codes, name)} of {kind}" for kind in SCALES for name in SCALES[kind]),
+    *(f"exceptions {getattr(codes, name)}" for name in EXCEPTIONS),
+    *(f"arrangement {code}" for code in codes.ARRANGEMENT_CODES.values()),
+    *(f"method {name}" for name in codes.METHOD_CODES),
+    *codes.PREDICTOR_CODES,
+    *map(str.lower, FLAGS),
+    *("permuted", "folded", "swapped", "colours", "stray colours"),
+    *("grid", "grid for each plane", "corrections", "other exceptions", "exceptions of a transform"),
+    *(f"mirror {code}" for code in range(12)),
+    *(f"list packed in {width}" for width in range(1, 9)),
+    *("events: across", "events: clusters"),
     *("differences of floats", "differences of whole numbers", "differences: gap", "differences: far length"),
-    *(f"method {name}" for name in METHODS),
     *(f"rows: {name}" for name in ("turned", "flat spans", "escape", "two rounds of raw bits")),
     *(
         f"edges: {name}"
         for name in ("steady", "along", "plane before", "later candidate", "escape", "many ids")
     ),
 }
+SMALL_CHUNKS = chunks_in(*(release.small for release in RELEASES))
 
 
-def assert_reads(plain, folder, name):
-    array = plain.decode((folder / f"{name}.bin").read_bytes())
-    assert fingerprint(array) == expected_in(folder)["chunks"][name], name
+def assert_reads(plain, path):
+    assert fingerprint(plain.decode(path.read_bytes())) == expected_in(path.parent)["chunks"][path.stem], path
 
 
 @pytest.mark.slow
-def test_every_small_frozen_chunk():
-    plain = Chunk(*map(Model, SMALL.glob("*.onnx")))
-    for name in expected_in(SMALL)["chunks"]:
-        assert_reads(plain, SMALL, name)
+def test_the_small_frozen_chunks_use_every_code_of_the_body():
+    plain = Chunk(*map(Model, FIRST.small.glob("*.onnx")))
+    for path in SMALL_CHUNKS:
+        assert_reads(plain, path)
     assert plain.features == FEATURES
+
+
+def test_the_frozen_chunks_use_every_code_of_the_header():
+    paths = [*SMALL_CHUNKS, *chunks_in(*(release.large for release in RELEASES))]
+    headers = [nextpix.info(path.read_bytes()) for path in paths]
+    assert {about["format"] for about in headers} == {*codes.FORMATS}
+    assert {about["dtype"].str[1:] for about in headers} == {*codes.DTYPE_CODES}
+    assert {about["settings"]["level"] for about in headers} == {*codes.LEVEL_CODES}
+    assert {name for about in headers for name in about["settings"]} >= {*codes.LOSS_CODES}
+    entries = [entry for about in headers for entry in about["models"]]
+    assert {entry["role"] for entry in entries if not entry["name"]} == {*codes.ROLE_CODES}
+    assert {entry["name"] for entry in entries} == {*INDEX, None}
+
+
+def test_those_two_tests_know_every_code():
+    tables = ("DTYPE", "LEVEL", "LOSS", "ROLE", "ARRANGEMENT", "PREDICTOR", "METHOD")
+    known = {"FORMATS", *(f"{name}_CODES" for name in tables), *FORMS, *NUMBERINGS, *EXCEPTIONS, *FLAGS}
+    known |= {*SCALES["integers"], *SCALES["floats"], "HAS_EXCEPTIONS", "LATER_NUMBERING"}
+    no_codes = {"LARGEST_TOP", "FORM_BITS", "NUMBERING_SHIFT", "SCALE_SHIFT"}
+    assert set(filter(str.isupper, vars(codes))) == known | no_codes
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name",
-    ["intensity-fast-4096", "sweep-binary-batches", "autoencoder-fast-four-ways", "shuffled-blocks"],
+    "path",
+    [
+        *(FIRST.large / f"{name}.bin" for name in ("intensity-fast-4096", "sweep-binary-batches")),
+        *(FIRST.large / f"{name}.bin" for name in ("autoencoder-fast-four-ways", "shuffled-blocks")),
+        *(SECOND.large / f"{name}.bin" for name in ("rows-two-ways", "edges-65536", "events-hot-pixels")),
+    ],
+    ids=lambda path: path.stem,
 )
-def test_large_frozen_chunks_that_take_seconds(name):
-    assert_reads(Chunk(), LARGE, name)
+def test_large_frozen_chunks_that_take_seconds(path):
+    assert_reads(Chunk(), path)
 
 
 @pytest.mark.slow
 def test_chunks_of_every_mode_that_are_written_today():
-    plain = Chunk(Model(OWN_MODEL))
-    frozen = {path.read_bytes() for path in SMALL.glob("*.bin")}
-    for _, blob in chunk_modes.chunks().values():
-        if blob not in frozen:
-            assert_exact(plain.decode(blob), nextpix.decode(blob, model=OWN_MODEL))
-    assert plain.features >= METHOD_FEATURES
+    plain, frozen = Chunk(Model(OWN_MODEL)), {path.read_bytes() for path in SMALL_CHUNKS}
+    for blob in {blob for _, blob in chunk_modes.chunks().values()} - frozen:
+        assert_exact(plain.decode(blob), nextpix.decode(blob, model=OWN_MODEL))
 
 
 def test_the_modes_use_every_shipped_model_and_lose_only_if_asked():
@@ -100,7 +130,9 @@ from reference import {", ".join(path.stem for path in sources)}
 for path in sys.argv[1:]:
     chunk.Chunk().decode(open(path, "rb").read())  # which checks the samples' checksum
 """
-    subprocess.run([sys.executable, "-c", code, *(SMALL / f"{n}.bin" for n in names)], cwd=TESTS, check=True)
+    subprocess.run(
+        [sys.executable, "-c", code, *(FIRST.small / f"{n}.bin" for n in names)], cwd=TESTS, check=True
+    )
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "f2", "f4", "f8"])

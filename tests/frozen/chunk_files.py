@@ -1,18 +1,19 @@
-"""Where the frozen chunks lie, each beside its model if that is a user's, and how their meaning is pinned."""
+"""How the meaning of the frozen chunks is pinned. Each lies beside its model, if that is a user's."""
 
 import functools
 import hashlib
 import json
-from pathlib import Path
 
 import nextpix
-
-SMALL, LARGE = Path(__file__).parent / "chunks", Path(__file__).parent / "large-chunks"
 
 
 @functools.cache
 def expected_in(folder):
     return json.loads((folder / "expected.json").read_bytes())
+
+
+def chunks_in(*folders):
+    return [folder / f"{name}.bin" for folder in folders for name in expected_in(folder)["chunks"]]
 
 
 def fingerprint(array):

@@ -1,4 +1,4 @@
-"""Makes the frozen archive, once, with release 0.1.0: `PYTHONPATH=tests python tests/frozen/make_archive.py`.
+"""Makes the archive of release 0.1.0, once: `PYTHONPATH=tests python tests/frozen/make_archive.py`.
 
 Between them, its objects use every rule of docs/format/digest.md.
 """
@@ -13,7 +13,7 @@ import netCDF4
 import numpy as np
 import tifffile
 import zarr
-from frozen.release import require_release
+from frozen.release import FIRST, installed_release
 from frozen.store_digest import ARCHIVE, ARCHIVE_VALUES, digests_in_archive
 from made_arrays import field, image
 
@@ -104,5 +104,5 @@ def main():
 
 
 if __name__ == "__main__":
-    require_release()
+    assert installed_release() is FIRST
     main()

@@ -1,16 +1,15 @@
-"""Where the frozen stores and the frozen archive lie, and how their content is pinned."""
+"""How the content of the frozen stores, and of the first release's archive, is pinned."""
 
 import hashlib
-from pathlib import Path
 
 import h5py
 import numpy as np
 import zarr
+from frozen.release import FIRST
 
 import nextpix.hdf5  # noqa: F401
 
-STORES = Path(__file__).parent / "stores-1"
-ARCHIVE, ARCHIVE_VALUES = STORES / "archive.tar.gz", STORES / "archive-values.json"
+ARCHIVE, ARCHIVE_VALUES = FIRST.stores / "archive.tar.gz", FIRST.stores / "archive-values.json"
 
 
 def digest(array):

@@ -77,7 +77,7 @@ def test_damage_is_noticed(archive, name, damage, blamed):
 
 @pytest.mark.filterwarnings("ignore:Object at METADATA.xml")
 def test_the_specification_gives_its_digests_and_its_list(archive):
-    listed = plain.listed_in(archive)
+    listed = dict(plain.lines_of_list(archive))
     assert listed == dict.fromkeys(STORES, "store") | {
         name: plain.state_of(archive / name) for name in ("latest.h5", "notes.txt")
     }

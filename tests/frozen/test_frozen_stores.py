@@ -1,4 +1,4 @@
-"""Stores from the day the format was frozen decode to the same bits, with zarr-python 2 as well."""
+"""The releases' stores decode to the same bits and keep their settings, with zarr-python 2 as well."""
 
 import contextlib
 import functools
@@ -8,41 +8,66 @@ import shutil
 import h5py
 import pytest
 import zarr
-from frozen.store_digest import STORES, digest
+from frozen.make_stores import CASES, FILL
+from frozen.promises import LOSSES, pinned
+from frozen.release import FIRST, RELEASES
+from frozen.store_digest import digest
 
 import nextpix.hdf5
+from nextpix.stores.loss import loss_steps
 
-ARRAYS_IN_EACH = 13
-
-
-def assert_unchanged(file, group):
-    wanted = json.loads((STORES / "digests.json").read_text())[file]
-    assert len(wanted) == ARRAYS_IN_EACH
-    assert {name: digest(group[name][...]) for name in wanted} == wanted
+FILES = ["zarr2.zip", "zarr2-f-order.zip", "zarr3.zip", "zarr3-shards.zip", "datasets.h5"]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=str)
 
 
-@pytest.mark.parametrize("file", ["zarr2.zip", "zarr2-f-order.zip", "zarr3.zip", "zarr3-shards.zip"])
-def test_zarr(file, tmp_path):
-    if file.startswith("zarr3") and zarr.__version__.startswith("2."):
+@pytest.fixture(params=FILES)
+def file(request):
+    if request.param.startswith("zarr3") and zarr.__version__.startswith("2."):
         pytest.skip("zarr-python 2 reads only format 2")
-    shutil.unpack_archive(STORES / file, tmp_path)
-    assert_unchanged(file, zarr.open_group(str(tmp_path), mode="r"))
+    return request.param
 
 
-def test_hdf5():
-    with h5py.File(STORES / "datasets.h5") as file:
-        assert_unchanged("datasets.h5", file)
-
-
-@pytest.mark.parametrize("file", ["zarr2.zip", "zarr3.zip", "zarr3-shards.zip", "datasets.h5"])
-def test_a_fast_array_takes_chunks_of_format_2_beside_its_own(file, tmp_path):
-    if file.startswith("zarr3") and zarr.__version__.startswith("2."):
-        pytest.skip("zarr-python 2 reads only format 2")
+@pytest.fixture
+def open_group(release, file, tmp_path):
+    """Opens a copy."""
     if file.endswith(".h5"):
-        open_group = functools.partial(h5py.File, shutil.copy(STORES / file, tmp_path), "r+")
-    else:
-        shutil.unpack_archive(STORES / file, tmp_path)
-        open_group = lambda: contextlib.nullcontext(zarr.open_group(str(tmp_path), mode="r+"))  # noqa: E731
+        return functools.partial(h5py.File, shutil.copy(release.stores / file, tmp_path), "r+")
+    shutil.unpack_archive(release.stores / file, tmp_path)
+    return lambda: contextlib.nullcontext(zarr.open_group(str(tmp_path), mode="r+"))
+
+
+@pytest.fixture
+def digests(release, file):
+    return json.loads((release.stores / "digests.json").read_bytes())[file]
+
+
+@each_release
+def test_the_values_and_the_records_of_loss(release, open_group, digests):
+    with open_group() as group:
+        assert {name: digest(group[name][...]) for name in group} == digests
+        for name, _, settings in CASES[release]():
+            loss = {key: settings[key] for key in settings.keys() & {*LOSSES, "noise"}}
+            assert loss_steps(group[name].attrs) == [loss] * name.endswith("written-once")
+
+
+@each_release
+def test_a_bound_that_stays_with_the_codec_is_still_the_same(release, open_group, digests):
+    cases = [case for case in CASES[release]() if case[0].endswith("with-codec")]
+    with open_group() as group:
+        for name, _, _ in cases:  # other settings would have other points
+            group[name][...] = group[name][...]
+    with open_group() as group:
+        for name, array, _ in cases:
+            assert digest(group[name][...]) == digests[name]
+            group[name][...] = array[::-1]
+    with open_group() as group:
+        for name, array, settings in cases:
+            stored, kept = group[name][...][::-1], (FILL, *settings.get("keep", ()))
+            assert digest(pinned(array, settings | {"keep": kept}, stored.copy)) != digest(array)
+
+
+@pytest.mark.parametrize("release", [FIRST], ids=str)
+def test_a_fast_array_takes_chunks_of_format_2_beside_its_own(file, open_group):
     with open_group() as group:
         wanted = group["fast"][...]
         group["fast"][1, 5:] = wanted[1, 5:] = wanted[0, 5:] + 1

@@ -20,7 +20,7 @@ METHODS = ("network", "rows", "edges", "events", "glyphs")
 
 class Fields:
     def __init__(self, data):
-        self.data, self.has_packed_list = bytes(data), False
+        self.data, self.packed_widths = bytes(data), []
 
     def take(self, count):
         taken, self.data = self.data[:count], self.data[count:]
@@ -46,7 +46,7 @@ class Fields:
             return long_list(stream, count)
         width, planes = self.varint(), zstd.decompress(self.section())
         assert len(planes) == width * count
-        self.has_packed_list = True
+        self.packed_widths.append(width)
         return [unfolded(int.from_bytes(planes[at::count], "little")) for at in range(count)]
 
     def steps(self, count):
@@ -277,7 +277,7 @@ class Chunk:
         if arrangement == 0:
             return structure.mosaic(shape, lambda split: self.values(fields, split, dtype))
         if arrangement == 3:
-            return structure.mirrored(fields, shape, dtype, self.part)
+            return structure.mirrored(fields, shape, dtype, self.part, self.note)
         strays = self.exceptions(fields, shape) if self.note("stray colours", fields.varint()) else {}
         planes = structure.colours(self.values(fields, shape, dtype), blue_first=arrangement == 2)
         planes.flat[list(strays)] = list(strays.values())
@@ -358,7 +358,7 @@ class Chunk:
         word_for, per_binade = self.scale(fields, scale, shape[0], dtype)
         top, role = fields.varint(), ROLES[flags & 3]
         key_for = self.numbering(fields, numbering, top, per_binade, math.prod(shape), exceptions)
-        self.note("packed list", fields.has_packed_list)
+        self.features.update(f"list packed in {width}" for width in fields.packed_widths)
         gaps = np.isin(np.arange(math.prod(shape)), list(exceptions)).reshape(shape) if exceptions else None
         indices = np.zeros(shape, int)
         if top:

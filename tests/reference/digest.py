@@ -159,8 +159,8 @@ def of_zarr(path):
     return stored, {"objects": objects, "files": files}
 
 
-def listed_in(folder):
-    return dict(json.loads(line) for line in (folder / ".nextpix-contents").read_bytes().split(b"\n") if line)
+def lines_of_list(folder):
+    return [json.loads(line) for line in (folder / ".nextpix-contents").read_bytes().split(b"\n") if line]
 
 
 def state_of(path):

@@ -25,8 +25,9 @@ def colours(points, blue_first):
     return np.stack(made[::-1] if blue_first else made, 1).clip(0, 255).astype("i1").reshape(points.shape)
 
 
-def mirrored(fields, shape, dtype, read_segment):
+def mirrored(fields, shape, dtype, read_segment, note):
     code = fields.varint()
+    note(f"mirror {code}")
     axis, skipped, length = code // 4, code // 2 % 2, shape[code // 4]
     far, bits = (length - skipped) // 2, 8 * dtype.itemsize
     near = read_segment(fields.section(), [*shape[:axis], length - far, *shape[axis + 1 :]], dtype)
