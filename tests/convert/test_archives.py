@@ -295,3 +295,15 @@ def test_an_archive_made_of_stores_says_nothing_of_their_originals_permissions(t
     assert verify(tmp_path / "in", tmp_path / "again").ok
     (tmp_path / "in/a.npy").chmod(0o600)
     assert "other permissions" in verify(tmp_path / "in", tmp_path / "first").files[0].unverified[0].text
+
+
+def test_a_chosen_file_is_as_private_as_its_tree_made_it(tmp_path):
+    (tmp_path / "in").mkdir(0o700)
+    (tmp_path / "in/notes.txt").write_text("mine")
+    (tmp_path / "in/other.txt").touch()
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared").chmod(0o755)
+    convert(tmp_path / "in", tmp_path / "out", jobs=1)
+    for name, mode in (("new", 0o700), ("shared", 0o755)):
+        assert restore(tmp_path / "out", tmp_path / name, only="notes.txt", jobs=1).ok
+        assert (tmp_path / name).stat().st_mode & 0o777 == mode

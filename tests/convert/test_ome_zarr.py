@@ -307,3 +307,20 @@ def test_finding_all_wholes_looks_at_each_part_only_a_few_times(monkeypatch):
     wholes = Wholes(store)
     assert all(wholes.as_it_was(part).shape == (2, 3) for part in store.arrays)
     assert len(looks) < 10 * len(store.arrays)
+
+
+@pytest.mark.parametrize(
+    "zarr_format, attributes",
+    [
+        (2, {"multiscales": [{"datasets": [{"path": "0"}], "axes": ["y", "x"]}]}),
+        (2, {"multiscales": ["0"]}),
+        (3, {"ome": {"multiscales": None}}),
+    ],
+)
+def test_metadata_that_only_resembles_omes_survives_a_change_of_format(tmp_path, zarr_format, attributes):
+    group = zarr.create_group(source := tmp_path / "a.zarr", zarr_format=zarr_format, attributes=attributes)
+    group.create_array("0", data=image())
+    convert(source, tmp_path / "b.zarr", zarr_format=5 - zarr_format, **FAST)
+    assert verify(source, tmp_path / "b.zarr").ok
+    restore(tmp_path / "b.zarr", tmp_path / "c.zarr", zarr_format=zarr_format)
+    assert zarr.open_group(tmp_path / "c.zarr").attrs.asdict() == attributes

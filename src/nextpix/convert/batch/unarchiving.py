@@ -17,7 +17,7 @@ from nextpix.convert.batch.isolation import Workers, by_size
 from nextpix.convert.batch.lists import Lists
 from nextpix.convert.batch.protection import links_in_workers, protect
 from nextpix.convert.batch.tree import Item, ItemKind, Tree
-from nextpix.convert.content.nodes import Note
+from nextpix.convert.content.nodes import Note, parents
 from nextpix.convert.content.origin import Verdict
 from nextpix.convert.content.status import FileStatus, give, status_of
 from nextpix.convert.options import Options
@@ -43,7 +43,8 @@ class Unarchiving:
         chosen = original_names.chosen(self.errands, options.only)
         self.chooses_arrays = bool(options.only) and not chosen
         if chosen:
-            needed = {parent.as_posix() for errand in chosen.values() for parent in Path(errand.name).parents}
+            needed = {folder for errand in chosen.values() for folder in parents(errand.name)}
+            needed -= {""} if root.exists() else set()  # a new one may be all that keeps its files private
             self.errands, self.folders = chosen, [item for item in self.folders if item.name in needed]
         elif not (options.only or options.to):
             self.errands, self.folders = original_names.relinked(self.errands, self.folders, root)

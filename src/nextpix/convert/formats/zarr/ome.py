@@ -65,10 +65,13 @@ def add_to(group: Node, content: dict[str, Any], zarr_format: int | None) -> Non
 
 def move_metadata(view: View) -> None:
     for group in [node for node in view.nodes.values() if isinstance(node, Group)] if is_in(view) else ():
-        if view.zarr_format == 2 and isinstance(group.attrs.get("ome"), dict):
+        content = content_of(group) if view.zarr_format == 2 else group.attrs
+        images = content.get("multiscales", [])
+        if not isinstance(images, list) or not all(isinstance(image, dict) for image in images):
+            continue  # not OME's, so it stays where it is
+        if view.zarr_format == 2 and content is not group.attrs:
             add_to(group, group.attrs.pop("ome"), 2)
         elif view.zarr_format == 3 and group.attrs.keys() & set(_OME_KEYS):
-            images = group.attrs.get("multiscales", [])
             if any(image.get("version", "0.4") != "0.4" for image in images):
                 view.note(
                     group.path, "has OME metadata older than 0.4, which OME readers expect only in zarr 2"
@@ -76,10 +79,15 @@ def move_metadata(view: View) -> None:
                 continue
             add_to(group, {key: group.attrs.pop(key) for key in _OME_KEYS if key in group.attrs}, 3)
             for image in images:
-                for dataset in image.get("datasets", []):
-                    level = view.nodes.get(join(group.path, dataset.get("path", "")))
-                    if isinstance(level, Array) and len(image.get("axes", [])) == len(level.shape):
-                        level.dims = tuple(axis["name"] for axis in image["axes"])
+                with suppress(AttributeError, LookupError, TypeError):  # such as axes that are only names
+                    _name_axes(view, group.path, image)
+
+
+def _name_axes(view: View, folder: str, image: dict[str, Any]) -> None:
+    for dataset in image["datasets"]:
+        level = view.nodes.get(join(folder, dataset.get("path", "")))
+        if isinstance(level, Array) and len(image["axes"]) == len(level.shape):
+            level.dims = tuple(axis["name"] for axis in image["axes"])
 
 
 def _versioned(key: str, value: Any, version: dict[str, str]) -> Any:
