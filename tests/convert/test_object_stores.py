@@ -405,13 +405,15 @@ def test_no_other_thread_collects_garbage_while_h5py_waits(bucket, tmp_path):
 def test_garbage_is_collected_while_an_open_file_is_not_read(bucket, tmp_path):
     with open_arrays(bucket.upload(hdf5_file(tmp_path / "a.h5", x=STACK), "a.h5")):
         is_collected = threading.Event()
-        for _ in range(20_000):
-            cycle = argparse.Namespace()
-            cycle.itself = cycle
-        weakref.finalize(cycle, is_collected.set)
-        del cycle
-        kept = [[] for _ in range(20_000)]
-        assert is_collected.wait(20) and kept
+        for _ in range(100):  # one that a collection finds alive grows old, and stays for long
+            for _ in range(10_000):
+                cycle = argparse.Namespace()
+                cycle.itself = cycle
+            weakref.finalize(cycle, is_collected.set)
+            del cycle
+            if is_collected.wait(0.2):
+                break
+        assert is_collected.is_set()
 
 
 def test_an_object_is_not_replaced_along_with_a_prefix_of_its_name(bucket, tmp_path):

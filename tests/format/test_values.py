@@ -58,7 +58,7 @@ def test_a_packed_list(bits):
     stored = write_list(numbers, may_pack=True)
     plain = reference.Fields(stored)
     assert plain.list(600) == read_list(Reader(stored), 600).tolist() == numbers.tolist()
-    assert plain.has_packed_list
+    assert plain.packed_widths == [bits // 8 + 1]
 
 
 @pytest.mark.parametrize(
