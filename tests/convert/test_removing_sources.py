@@ -3,9 +3,11 @@
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -327,3 +329,53 @@ def test_restore_takes_no_other_file_for_the_one_that_it_would_write(one_file):
     tifffile.imwrite("back/run/b.tif", PLANE, description="the same samples")
     assert [file.status for file in restore("out", "back").files] == ["failed", "failed"]
     assert [file.status for file in restore("out", "in").files] == ["already done", "already done"]
+
+
+def hard_linked(name):
+    """The archive has both names. Then the first gets other content, and the second is deleted."""
+    os.makedirs("in/twins")
+    write = {"npy": np.save, "h5": lambda path, values: hdf5_file(Path(path), x=values)}[name.split(".")[1]]
+    write(first := f"in/run/{name}", PLANE)
+    os.link(first, second := f"in/twins/{name}")
+    assert convert("in", "out", level="fast").ok
+    os.remove(first)
+    os.remove(second)
+    write(first, PLANE + 1)
+
+
+@pytest.mark.parametrize("way", [*WAYS[:2], ("in/run/b.npy", "out/run/b.zarr")])
+def test_a_store_stays_while_a_hard_link_has_no_other_copy(one_file, way):
+    hard_linked("b.npy")
+    try:
+        error = convert(*way, overwrite=True, level="fast").files[-1].error
+    except SettingsError as refusal:
+        error = str(refusal)
+    assert "hard link" in error and verify("out").ok and restore("out", "back").ok
+    assert np.array_equal(np.load("back/twins/b.npy"), PLANE)
+
+    np.save("in/twins/b.npy", PLANE)
+    assert convert("in", "out", overwrite=True, level="fast").ok and restore("out", "again").ok
+    assert np.array_equal([np.load(f"again/{one}/b.npy") for one in ("twins", "run")], [PLANE, PLANE + 1])
+
+
+def test_a_store_keeps_its_name_while_a_hard_link_leads_to_it(one_file):
+    hard_linked("b.npy")
+    np.save("in/run/b.npy", PLANE)
+    assert "hard link" in convert("in", "out", overwrite=True, exclude="b.npy", level="fast").files[-1].error
+    assert restore("out", "back").ok and np.array_equal(np.load("back/twins/b.npy"), PLANE)
+
+
+def test_a_hard_link_keeps_its_content_when_the_first_name_is_converted_anew(one_file):
+    hard_linked("b.h5")
+    assert convert("in", "out", overwrite=True, level="fast").ok
+    assert verify("out").ok and restore("out", "back").ok
+    assert np.array_equal(h5py.File("back/twins/b.h5")["x"], PLANE)
+    assert np.array_equal(h5py.File("back/run/b.h5")["x"], PLANE + 1)
+
+
+def test_a_hard_link_whose_store_holds_another_file_is_noticed(one_file):
+    hard_linked("b.npy")
+    shutil.rmtree("out/run/b.zarr")
+    assert convert("in", "out", overwrite=True, level="fast").ok
+    assert verify("out").has_problems
+    assert not restore("out", "back").ok and not os.path.lexists("back/twins/b.npy")

@@ -123,6 +123,8 @@ def _convert_one(source: str, target: Place, options: Options, watch: Watch) -> 
     listed = lists.entries.get(target.name) if lists else None
     if options.overwrite:
         only_copies.refuse(target, checksum, listed)
+    if options.overwrite and lists:
+        only_copies.refuse_shared(target, checksum, lists.further_names().get(target.name, {}).values())
     pair = Pair(source, str(target), originals=(source,), root=str(target))
     will_go = options.remove_sources and not (item.needed_by or item.is_behind_link or places.is_url(source))
     # A run may have been stopped between writing the target and deleting the source.

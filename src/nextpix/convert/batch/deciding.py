@@ -58,13 +58,18 @@ def errands_for(items: list[Item], contents: Lists, options: Options) -> dict[st
     taken = [*by_name, *(name for name, entry in contents.entries.items() if entry.state == State.FOLDER)]
     earlier_names = {source: name for source, (name, _) in listed.items()}
     names = naming.new_names(renamed, taken, earlier_names, options.layout == "ome")
-    errands = {}
+    errands, further_names = {}, contents.further_names()
     for item in items:
         name, reason = names.get(item.name, item.name), reasons[item.name]
         if len(os.fsencode(posixpath.basename(name))) > places.LONGEST_NAME:
             name, reason = item.name, "its name would become too long"
         earlier = listed.get(item.name)
         earlier = earlier if earlier and earlier[1].is_finished else None
+        left = tuple(
+            entry
+            for link, entry in (further_names.get(earlier[0], {}) if earlier else {}).items()
+            if entry.removed or naming.beside(link, entry.source) not in by_name
+        )
         errands[item.name] = Errand(
             _unless_taken(item, contents.entries),
             contents.root,
@@ -72,6 +77,7 @@ def errands_for(items: list[Item], contents: Lists, options: Options) -> dict[st
             targets.get(item.name),
             reason,
             earlier,
+            further_names=left,
         )
     return errands
 

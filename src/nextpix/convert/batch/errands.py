@@ -45,6 +45,7 @@ class Errand:
     earlier: tuple[str, Entry] | None = None  # what the target's list has of this source
     files: tuple[tuple[str, str], ...] = ()  # to restore from a store of many: their names there and here
     is_a_choice: bool = False  # `files` are not all that it has
+    further_names: tuple[Entry, ...] = ()  # of its earlier target, that this run will not convert anew
 
     @property
     def target(self) -> Place:
@@ -146,7 +147,7 @@ def _rest_of_a_series(errand: Errand, checksum: str, options: Options, watch: Wa
 
 def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
     item, reason, differences = errand.item, errand.reason, []
-    protect_the_only_copy(errand, checksum)
+    protect_the_only_copy(errand, checksum, errand.name)
     for target in {errand.target, errand.root / item.name} if options.overwrite else ():
         only_copies.refuse(target, checksum)
     refuse_existing(errand.root / errand.earlier[0] if errand.earlier else errand.target, options.overwrite)
@@ -167,6 +168,7 @@ def _write(errand: Errand, checksum: str, options: Options, watch: Watch) -> Fil
             reason = as_bug(error)
     if item.members:
         return FileReport(item.source, str(errand.target), TO_SPLIT, reason=reason)
+    protect_the_only_copy(errand, checksum, item.name)
     checksum = content_hash(item, checksum)
     report = copied(item, errand.root / item.name, checksum, status_of(item.source), options, watch)
     report.reason, report.differences = reason, differences
@@ -188,11 +190,15 @@ def copied(
     )
 
 
-def protect_the_only_copy(errand: Errand, checksum: str) -> None:
+def protect_the_only_copy(errand: Errand, checksum: str, name: str) -> None:
+    """Before a source with this checksum gets a target of this name."""
     if errand.earlier and errand.earlier[1].removed and errand.earlier[1].source_checksum != checksum:
         raise SettingsError(
             f"{errand.root / errand.earlier[0]} is the only copy of an earlier file of this name"
         )
+    if errand.earlier:
+        stays = checksum if name == errand.earlier[0] else ""  # under a new name the links would miss it
+        only_copies.refuse_shared(errand.root / errand.earlier[0], stays, errand.further_names)
 
 
 def _done_before(errand: Errand, checksum: str, options: Options) -> FileReport | None:

@@ -47,7 +47,7 @@ def hard(errand: Errand, books: Bookkeeper, options: Options) -> FileReport:
 
 
 def _made(errand: Errand, name: str, to: str | Path, report: FileReport, options: Options) -> FileReport:
-    errands.protect_the_only_copy(errand, report.source_checksum or "")
+    errands.protect_the_only_copy(errand, report.source_checksum or "", name)
     only_copies.refuse(errand.root / name)
     if places.is_object(errand.root):  # which has no links, so the list alone holds it
         refuse_existing(errand.root / name, options.overwrite)

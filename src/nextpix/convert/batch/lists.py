@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nextpix.convert import places
 from nextpix.convert.batch.contents import CONTENTS, ROOT, Contents, Entry, State
@@ -20,11 +21,23 @@ class Lists:
         self.root, self.own = root, Contents(root)
         self.entries: dict[str, Entry] = {}
         self._elsewhere: dict[str, list[tuple[Contents, str]]] = defaultdict(list)
+        self._outside: dict[str, tuple[str, Entry]] = {}  # links into `root`, with the names they lead to
         for folder, path in _lists_above(root / CONTENTS):
             if inside := path.rpartition("/")[0]:
                 outer = Contents(folder)
                 self._take(outer, {name: join(inside, name) for name in outer.under(inside) if name != ROOT})
+                for name, first, entry in _hard_links(outer.entries):
+                    if first.startswith(inside + "/") and not name.startswith(inside + "/"):
+                        self._outside[posixpath.relpath(name, inside)] = first[len(inside) + 1 :], entry
         self.entries |= self.own.entries
+
+    def further_names(self) -> dict[str, dict[str, Entry]]:
+        """For each target, the hard links of its source that are only links to it."""
+        found: dict[str, dict[str, Entry]] = defaultdict(dict)
+        outside = ((name, first, entry) for name, (first, entry) in self._outside.items())
+        for name, first, entry in (*_hard_links(self.entries), *outside):
+            found[first][name] = entry
+        return found
 
     def look_into(self, folders: Iterable[str]) -> Lists:
         """Adds the lists of these folders in `root`."""
@@ -57,6 +70,13 @@ class Lists:
                 del self.entries[name]
         for other, changed in changes.items():
             other.append(changed)
+
+
+def _hard_links(entries: dict[str, Entry]) -> Iterator[tuple[str, str, Entry]]:
+    """Those that have no data of their own, each with its first name."""
+    for name, entry in entries.items():
+        if entry.same_as and entry.state == State.LINK:
+            yield name, posixpath.normpath(join(posixpath.dirname(name), entry.same_as)), entry
 
 
 def listed_at(location: places.AnyPlace) -> dict[str, Entry]:

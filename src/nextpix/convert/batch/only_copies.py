@@ -2,7 +2,7 @@
 
 import contextlib
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nextpix.convert import formats, places
 from nextpix.convert.batch.contents import CONTENTS, ROOT, Contents, Entry
@@ -22,6 +22,16 @@ def refuse(target: Place, checksum: str = "", listed: Entry | None = None) -> No
     own = [target] if source_of(target, listed) not in ("", checksum) else []
     for path in own or _inside(target):
         raise SettingsError(f"{path} is the only copy of a source that was removed, so it is not replaced")
+
+
+def refuse_shared(target: Place, checksum: str, further_names: Iterable[Entry]) -> None:
+    """Other content would also become that of these hard links, which are not being converted."""
+    for entry in further_names:
+        if entry.source_checksum != checksum and places.lexists(target):
+            raise SettingsError(
+                f"{target} is also the only copy of {entry.source}, which was a hard link, so it is not "
+                "replaced; restore that name, and convert the folder with both files in it"
+            )
 
 
 def refuse_any(target: Place) -> None:

@@ -98,13 +98,8 @@ class Tree:
         by_name = len(sources) > 1 or not is_tree(sources[0]) if by_name is None else by_name
         for source in sources:
             self._add_source(source, places.name_of(source) if by_name else "")
-        names = {item.name for item in self.items if item.kind is ItemKind.DATA and not item.error}
-        self.items = [
-            dataclasses.replace(item, same_as=None)
-            if item.same_as not in (None, *names & {item.same_as})
-            else item
-            for item in self.items
-        ]
+        data = {item.name: item for item in self.items if item.kind is ItemKind.DATA and not item.error}
+        self.items = [_paired(item, data.get(item.same_as)) if item.same_as else item for item in self.items]
 
     @property
     def folders(self) -> list[str]:
@@ -225,6 +220,21 @@ class Tree:
 
 def _key(location: places.AnyPlace) -> str:
     return str(places.spelled_out(location))
+
+
+def _paired(item: Item, first: Item | None) -> Item:
+    """A hard link is a file by itself if its first name is not there, or has been converted anew alone."""
+    alone = dataclasses.replace(item, same_as=None)
+    if first is None:
+        return alone
+    if not (item.entry and item.entry.same_as and first.entry):
+        return item
+    if item.entry.state != State.LINK:
+        return item if item.entry.checksum == first.entry.checksum else alone
+    if item.entry.source_checksum == first.entry.source_checksum:
+        return item
+    error = f"it was another name of {first.name}, which holds another file now"
+    return dataclasses.replace(alone, kind=ItemKind.DATA, error=error)
 
 
 def _listed_link(item: Item, entry: Entry, root: str) -> Item:
