@@ -379,3 +379,19 @@ def test_a_hard_link_whose_store_holds_another_file_is_noticed(one_file):
     assert convert("in", "out", overwrite=True, level="fast").ok
     assert verify("out").has_problems
     assert not restore("out", "back").ok and not os.path.lexists("back/twins/b.npy")
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_file_whose_target_was_a_link_gets_its_own_before_it_goes(one_file, link):
+    os.makedirs("in/twins")
+    np.save("in/run/b.npy", PLANE)
+    link(os.path.abspath("in/run/b.npy"), "in/twins/b.npy")
+    convert("in", "out", level="fast")
+    if link is os.symlink:
+        os.remove("in/twins/b.npy")
+        np.save("in/twins/b.npy", PLANE)
+    assert convert("in/twins", "out/twins", **REMOVING).files[0].source_removed
+    np.save("in/run/b.npy", PLANE + 1)
+    assert convert("in", "out", overwrite=True, level="fast").ok
+    assert verify("out").ok and restore("out", "back").ok
+    assert np.array_equal(np.load("back/twins/b.npy"), PLANE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -101,7 +102,7 @@ def _archive(errand: Errand, options: Options, watch: Watch) -> FileReport:
     if item.is_remainder:
         return _rest_of_a_series(errand, checksum, options, watch)
     differences = unlike_its_entry(item, content_hash(item, checksum) if item.is_listed_copy else "", options)
-    if _awaited_its_library(errand, checksum):
+    if _awaited_its_library(errand, checksum) or _is_only_linked(errand, checksum, options):
         options = replace(options, overwrite=True)
     report = _done_before(errand, checksum, options) or _write(errand, checksum, options, watch)
     report.differences += differences
@@ -119,6 +120,15 @@ def _awaited_its_library(errand: Errand, checksum: str) -> bool:
     entry = errand.earlier[1]
     is_waiting = extra.is_the_reason(entry.reason) and entry.source_checksum == checksum
     return is_waiting and extra.is_installed(errand.item.format)
+
+
+def _is_only_linked(errand: Errand, checksum: str, options: Options) -> bool:
+    """Whether this very content is behind a link that an earlier run made, and now needs its own target."""
+    if not errand.earlier or errand.earlier[1].state != State.LINK or options.overwrite:
+        return False
+    link = str(errand.root / errand.earlier[0])
+    is_as_made = os.path.islink(link) and os.readlink(link) == errand.earlier[1].checksum
+    return is_as_made and _done_before(errand, checksum, options) is not None
 
 
 def _rest_of_a_series(errand: Errand, checksum: str, options: Options, watch: Watch) -> FileReport:
