@@ -465,6 +465,14 @@ def test_a_skeleton_that_outgrows_the_disk_is_refused_unread(tmp_path, monkeypat
     assert verify(store).has_problems and verify(tmp_path / "a.h5", store).has_problems
 
 
+def test_a_skeleton_whose_library_is_missing_is_not_called_damaged(tmp_path, monkeypatch):
+    zarr.open_group(tmp_path / "a.zarr").create_array("x", data=image())
+    convert(tmp_path / "a.zarr", tmp_path / "t.h5", level="fast")
+    monkeypatch.setattr("nextpix.convert.formats.zarr.installed.version", lambda _: "2.18.7")
+    (file,) = verify(tmp_path / "t.h5").files
+    assert not file.problems and "nextpix[zarr3]" in file.unverified[0].text
+
+
 def test_a_picture_too_large_for_the_memory_limit_is_refused(tmp_path):
     Image.new("L", (6000, 6000)).save(tmp_path / "a.jpg")
     with pytest.raises(SettingsError, match="--max-memory"):

@@ -19,7 +19,7 @@ from nextpix.convert.recipes.recipe import RECIPE_LEFT_OUT, FileRecipe, Recipe
 from nextpix.convert.recipes.skeleton import Skeleton
 from nextpix.convert.reports import FileCheck
 from nextpix.convert.verify.own_digest import DigestCheck, unlike_the_list
-from nextpix.errors import NextpixError
+from nextpix.errors import MissingLibraryError, NextpixError
 
 
 def repeat_origin(stored: Record | None, listed_checksum: str, result: FileCheck) -> None:
@@ -43,14 +43,15 @@ def follow_recipe(recipe: Recipe, store: Source, resources: Resources, watch: Wa
     return [Note(file.name, OTHER_FILE) for file in wrong]
 
 
-def try_skeleton(stored: Record | None, store: Source) -> list[Note]:
+def try_skeleton(stored: Record | None, store: Source, result: FileCheck) -> None:
     """Whether it opens and fits, as `restore` will need."""
     try:
-        if skeleton := Skeleton.of(stored):
+        if not result.problems and (skeleton := Skeleton.of(stored)):
             skeleton.beside(store)
+    except MissingLibraryError as error:
+        result.unverified.append(Note("", f"its skeleton was not opened: {error}"))
     except NextpixError as error:
-        return [Note("", str(error))]
-    return []
+        result.problems.append(Note("", str(error)))
 
 
 def check(
@@ -66,7 +67,7 @@ def check(
     stored = record.read(target)
     repeat_origin(stored, listed_checksum, result)
     result.problems += record.attachment_faults(target)
-    result.problems = result.problems or try_skeleton(stored, target)
+    try_skeleton(stored, target, result)
     recipe = Recipe.of(stored)
     if recipe is None:
         result.unverified += [RECIPE_LEFT_OUT] if own.recipe else []

@@ -197,7 +197,8 @@ def against_digest(
                 raise CorruptDataError(OTHER_VALUES)
             check.status = "not verified" if entry is None else "matches digest"
             _add_ratios(check, array)
-    result.problems = result.problems or unlike or accounts.try_skeleton(stored, target)
+    result.problems = result.problems or unlike
+    accounts.try_skeleton(stored, target, result)
 
 
 @contextmanager
