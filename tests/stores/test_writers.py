@@ -248,6 +248,7 @@ def test_scalars_and_empty_arrays(route, array, tmp_path):
         ({"data": np.zeros((4, 4), "M8[s]")}, "datetime64"),
         ({"data": [[1], [1, 2]]}, "one shape"),
         ({"data": np.array([[300, 5]]), "dtype": "u1"}, "from 5 to 300"),
+        ({"data": np.array(300), "dtype": "u1"}, "uint8 cannot hold"),
         ({"data": np.array([[np.nan, 5]]), "dtype": "i4"}, "int32 cannot hold"),
         ({"data": dask.array.ma.masked_greater(dask.array.eye(4), 0)}, "mask would be lost"),
         ({"data": None}, "give data"),

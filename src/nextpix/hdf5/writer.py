@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 import h5py
-import numpy as np
 
+from nextpix import grid
 from nextpix.errors import SettingsError
 from nextpix.hdf5.storage import WRITER, chunk_grid_of, create_empty, write_chunks
 from nextpix.settings import Settings
@@ -39,7 +39,7 @@ def create_dataset(
     checked, path = Settings.of(**settings), f"{group.name.rstrip('/')}/{name}"
     new = NewArray(WRITER, data, shape, dtype, maxshape, chunks, access, checked, attributes, path)
     if not new.shape or 0 in new.maxshape:  # HDF5 has no chunks for these
-        values = None if new.data is None else np.asarray(new.data)
+        values = None if new.data is None else new.read(grid.whole(new.shape))
         dataset = group.create_dataset(name, new.shape, new.dtype, values, **options)
         dataset.attrs.update(attributes or {})
         return dataset

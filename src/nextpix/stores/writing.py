@@ -104,13 +104,14 @@ class NewArray:
         whole = grid.whole(chunk_grid.shape)
         for outer in grid.tiles(whole, chunk_grid.shards) if chunk_grid.shards else [whole]:
             for block_region in grid.tiles(outer, read_shape):
-                block = self._read(block_region)
+                block = self.read(block_region)
                 for region in grid.tiles(block_region, chunk_grid.chunks):
                     is_last = all(span.stop == end.stop for span, end in zip(region, outer, strict=True))
                     piece = grid.cut(block, grid.within(region, block_region))
                     yield region, piece, is_last or not chunk_grid.shards
 
-    def _read(self, region: Region) -> np.ndarray:
+    def read(self, region: Region) -> np.ndarray:
+        """In the array's dtype."""
         block = self.data[region]
         if hasattr(block, "compute"):  # dask's conversion to numpy drops a mask
             _check_mask(block := block.compute())
@@ -118,7 +119,8 @@ class NewArray:
         is_as_declared = np.can_cast(block.dtype, self.data.dtype, "equiv")
         if not is_as_declared and not np.can_cast(block.dtype, self.dtype):
             raise SettingsError(f"the data is declared as {self.data.dtype}, but reads as {block.dtype}")
-        if self.dtype.kind in "iu" and block.dtype.kind in "iuf" and not np.can_cast(block.dtype, self.dtype):
+        is_narrowed = block.dtype.kind in "iuf" and not np.can_cast(block.dtype, self.dtype)
+        if self.dtype.kind in "iu" and is_narrowed and block.size:
             low, high, ends = block.min().item(), block.max().item(), np.iinfo(self.dtype)
             if not ends.min - 1 < low <= high < ends.max + 1:
                 raise SettingsError(
