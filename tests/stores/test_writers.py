@@ -250,6 +250,7 @@ def test_scalars_and_empty_arrays(route, array, tmp_path):
         ({"data": np.array([[300, 5]]), "dtype": "u1"}, "from 5 to 300"),
         ({"data": np.array(300), "dtype": "u1"}, "uint8 cannot hold"),
         ({"data": np.array([[np.nan, 5]]), "dtype": "i4"}, "int32 cannot hold"),
+        ({"data": np.array([[1e300, np.inf]]), "dtype": "f4"}, "float32 cannot hold"),
         ({"data": dask.array.ma.masked_greater(dask.array.eye(4), 0)}, "mask would be lost"),
         ({"data": None}, "give data"),
         ({"data": None, "shape": (4, 4), "dtype": "u1", "rms_error": 1}, "data=array"),

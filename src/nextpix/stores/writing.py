@@ -126,7 +126,11 @@ class NewArray:
                 raise SettingsError(
                     f"the data has values from {low} to {high}, which {self.dtype} cannot hold"
                 )
-        return block.astype(self.dtype, copy=False)
+        try:
+            with np.errstate(over="raise"):
+                return block.astype(self.dtype, copy=False)
+        except FloatingPointError:
+            raise SettingsError(f"the data has values so large that {self.dtype} cannot hold them") from None
 
 
 def _check_mask(data: Any) -> None:
