@@ -15,7 +15,6 @@ from frozen.release import FIRST, SECOND, installed_release
 from frozen.store_digest import digest
 
 import nextpix.hdf5
-import nextpix.zarr
 
 FILL = 77
 
@@ -94,6 +93,8 @@ def write_cases(cases, create, fill_keyword):
 
 
 def main():
+    import nextpix.zarr  # not above: the tests read the cases under zarr-python 2 as well
+
     release = installed_release()
     folder, cases = release.stores, list(CASES[release]())
     folder.mkdir()
