@@ -72,8 +72,7 @@ def change_a_sample(path):
 
 def swap_with_another(store):
     shutil.rmtree(store)
-    # wine 8 lacks the call behind the usual copy2
-    shutil.copytree(store.with_name("colours.zarr"), store, copy_function=shutil.copy)
+    shutil.copytree(store.with_name("colours.zarr"), store)
 
 
 def change_a_verdict(path):
