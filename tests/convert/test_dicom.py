@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zarr
 from convert.samples import content_of, image, run
-from convert.test_series import FAST, comes_back, stores_in
+from convert.series.folders import FAST, comes_back, stores_in
 
 from nextpix import NextpixError
 from nextpix.convert import convert, open_arrays, restore, verify

@@ -19,9 +19,9 @@ import rasterio
 import tifffile
 import zarr
 from convert import instruments
+from convert.recipes.originals import TAIL, Unseekable, write_tiff
 from convert.test_dicom import slice_file
 from convert.test_geotiff import UTM
-from convert.test_recipes import TAIL, Unseekable, write_tiff
 from frozen.make_archive import without_owner
 from frozen.originals import ARCHIVES, ORIGINALS, content_of, description
 from frozen.promises import pinned
