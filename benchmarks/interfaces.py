@@ -237,16 +237,12 @@ def threads(data: Data, level: str) -> None:
     print_table(["two threads, writing / reading", "against one thread", "against one core"], rows)
 
 
-_PEAK = """
-import pathlib, re, numpy, nextpix
-def kibibytes(field):
-    return int(re.search(field + r":\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+_PEAK = f"""
+import pathlib, runpy, numpy, nextpix
+extra_bytes = runpy.run_path({str(Path(__file__).resolve().with_name("peaks.py"))!r})["extra_bytes"]
 array, blob = numpy.load("chunk.npy"), pathlib.Path("chunk").read_bytes()
 nextpix.decode(nextpix.encode(array[..., :64, :64], level=LEVEL))
-pathlib.Path("/proc/self/clear_refs").write_text("5")
-before = kibibytes("VmRSS")
-JOB
-print((kibibytes("VmHWM") - before) * 1024)
+print(extra_bytes(lambda: JOB))
 """
 
 

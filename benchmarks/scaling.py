@@ -9,7 +9,6 @@ rise of the peak. Words choose the jobs whose names hold them. It needs Linux.
 import ctypes
 import multiprocessing
 import os
-import re
 import sys
 import tempfile
 import time
@@ -25,6 +24,7 @@ import zarr
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import made_structures as made
+from peaks import extra_bytes
 from tables import print_table
 
 import nextpix.hdf5
@@ -157,20 +157,15 @@ JOBS = {
 }
 
 
-def megabytes(field):
-    return int(re.search(field + r":\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
-
-
 def measure(name, times):
     """(seconds, MB)"""
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         work = JOBS[name](times)
         ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed would hide the job's own
-        Path("/proc/self/clear_refs").write_text("5")
-        before, started = megabytes("VmRSS"), time.process_time()
-        work()
-        return time.process_time() - started, megabytes("VmHWM") - before
+        started = time.process_time()
+        extra = extra_bytes(work)
+        return time.process_time() - started, extra / 1e6
 
 
 def row(name):

@@ -23,6 +23,7 @@ import numpy as np
 import psutil
 import timing
 import zarr
+from peaks import status_bytes
 from tables import print_table
 
 import nextpix.hdf5
@@ -95,8 +96,7 @@ def speed_rows(corpus, folder, address):
 
 
 def peak_megabytes(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return round(int(status.split("VmHWM:")[1].split()[0]) / 1000)
+    return round(status_bytes("VmHWM", process.pid) / 1e6)
 
 
 def memory_rows(corpus, folder):
